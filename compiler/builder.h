@@ -1,0 +1,125 @@
+// Builds a Graph from primitives. Programs are written for the batch that all ranks hold together:
+// a sum over rows covers every rank's live rows, and passes add the collectives that this needs.
+// A wrong shape throws InputError, to which the caller adds the op that it was lowering.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/batch.h"
+#include "core/scalar_op.h"
+#include "core/state_spec.h"
+#include "core/tensor_type.h"
+
+namespace lockstep {
+
+class Graph;
+
+// A handle to an immutable value of a Graph, which must outlive it.
+struct Tensor {
+  Graph* graph = nullptr;
+  int id = -1;
+
+  TensorType type() const;
+  Dims dims() const { return type().dims; }
+  // Negative axes count from the end, here and below.
+  int64_t dim(int axis) const;
+  int rank() const { return type().rank(); }
+  explicit operator bool() const { return graph != nullptr; }
+};
+
+// Sources.
+// f32[rows, width] of the schema's dense field.
+Tensor dense_input(Graph& graph, int field);
+// The number of live rows over all ranks, as a scalar.
+Tensor global_rows(Graph& graph);
+// The number of steps committed before this one, as a scalar.
+Tensor step_count(Graph& graph);
+// The state's value at the start of the step. The same name gives the same tensor.
+Tensor state(Graph& graph, const StateSpec& spec);
+Tensor constant(Graph& graph, double value, const TensorType& type = {});
+
+// Elementwise, with NumPy's broadcasting. Results are f32, or f64 if an operand is f64 or i64.
+Tensor map(ScalarOp op, const std::vector<Tensor>& operands);
+Tensor cast(Tensor x, DType dtype);
+// `condition` != 0 ? a : b. The other side may be NaN.
+Tensor select(Tensor condition, Tensor a, Tensor b);
+Tensor operator-(Tensor x);
+#define LOCKSTEP_DECLARE_OPERATOR(symbol)     \
+  Tensor operator symbol(Tensor a, Tensor b); \
+  Tensor operator symbol(Tensor a, double b); \
+  Tensor operator symbol(double a, Tensor b);
+LOCKSTEP_DECLARE_OPERATOR(+)
+LOCKSTEP_DECLARE_OPERATOR(-)
+LOCKSTEP_DECLARE_OPERATOR(*)
+LOCKSTEP_DECLARE_OPERATOR(/)
+LOCKSTEP_DECLARE_OPERATOR(<)
+LOCKSTEP_DECLARE_OPERATOR(>)
+#undef LOCKSTEP_DECLARE_OPERATOR
+
+// Layout. Axis 0 of a batched tensor stays axis 0, whole.
+// One dim may be -1.
+Tensor reshape(Tensor x, Dims dims);
+Tensor slice(Tensor x, int axis, int64_t begin, int64_t end);
+Tensor transpose(Tensor x, const std::vector<int>& permutation);
+// To the dims of `like`, and batched if that is.
+Tensor broadcast(Tensor x, const TensorType& like);
+Tensor concat(const std::vector<Tensor>& pieces, int axis);
+
+// Over axis 0 of a batched tensor, only kSum is allowed.
+Tensor reduce(Reduction reduction, Tensor x, std::vector<int> axes, bool keep_dims = false);
+Tensor sum(Tensor x, const std::vector<int>& axes, bool keep_dims = false);
+Tensor mean(Tensor x, const std::vector<int>& axes, bool keep_dims = false);
+// Both operands have rank 2, or both have rank 3 and are multiplied slice by slice.
+Tensor matmul(Tensor a, Tensor b, bool transpose_a = false, bool transpose_b = false);
+
+// One bag of ids in each row: column `position` of a sparse field, or the whole of a ragged one.
+struct Bag {
+  int field = 0;
+  int position = 0;
+  // Added to each id, in a table that stacks several.
+  int64_t first_row = 0;
+};
+struct LookupOptions {
+  // This id reads as zeros; -1 is none.
+  int64_t padding_id = -1;
+  // Whether the padding row gets a gradient all the same.
+  bool trains_padding = false;
+
+  bool operator==(const LookupOptions&) const = default;
+};
+// f32[rows, bags * width]: the sum of each bag's rows of `table`, a state. Lookups in one table are
+// fused by a pass, so emit one for each slot if that is easier.
+Tensor lookup(Tensor table, const std::vector<Bag>& bags, const LookupOptions& options = {});
+
+// Gradients.
+Tensor stop_gradient(Tensor x);
+// The value of `y`, but its gradient g reaches only `inputs`, as rule(g).
+using GradientRule = std::function<std::vector<Tensor>(Tensor)>;
+Tensor with_gradient(Tensor y, const std::vector<Tensor>& inputs, GradientRule rule);
+
+// A table's gradient: for each lookup in it, the gradient of the lookup's result.
+struct RowGradient {
+  struct Term {
+    Tensor lookup;
+    Tensor gradient;
+  };
+  std::vector<Term> terms;
+};
+// The same as a tensor of the table's size.
+Tensor to_dense(const RowGradient& gradient);
+
+// Effects. Writes of state happen only if the step commits, and at most once for each state.
+void assign(Tensor state, Tensor value);
+// Maps states, their gradient and scalars to the states' new values. It must be elementwise.
+using UpdateRule = std::function<std::vector<Tensor>(
+    const std::vector<Tensor>& states, Tensor gradient, const std::vector<Tensor>& scalars)>;
+// Applies `rule` to the rows in the batch, with repeated ids summed. `states` have one shape.
+void update_rows(const std::vector<Tensor>& states, const RowGradient& gradient,
+                 const std::vector<Tensor>& scalars, const UpdateRule& rule);
+// Copied to the host after each step.
+void output(const std::string& name, Tensor value);
+
+}  // namespace lockstep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/batch.h"
+#include "core/state_spec.h"
+
+namespace lockstep {
+
+class Graph;
+
+enum class Mode : uint8_t { kTrain, kEvaluate, kPredict };
+
+// The outputs that Program::build must name.
+inline constexpr const char* kLossOutput = "loss";      // kTrain: one element, the batch's loss
+inline constexpr const char* kScoresOutput = "scores";  // otherwise: [rows, n] probabilities
+inline constexpr const char* kLabelsOutput = "labels";  // kEvaluate: [rows, 1]; above 0 is positive
+
+// A model and its optimizer, from a preset or an import. Evaluation reads the last score column.
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  virtual const BatchSchema& schema() const = 0;
+  // Adds one step to an empty graph, which knows the schema and the row capacity.
+  virtual void build(Graph& graph, Mode mode) const = 0;
+  // Saved tensors, by state name, that replace the initializers' values.
+  virtual std::map<std::string, HostTensor> saved_values() const { return {}; }
+  // Rows a step in each lane, if the program fixes that.
+  virtual int64_t lane_batch_size() const { return 0; }
+};
+
+}  // namespace lockstep

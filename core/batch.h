@@ -1,0 +1,76 @@
+// What a program reads from each row, and how one rank's batch is packed for a single upload.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+// Consecutive columns of the batch's float matrix. Labels, and integers that the program uses as
+// values, are dense fields too.
+struct DenseField {
+  std::string name;
+  int width = 1;
+  bool log1p = false;
+  // May be absent when predicting, and then reads as 0.
+  bool is_label = false;
+};
+
+// Ids that index a table.
+struct SparseField {
+  std::string name;
+  // Every id in the batch is below this.
+  int64_t rows = 0;
+  // Exactly this many ids a row, or any number when `ragged`.
+  int width = 1;
+  bool ragged = false;
+  // An id outside [0, rows) makes a bad row, as in Paddle. Otherwise it is taken modulo `rows`.
+  bool strict = false;
+};
+
+// One slot of a MultiSlot line, whether or not a field reads it.
+struct LineSlot {
+  std::string name;
+  bool is_float = false;
+};
+
+struct BatchSchema {
+  std::vector<DenseField> dense;
+  std::vector<SparseField> sparse;
+  std::vector<LineSlot> line_slots;
+
+  int dense_columns() const;
+  int id_columns() const;
+  int ragged_slots() const;
+  // First column of dense[field].
+  int dense_column(int field) const;
+  // First id column of sparse[field] or, if it is ragged, its place among the ragged slots.
+  int sparse_column(int field) const;
+};
+
+// Summed over all ranks at the start of each step.
+struct Votes {
+  int64_t rows = 0;
+  int64_t dry_lanes = 0;
+  int64_t stop = 0;
+  int64_t checkpoint = 0;
+  int64_t replan = 0;
+};
+
+// Byte offsets of a packed batch's sections. It opens with this rank's Votes. Ragged ids come last,
+// so that no offset depends on how many there are. Data past the live rows is undefined.
+struct BatchLayout {
+  BatchLayout() = default;
+  BatchLayout(const BatchSchema& schema, int64_t row_capacity);
+
+  int64_t bytes(int64_t ragged_id_count) const { return ragged_ids + ragged_id_count * 4; }
+
+  int64_t row_capacity = 0;
+  int64_t dense = 0;       // f32[row_capacity, dense_columns]
+  int64_t ids = 0;         // u32[row_capacity, id_columns]
+  int64_t offsets = 0;     // u32[row_capacity * ragged_slots + 1]: bags by row, then by slot
+  int64_t ragged_ids = 0;  // u32[any number]
+};
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/tensor_type.h"
+
+namespace lockstep {
+
+// A tensor's first value. Random ones depend on the job's seed, the tensor's name and the
+// element's index alone, so every rank and device draws the same.
+struct Initializer {
+  enum class Kind : uint8_t {
+    kConstant,         // a
+    kUniform,          // between a and b
+    kNormal,           // mean a, standard deviation b
+    kTruncatedNormal,  // the same, within two standard deviations
+  };
+  Kind kind = Kind::kConstant;
+  double a = 0;
+  double b = 0;
+
+  bool operator==(const Initializer&) const = default;
+};
+
+enum class StateRole : uint8_t {
+  kParameter,  // part of the model: weights, tables and statistics that prediction needs
+  kOptimizer,
+  kMetric,
+  kControl,  // the latch and the step counter
+};
+
+// A named run of rows in a table that stacks several logical ones.
+struct StatePart {
+  std::string name;
+  int64_t rows = 0;
+
+  bool operator==(const StatePart&) const = default;
+};
+
+// A tensor that outlives the step.
+struct StateSpec {
+  std::string name;
+  TensorType type;
+  StateRole role = StateRole::kParameter;
+  Initializer initializer;
+  // When given, the tensor is saved as these, in order.
+  std::vector<StatePart> parts;
+
+  bool operator==(const StateSpec&) const = default;
+};
+
+}  // namespace lockstep

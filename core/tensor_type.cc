@@ -1,0 +1,41 @@
+#include "core/tensor_type.h"
+
+#include <array>
+
+namespace lockstep {
+namespace {
+
+struct DTypeInfo {
+  std::string_view name;
+  int64_t size;
+};
+constexpr std::array<DTypeInfo, 6> kDTypes{
+    {{"f32", 4}, {"f64", 8}, {"bf16", 2}, {"i64", 8}, {"u32", 4}, {"u8", 1}}};
+
+}  // namespace
+
+int64_t size_of(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).size; }
+std::string_view name_of(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).name; }
+
+int64_t element_count(const Dims& dims) {
+  int64_t count = 1;
+  for (int64_t dim : dims) count *= dim;
+  return count;
+}
+
+Dims contiguous_strides(const Dims& dims) {
+  Dims strides(dims.size(), 1);
+  for (size_t axis = dims.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * dims[axis];
+  return strides;
+}
+
+std::string to_string(const TensorType& type) {
+  std::string text = std::string(name_of(type.dtype)) + (type.batched ? "[<=" : "[");
+  for (size_t axis = 0; axis < type.dims.size(); ++axis) {
+    if (axis > 0) text += ',';
+    text += std::to_string(type.dims[axis]);
+  }
+  return text + ']';
+}
+
+}  // namespace lockstep

@@ -1,0 +1,85 @@
+// One interface to CPUs and GPUs. Work is asynchronous on both, and only streams and events order
+// it. No destructor throws or waits without limit.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "core/deadline.h"
+#include "core/target.h"
+
+namespace lockstep {
+
+struct KernelSpec;
+
+// Owns memory that is aligned to 256 bytes, and must not outlive its device.
+using Buffer = std::unique_ptr<std::byte[], std::function<void(std::byte*)>>;
+
+// Marks a point in a stream. A wait refers to the latest record that was enqueued before it.
+class Event {
+ public:
+  virtual ~Event() = default;
+  // Blocks the host. False if the deadline passed first; throws if earlier work failed.
+  [[nodiscard]] virtual bool wait_until(Deadline deadline) = 0;
+};
+
+// Runs work in order. One host thread enqueues.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+  // Either side may be device or host memory, which stays valid until the copy has run.
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+  virtual void fill(void* to, uint8_t value, int64_t bytes) = 0;
+  virtual void record(Event& event) = 0;
+  virtual void wait(Event& event) = 0;
+  // Holds the stream up, to expose missing waits.
+  virtual void delay(std::chrono::microseconds time) = 0;
+};
+
+// Work that is bound to its operands, and can be launched any number of times.
+class Launchable {
+ public:
+  virtual ~Launchable() = default;
+  virtual void launch(Stream& stream) = 0;
+};
+
+// A compiled kernel. It must outlive what it binds.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual std::unique_ptr<Launchable> bind(std::span<std::byte* const> operands) = 0;
+};
+
+enum class StreamPriority : uint8_t { kNormal, kHigh };
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual DeviceKind kind() const = 0;
+  // The hardware's name, for logs and benchmarks.
+  virtual std::string description() const = 0;
+
+  // Contents are undefined. A failure throws RunError with the bytes needed and free.
+  virtual Buffer allocate(int64_t bytes) = 0;
+  // Host memory that copies reach directly. Any thread may call this, even during a capture.
+  virtual Buffer allocate_pinned(int64_t bytes) = 0;
+
+  virtual std::unique_ptr<Stream> create_stream(std::string_view name, StreamPriority priority) = 0;
+  virtual std::unique_ptr<Event> create_event() = 0;
+
+  // Several threads may compile at once.
+  virtual std::unique_ptr<Kernel> compile(const KernelSpec& spec) = 0;
+
+  // Turns what `enqueue` puts on `origin`, and on streams that fork from it and join it again, into
+  // one launch on `origin`. `enqueue` is kept, and may be called at every launch.
+  virtual std::unique_ptr<Launchable> capture(Stream& origin, std::function<void()> enqueue) = 0;
+};
+
+}  // namespace lockstep

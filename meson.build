@@ -1,0 +1,29 @@
+project('lockstep', 'cpp',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=0.61',
+  default_options: ['cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false'])
+
+cpp = meson.get_compiler('cpp')
+# Results must not depend on which multiplies and adds the compiler chooses to fuse.
+add_project_arguments('-ffp-contract=off', '-fno-math-errno', '-Wno-missing-field-initializers',
+  language: 'cpp')
+add_project_link_arguments(cpp.get_supported_link_arguments('-fuse-ld=mold'), language: 'cpp')
+
+root_include = include_directories('.')
+threads_dep = dependency('threads')
+fmt_dep = dependency('fmt', include_type: 'system')
+spdlog_dep = dependency('spdlog', include_type: 'system')
+xxhash_dep = dependency('libxxhash', include_type: 'system')
+json_dep = dependency('nlohmann_json', include_type: 'system')
+protobuf_dep = dependency('protobuf', include_type: 'system')
+
+subdir('core')
+subdir('proto')
+subdir('compiler')
+subdir('devices')
+subdir('comm')
+subdir('worker')
+subdir('server')
+subdir('cli')
+subdir('tests')

@@ -1,0 +1,5 @@
+worker_sources = []
+worker_dependencies = [compiler_dep, comm_dep]
+
+worker_lib = static_library('worker', worker_sources, dependencies: worker_dependencies)
+worker_dep = declare_dependency(link_with: worker_lib, dependencies: [compiler_dep, comm_dep])

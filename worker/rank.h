@@ -1,0 +1,42 @@
+// One rank's part in a job, from compiling it to saving the results.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+
+namespace lockstep {
+
+class Communicator;
+class Device;
+class Job;
+
+enum class Phase : uint8_t { kCompiling, kTraining, kEvaluating, kSaving };
+
+struct Progress {
+  Phase phase = Phase::kCompiling;
+  int epoch = 0;
+  int64_t step = 0;
+  // Trained so far by all ranks.
+  int64_t rows = 0;
+  // The latest step's.
+  double loss = 0;
+  // How much of this rank's training input, over all epochs, is done: 0 to 1.
+  double fraction = 0;
+};
+
+struct RankContext {
+  Device& device;
+  // Null when the job has one rank.
+  Communicator* communicator = nullptr;
+  std::filesystem::path output;
+  // Called on the training thread after every step, so it must be quick.
+  std::function<void(const Progress&)> on_progress;
+};
+
+// Trains and evaluates a resolved job. All ranks call it. Rank 0 writes model.safetensors and then
+// report.json, and returns the report; the others return nothing.
+std::string run_rank(const Job& job, const RankContext& context);
+
+}  // namespace lockstep
