@@ -11,7 +11,8 @@ foreach name : message_names
   generated = custom_target(name + '_messages',
     input: name + '.proto',
     output: [name + '.pb.cc', name + '.pb.h'],
-    command: [protoc, protoc_root, '--cpp_out=' + meson.project_build_root(), '@INPUT@'])
+    command: [protoc, protoc_root, '--cpp_out=' + meson.project_build_root(),
+              meson.current_source_dir() / name + '.proto'])
   message_sources += generated
   message_headers += generated[1]
 endforeach
