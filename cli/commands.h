@@ -1,0 +1,14 @@
+// One file a command.
+#pragma once
+
+#include "cli/command.h"
+
+namespace lockstep {
+
+// Training and the daemons.
+
+// Jobs and data.
+
+// Models.
+
+}  // namespace lockstep

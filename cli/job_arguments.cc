@@ -1,0 +1,16 @@
+#include "cli/job_arguments.h"
+
+namespace lockstep {
+
+std::vector<Argument> JobArguments::with(const std::vector<Argument>& others) {
+  std::vector<Argument> all = {
+      {.name = "JOB", .value = &path, .help = "The job file", .required = true},
+      {"--set", &settings, "Sets one of the job's fields; can be repeated", "FIELD=VALUE"},
+      {"--train", &train, "Replaces the job's training files; can be repeated", "FILE"},
+      {"--eval", &eval, "Replaces the job's evaluation files; can be repeated", "FILE"},
+  };
+  all.insert(all.begin() + 1, others.begin(), others.end());
+  return all;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,47 @@
+#include <csignal>
+#include <cstdio>
+#include <vector>
+
+#include "cli/commands.h"
+#include "cli/parser.h"
+#include "core/current_error.h"
+#include "core/log.h"
+
+namespace lockstep {
+namespace {
+
+// In the order of the help.
+std::vector<Command> all_commands() {
+  return {
+      // Training and the daemons.
+
+      // Jobs and data.
+
+      // Models.
+  };
+}
+
+ExitStatus run_command_line(int argc, const char* const* argv) {
+  const std::vector<Command> commands = all_commands();
+  const Command* command = parse_command_line(commands, argc, argv);
+  const ExitStatus status = command != nullptr ? command->run() : ExitStatus::kDone;
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    throw RunError("could not write all results to standard output");
+  }
+  return status;
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int argc, char** argv) {
+  // A closed socket or pipe must show as an error where it is written, not end the process.
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  try {
+    return static_cast<int>(lockstep::run_command_line(argc, argv));
+  } catch (...) {
+    const lockstep::Error error = lockstep::current_error();
+    lockstep::write_log(lockstep::LogLevel::kError, error.what());
+    return static_cast<int>(error.status());
+  }
+}

@@ -1,0 +1,100 @@
+#include "cli/parser.h"
+
+#include <fmt/format.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <charconv>
+
+#include "core/version.h"
+
+namespace lockstep {
+namespace {
+
+int64_t parse_integer(const Argument& argument, const std::string& text) {
+  int64_t value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc() || stop != end) {
+    throw InputError("{} takes a whole number, not '{}'", argument.name, text);
+  }
+  if (argument.minimum && value < *argument.minimum) {
+    throw InputError("{} must be at least {}, not {}", argument.name, *argument.minimum, value);
+  }
+  if (argument.maximum && value > *argument.maximum) {
+    throw InputError("{} must be at most {}, not {}", argument.name, *argument.maximum, value);
+  }
+  return value;
+}
+
+void store(const Argument& argument, const std::vector<std::string>& texts) {
+  for (const std::string& text : texts) {
+    if (!argument.choices.empty() && std::ranges::count(argument.choices, text) == 0) {
+      throw InputError("{} is one of {}, not '{}'", argument.name,
+                       fmt::join(argument.choices, ", "), text);
+    }
+    if (text.empty()) throw InputError("{} is empty; give it a value", argument.name);
+  }
+  if (auto* const* number = std::get_if<int64_t*>(&argument.value)) {
+    **number = parse_integer(argument, texts.back());
+  } else if (auto* const* text = std::get_if<std::string*>(&argument.value)) {
+    **text = texts.back();
+  } else {
+    *std::get<std::vector<std::string>*>(argument.value) = texts;
+  }
+}
+
+void add_argument(CLI::App& app, const Argument& argument) {
+  if (bool* const* on = std::get_if<bool*>(&argument.value)) {
+    app.add_flag_callback(argument.name, [on = *on] { *on = true; }, argument.help);
+    return;
+  }
+  CLI::Option* option =
+      app.add_option(argument.name, CLI::callback_t([&argument](const CLI::results_t& texts) {
+                       store(argument, texts);
+                       return true;
+                     }),
+                     argument.help);
+  option->required(argument.required);
+  option->type_name(argument.choices.empty() ? argument.placeholder
+                                             : fmt::to_string(fmt::join(argument.choices, "|")));
+  if (!std::holds_alternative<std::vector<std::string>*>(argument.value)) return;
+  option->take_all();
+  // A repeated option takes one value each time, so that it cannot swallow a positional.
+  if (!argument.name.starts_with('-')) option->expected(1, -1)->allow_extra_args();
+}
+
+}  // namespace
+
+const Command* parse_command_line(std::span<const Command> commands, int argc,
+                                  const char* const* argv) {
+  CLI::App app("Trains click-through models on CPUs and GPUs.", "lockstep");
+  app.set_version_flag("--version", fmt::format("lockstep {}", version()));
+  app.require_subcommand(0, 1);
+  for (const Command& command : commands) {
+    CLI::App* subcommand = app.add_subcommand(command.name, command.summary);
+    subcommand->group(command.summary.empty() ? "" : "Commands");
+    for (const Argument& argument : command.arguments) add_argument(*subcommand, argument);
+  }
+
+  const auto named =
+      argc > 1 ? std::ranges::find(commands, argv[1], &Command::name) : commands.end();
+  if (argc > 1 && named == commands.end() && argv[1][0] != '-') {
+    throw InputError("there is no command '{}'; `lockstep --help` lists them", argv[1]);
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    throw InputError("{}; see `lockstep {}--help`", error.what(),
+                     named == commands.end() ? "" : named->name + " ");
+  }
+  if (named == commands.end()) throw InputError("name a command\n{}", app.help());
+  return &*named;
+}
+
+}  // namespace lockstep

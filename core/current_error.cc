@@ -1,0 +1,24 @@
+#include "core/current_error.h"
+
+#include <new>
+#include <system_error>
+
+namespace lockstep {
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {ExitStatus::kFailed, "out of host memory"};
+  } catch (const std::system_error& error) {
+    return {ExitStatus::kFailed, error.what()};
+  } catch (const std::exception& error) {
+    return {ExitStatus::kBug, fmt::format("internal error: {}", error.what())};
+  } catch (...) {
+    return {ExitStatus::kBug, "internal error: an exception of unknown type"};
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/error.h"
+
+namespace lockstep {
+
+// The exception that is being handled, with the exit status that it deserves. Call it in `catch`.
+Error current_error();
+
+}  // namespace lockstep
