@@ -1,0 +1,4 @@
+test_sources = files(
+  'tensor_type_test.cc',
+)
+test_dependencies = [core_dep]

@@ -1,0 +1,3 @@
+test_sources = files(
+)
+test_dependencies = [worker_dep]
