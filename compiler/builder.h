@@ -41,6 +41,11 @@ Tensor step_count(Graph& graph);
 Tensor state(Graph& graph, const StateSpec& spec);
 Tensor constant(Graph& graph, double value, const TensorType& type = {});
 
+// f32[count]: 0, 1, 2 and so on.
+Tensor iota(Graph& graph, int64_t count);
+// Uniform in (0, 1), keyed by the job's seed, the salt, the step and the element's place.
+Tensor random_uniform(Graph& graph, const TensorType& type, uint64_t salt);
+
 // Elementwise, with NumPy's broadcasting. Results are f32, or f64 if an operand is f64 or i64.
 Tensor map(ScalarOp op, const std::vector<Tensor>& operands);
 Tensor cast(Tensor x, DType dtype);
@@ -72,7 +77,7 @@ Tensor concat(const std::vector<Tensor>& pieces, int axis);
 Tensor reduce(Reduction reduction, Tensor x, std::vector<int> axes, bool keep_dims = false);
 Tensor sum(Tensor x, const std::vector<int>& axes, bool keep_dims = false);
 Tensor mean(Tensor x, const std::vector<int>& axes, bool keep_dims = false);
-// Both operands have rank 2, or both have rank 3 and are multiplied slice by slice.
+// Operands have rank 2, or rank 3 and are multiplied slice by slice.
 Tensor matmul(Tensor a, Tensor b, bool transpose_a = false, bool transpose_b = false);
 
 // One bag of ids in each row: column `position` of a sparse field, or the whole of a ragged one.
@@ -93,6 +98,9 @@ struct LookupOptions {
 // f32[rows, bags * width]: the sum of each bag's rows of `table`, a state. Lookups in one table are
 // fused by a pass, so emit one for each slot if that is easier.
 Tensor lookup(Tensor table, const std::vector<Bag>& bags, const LookupOptions& options = {});
+
+// f32[rows, 1]: the number of ids in the bag.
+Tensor bag_size(Graph& graph, const Bag& bag);
 
 // Gradients.
 Tensor stop_gradient(Tensor x);

@@ -1,4 +1,10 @@
-compiler_sources = []
+compiler_sources = files(
+  'autodiff.cc',
+  'builder.cc',
+  'builder_shapes.cc',
+  'builder_tables.cc',
+  'ops/optimizers.cc',
+)
 compiler_dependencies = [core_dep, proto_dep]
 
 compiler_lib = static_library('compiler', compiler_sources, dependencies: compiler_dependencies)

@@ -31,6 +31,11 @@ enum class StateRole : uint8_t {
   kControl,  // the latch and the step counter
 };
 
+// i64: the steps committed so far.
+inline constexpr const char* kStepState = "lockstep/step";
+// f32: while it is not 0, steps do nothing.
+inline constexpr const char* kLatchState = "lockstep/latch";
+
 // A named run of rows in a table that stacks several logical ones.
 struct StatePart {
   std::string name;

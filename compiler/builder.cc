@@ -1,0 +1,154 @@
+// Sources, elementwise operations and effects.
+#include "compiler/builder.h"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "compiler/emit.h"
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+using namespace primitive;
+
+// The type that NumPy's broadcasting gives.
+TensorType common_type(const std::vector<Tensor>& operands) {
+  TensorType common;
+  for (Tensor operand : operands) {
+    const TensorType type = operand.type();
+    if (type.rank() > common.rank()) {
+      common.dims.insert(common.dims.begin(), type.rank() - common.rank(), 1);
+    }
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      int64_t& dim = common.dims[common.rank() - type.rank() + axis];
+      if (dim == 1) dim = type.dims[axis];
+    }
+    common.batched |= type.batched;
+    if (type.dtype == DType::kF64 || type.dtype == DType::kI64) common.dtype = DType::kF64;
+  }
+  return common;
+}
+
+Tensor scalar(Tensor beside, double value) { return constant(*beside.graph, value); }
+
+}  // namespace
+
+TensorType Tensor::type() const { return node_of(*this).type; }
+
+Tensor emit(Graph& graph, Primitive op, const std::vector<Tensor>& inputs, TensorType type) {
+  std::vector<int> ids;
+  ids.reserve(inputs.size());
+  for (Tensor input : inputs) {
+    expect(input.graph == &graph, "a tensor is null, or belongs to another graph");
+    ids.push_back(input.id);
+  }
+  return {&graph, graph.add(std::move(op), std::move(ids), std::move(type))};
+}
+
+Tensor dense_input(Graph& graph, int field) {
+  const BatchSchema& schema = graph.schema();
+  const Tensor all = emit(graph, Input{Input::Section::kDense}, {},
+                          {DType::kF32, {graph.row_capacity(), schema.dense_columns()}, true});
+  const int first = schema.dense_column(field);
+  return slice(all, 1, first, first + schema.dense.at(field).width);
+}
+
+Tensor global_votes(Graph& graph) {
+  const TensorType type{DType::kI64, {sizeof(Votes) / sizeof(int64_t)}};
+  return emit(graph, AllReduce{}, {emit(graph, Input{Input::Section::kVotes}, {}, type)}, type);
+}
+
+Tensor global_vote(Graph& graph, size_t field_offset) {
+  const auto index = static_cast<int64_t>(field_offset / sizeof(int64_t));
+  return cast(reshape(slice(global_votes(graph), 0, index, index + 1), {}), DType::kF32);
+}
+
+Tensor global_rows(Graph& graph) { return global_vote(graph, offsetof(Votes, rows)); }
+
+Tensor step_counter(Graph& graph) {
+  return state(graph, {.name = kStepState, .type = {DType::kI64}, .role = StateRole::kControl});
+}
+
+Tensor step_count(Graph& graph) { return cast(step_counter(graph), DType::kF32); }
+
+Tensor state(Graph& graph, const StateSpec& spec) {
+  return emit(graph, State{graph.declare(spec)}, {}, spec.type);
+}
+
+Tensor constant(Graph& graph, double value, const TensorType& type) {
+  return emit(graph, Constant{value}, {}, type);
+}
+
+Tensor iota(Graph& graph, int64_t count) { return emit(graph, Iota{}, {}, {DType::kF32, {count}}); }
+
+Tensor random_uniform(Graph& graph, const TensorType& type, uint64_t salt) {
+  return emit(graph, Random{salt}, {step_counter(graph)}, {DType::kF32, type.dims, type.batched});
+}
+
+Tensor map(ScalarOp op, const std::vector<Tensor>& operands) {
+  expect(std::ssize(operands) == operand_count(op), "wrong number of operands");
+  const TensorType type = common_type(operands);
+  std::vector<Tensor> inputs = operands;
+  for (Tensor& input : inputs) input = broadcast(input, type);
+  return emit(*operands[0].graph, Map{op}, inputs, type);
+}
+
+Tensor cast(Tensor x, DType dtype) {
+  TensorType type = x.type();
+  if (type.dtype == dtype) return x;
+  type.dtype = dtype;
+  return emit(*x.graph, Map{ScalarOp::kCopy}, {x}, type);
+}
+
+Tensor select(Tensor condition, Tensor a, Tensor b) {
+  return map(ScalarOp::kSelect, {condition, a, b});
+}
+
+Tensor operator-(Tensor x) { return map(ScalarOp::kNeg, {x}); }
+Tensor operator+(Tensor a, Tensor b) { return map(ScalarOp::kAdd, {a, b}); }
+Tensor operator-(Tensor a, Tensor b) { return map(ScalarOp::kSub, {a, b}); }
+Tensor operator*(Tensor a, Tensor b) { return map(ScalarOp::kMul, {a, b}); }
+Tensor operator/(Tensor a, Tensor b) { return map(ScalarOp::kDiv, {a, b}); }
+Tensor operator<(Tensor a, Tensor b) { return map(ScalarOp::kLess, {a, b}); }
+Tensor operator>(Tensor a, Tensor b) { return map(ScalarOp::kLess, {b, a}); }
+
+#define LOCKSTEP_DEFINE_SCALAR_OPERATOR(symbol)                                \
+  Tensor operator symbol(Tensor a, double b) { return a symbol scalar(a, b); } \
+  Tensor operator symbol(double a, Tensor b) { return scalar(b, a) symbol b; }
+LOCKSTEP_DEFINE_SCALAR_OPERATOR(+)
+LOCKSTEP_DEFINE_SCALAR_OPERATOR(-)
+LOCKSTEP_DEFINE_SCALAR_OPERATOR(*)
+LOCKSTEP_DEFINE_SCALAR_OPERATOR(/)
+LOCKSTEP_DEFINE_SCALAR_OPERATOR(<)
+LOCKSTEP_DEFINE_SCALAR_OPERATOR(>)
+#undef LOCKSTEP_DEFINE_SCALAR_OPERATOR
+
+Tensor stop_gradient(Tensor x) {
+  return with_gradient(x, {}, [](Tensor) { return std::vector<Tensor>{}; });
+}
+
+Tensor with_gradient(Tensor y, const std::vector<Tensor>& inputs, GradientRule rule) {
+  std::vector<Tensor> all{y};
+  all.insert(all.end(), inputs.begin(), inputs.end());
+  return emit(*y.graph, CustomGradient{std::make_shared<GradientRule>(std::move(rule))}, all,
+              y.type());
+}
+
+void assign(Tensor state, Tensor value) {
+  const TensorType type = state.type();
+  expect(node_of(state).as<State>(), "only a state can be assigned");
+  if (value.type().batched) {
+    throw InputError("{} cannot keep a value that has one row for each row of the batch",
+                     state.graph->states()[node_of(state).as<State>()->index].name);
+  }
+  value = value.type().elements() == type.elements() ? reshape(value, type.dims)
+                                                     : broadcast(value, type);
+  emit(*state.graph, Assign{}, {state, cast(value, type.dtype)}, {});
+}
+
+void output(const std::string& name, Tensor value) {
+  emit(*value.graph, Output{name}, {value}, value.type());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,130 @@
+// Lookups in tables, and updates of their rows.
+#include <set>
+
+#include "compiler/builder.h"
+#include "compiler/emit.h"
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+using namespace primitive;
+
+// Row numbers are 32 bits wide, and the largest marks an empty entry.
+constexpr int64_t kMaxTableRows = 0xFFFFFFFE;
+
+struct JoinedGradient {
+  std::vector<BagSource> bags;
+  Tensor values;
+  Tensor table;
+};
+
+JoinedGradient join(const RowGradient& gradient) {
+  expect(!gradient.terms.empty(), "a table has no gradient");
+  JoinedGradient joined{.table = input_of(gradient.terms[0].lookup, 0)};
+  std::vector<Tensor> pieces;
+  std::set<int> ragged_slots;
+  for (const RowGradient::Term& term : gradient.terms) {
+    for (const BagSource& bag : node_of(term.lookup).as<Lookup>()->bags) {
+      if (bag.ragged && !ragged_slots.insert(bag.column).second) {
+        throw InputError(
+            "one table is trained twice on the same multi-valued slot; look it up once");
+      }
+      joined.bags.push_back(bag);
+    }
+    pieces.push_back(term.gradient);
+  }
+  joined.values = concat(pieces, 1);
+  return joined;
+}
+
+// Runs `rule` on scalars, and records what it computes.
+Expr trace(const UpdateRule& rule, int states, int scalars) {
+  Graph graph({}, 1);
+  std::vector<Tensor> arguments(1 + states + scalars);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    arguments[i] = state(graph, {.name = std::to_string(i)});
+  }
+  const auto first_scalar = arguments.begin() + 1 + states;
+  const std::vector<Tensor> results =
+      rule({arguments.begin() + 1, first_scalar}, arguments[0], {first_scalar, arguments.end()});
+  expect(std::ssize(results) == states, "an update rule gives one value for each state");
+
+  Expr expr;
+  std::vector<int> terms;
+  for (int id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (const auto* argument = node.as<State>()) {
+      terms.push_back(expr.argument(argument->index));
+    } else if (const auto* number = node.as<Constant>()) {
+      terms.push_back(expr.constant(number->value));
+    } else {
+      expect(node.as<Map>(), "an update rule must be elementwise");
+      std::vector<int> operands = node.inputs;
+      for (int& operand : operands) operand = terms[operand];
+      terms.push_back(expr.apply(node.as<Map>()->op, operands));
+    }
+  }
+  for (Tensor result : results) expr.results.push_back(terms[result.id]);
+  return expr;
+}
+
+}  // namespace
+
+Tensor lookup(Tensor table, const std::vector<Bag>& bags, const LookupOptions& options) {
+  Graph& graph = *table.graph;
+  if (!node_of(table).as<State>() || table.rank() != 2 || table.type().dtype != DType::kF32) {
+    throw InputError("a lookup needs a stored f32 matrix, not a computed or {} one",
+                     to_string(table.type()));
+  }
+  if (table.dim(0) > kMaxTableRows) {
+    throw InputError("a table has {} rows, and the limit is {}; lower `rows`", table.dim(0),
+                     kMaxTableRows);
+  }
+  expect(!bags.empty(), "a lookup has no bags");
+  Lookup op;
+  for (const Bag& bag : bags) {
+    const SparseField& field = graph.schema().sparse.at(bag.field);
+    if (bag.first_row + field.rows > table.dim(0)) {
+      throw InputError("the ids of {} reach {}, but its table has {} rows", field.name,
+                       bag.first_row + field.rows - 1, table.dim(0));
+    }
+    op.bags.push_back({graph.schema().sparse_column(bag.field) + bag.position, field.ragged,
+                       bag.first_row, options.padding_id, options.trains_padding});
+  }
+  return emit(graph, op, {table},
+              {DType::kF32, {graph.row_capacity(), std::ssize(bags) * table.dim(1)}, true});
+}
+
+Tensor bag_size(Graph& graph, const Bag& bag) {
+  const TensorType type{DType::kF32, {graph.row_capacity(), 1}, true};
+  if (!graph.schema().sparse.at(bag.field).ragged) return constant(graph, 1, type);
+  const BagSize op{graph.schema().sparse_column(bag.field)};
+  return cast(emit(graph, op, {}, {DType::kF64, type.dims, true}), DType::kF32);
+}
+
+Tensor to_dense(const RowGradient& gradient) {
+  const JoinedGradient joined = join(gradient);
+  return emit(*joined.table.graph, ScatterRows{joined.bags}, {joined.values}, joined.table.type());
+}
+
+void update_rows(const std::vector<Tensor>& states, const RowGradient& gradient,
+                 const std::vector<Tensor>& scalars, const UpdateRule& rule) {
+  const JoinedGradient joined = join(gradient);
+  std::vector<Tensor> inputs{joined.values};
+  for (Tensor state : states) {
+    if (state.type() != joined.table.type()) {
+      throw InputError("a table is {}, but its optimizer's state is {}",
+                       to_string(joined.table.type()), to_string(state.type()));
+    }
+    inputs.push_back(state);
+  }
+  for (Tensor scalar : scalars) inputs.push_back(cast(reshape(scalar, {}), DType::kF32));
+  const int state_count = static_cast<int>(states.size());
+  emit(*joined.table.graph,
+       UpdateRows{joined.bags, state_count,
+                  trace(rule, state_count, static_cast<int>(scalars.size()))},
+       inputs, {});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,26 @@
+// The compiler's own way to add and read nodes, beneath builder.h's checks.
+#pragma once
+
+#include <vector>
+
+#include "compiler/builder.h"
+#include "core/graph.h"
+
+namespace lockstep {
+
+inline const Node& node_of(Tensor x) { return (*x.graph)[x.id]; }
+inline Tensor input_of(Tensor x, size_t index) { return {x.graph, node_of(x).inputs.at(index)}; }
+
+Tensor emit(Graph& graph, Primitive op, const std::vector<Tensor>& inputs, TensorType type);
+
+// The step's Votes, summed over all ranks: i64[5].
+Tensor global_votes(Graph& graph);
+// One of them, as a scalar, by offsetof(Votes, field).
+Tensor global_vote(Graph& graph, size_t field_offset);
+// The i64 state behind step_count.
+Tensor step_counter(Graph& graph);
+
+// `x` grown to `size` along `axis`, with zeros after it.
+Tensor pad(Tensor x, int axis, int64_t size);
+
+}  // namespace lockstep

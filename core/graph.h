@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "core/batch.h"
+#include "core/primitives.h"
+#include "core/state_spec.h"
+
+namespace lockstep {
+
+// One operation and the value that it gives. A node's id is its place in the Graph.
+struct Node {
+  Primitive op;
+  std::vector<int> inputs;
+  TensorType type;
+  // The layer or imported op that it came from.
+  std::string source;
+
+  template <typename Op>
+  const Op* as() const {
+    return std::get_if<Op>(&op);
+  }
+  // Whether it writes state or an output. A node that leads to no effect is dead.
+  bool is_effect() const;
+};
+
+// One step in SSA form. Nodes are only appended, and refer to earlier ones.
+class Graph {
+ public:
+  Graph(BatchSchema schema, int64_t row_capacity);
+
+  const BatchSchema& schema() const { return schema_; }
+  int64_t row_capacity() const { return row_capacity_; }
+  const std::vector<StateSpec>& states() const { return states_; }
+  int size() const { return static_cast<int>(nodes_.size()); }
+  // The reference stays valid as nodes are added.
+  const Node& operator[](int id) const { return nodes_.at(id); }
+
+  // Returns the id of an equal node if there is one.
+  int add(Primitive op, std::vector<int> inputs, TensorType type);
+  // Returns the state's index. A name is declared with one type only.
+  int declare(const StateSpec& spec);
+  // Names the source of the nodes that follow.
+  void set_source(std::string source) { source_ = std::move(source); }
+  const std::string& source() const { return source_; }
+
+  // For each node, whether an effect needs it.
+  std::vector<bool> live_nodes() const;
+
+ private:
+  BatchSchema schema_;
+  int64_t row_capacity_;
+  std::deque<Node> nodes_;
+  std::vector<StateSpec> states_;
+  std::unordered_multimap<uint64_t, int> by_hash_;
+  std::string source_;
+};
+
+// Throws a bug if a node's inputs do not fit its primitive, or a state is written twice.
+void verify(const Graph& graph);
+
+}  // namespace lockstep
