@@ -6,6 +6,7 @@ compiler_sources = files(
   'ops/optimizers.cc',
 )
 compiler_dependencies = [core_dep, proto_dep]
+subdir('import/paddle')
 
 compiler_lib = static_library('compiler', compiler_sources, dependencies: compiler_dependencies)
 compiler_dep = declare_dependency(link_with: compiler_lib, dependencies: [core_dep, proto_dep])

@@ -3,6 +3,9 @@ protoc_root = '--proto_path=' + meson.project_source_root()
 
 message_names = [
   'job',
+  'paddle_data_feed',
+  'paddle_program',
+  'paddle_trainer',
 ]
 
 message_sources = []

@@ -1,3 +1,4 @@
 test_sources = files(
+  'files_test.cc',
 )
 test_dependencies = [compiler_dep]

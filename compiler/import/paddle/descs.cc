@@ -1,0 +1,131 @@
+#include "compiler/import/paddle/descs.h"
+
+#include <set>
+#include <string_view>
+
+#include "compiler/import/paddle/message_file.h"
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+using paddle::framework::DataFeedDesc;
+using paddle::framework::TrainerDesc;
+
+template <typename Desc>
+std::vector<std::string> parse_file(const std::string& path, Desc& desc) {
+  return parse_message(path, read_message_bytes(path), desc);
+}
+
+// Paddle's Python writes many fields at their defaults, which is as good as leaving them out.
+bool holds_default(const Message& message, const FieldDescriptor& field) {
+  if (field.is_repeated()) return false;
+  const google::protobuf::Reflection& values = *message.GetReflection();
+  switch (field.cpp_type()) {
+    case FieldDescriptor::CPPTYPE_BOOL:
+      return values.GetBool(message, &field) == field.default_value_bool();
+    case FieldDescriptor::CPPTYPE_INT32:
+      return values.GetInt32(message, &field) == field.default_value_int32();
+    case FieldDescriptor::CPPTYPE_FLOAT:
+      return values.GetFloat(message, &field) == field.default_value_float();
+    case FieldDescriptor::CPPTYPE_STRING:
+      return values.GetString(message, &field) == field.default_value_string();
+    case FieldDescriptor::CPPTYPE_MESSAGE:
+      return values.GetMessage(message, &field).ByteSizeLong() == 0;
+    default: return false;
+  }
+}
+
+void add_set_fields(const Message& message, std::vector<std::string>& names) {
+  std::vector<const FieldDescriptor*> fields;
+  message.GetReflection()->ListFields(message, &fields);
+  for (const FieldDescriptor* field : fields) {
+    if (!holds_default(message, *field)) names.push_back(field->name());
+  }
+}
+
+// Leaves the fields that Lockstep does not honour.
+TrainerDesc without_honoured_fields(TrainerDesc desc) {
+  if (desc.class_name() == "MultiTrainer") desc.clear_class_name();
+  if (desc.device_worker_name() == "HogwildWorker") desc.clear_device_worker_name();
+  if (desc.thread_num() == 1) desc.clear_thread_num();
+  if (desc.fetch_config().fetch_var_names().empty()) desc.clear_fetch_config();
+  // Statistics are always totals over every row, which is what `stat_var_names` asks for.
+  desc.clear_hogwild_param();
+  desc.clear_downpour_param();
+  return desc;
+}
+
+DataFeedDesc without_honoured_fields(DataFeedDesc desc) {
+  desc.clear_name();
+  desc.clear_batch_size();
+  desc.clear_multi_slot_desc();
+  desc.clear_pipe_command();
+  if (desc.thread_num() == 1) desc.clear_thread_num();
+  // Paddle's datasets set this whether or not they group rows by page view.
+  if (desc.rank_offset().empty()) desc.clear_pv_batch_size();
+  return desc;
+}
+
+void add_warnings(std::string_view message_name, const std::vector<std::string>& fields,
+                  std::vector<std::string>& warnings) {
+  for (const std::string& field : std::set(fields.begin(), fields.end())) {
+    const std::string_view advice =
+        field == "thread_num" ? "; to train in parallel, use --ranks" : "";
+    warnings.push_back(
+        fmt::format("the {}'s {} is set but has no effect{}", message_name, field, advice));
+  }
+}
+
+}  // namespace
+
+DataFeedDesc read_data_feed_desc(const std::string& path) {
+  DataFeedDesc desc;
+  parse_file(path, desc);
+  if (desc.multi_slot_desc().slots().empty()) {
+    throw InputError("{}: has no multi_slot_desc.slots; write it with dataset._desc()", path);
+  }
+  if (desc.batch_size() <= 0) {
+    throw InputError("{}: batch_size is {}, but must be positive", path, desc.batch_size());
+  }
+  std::set<std::string> names;
+  for (const paddle::framework::Slot& slot : desc.multi_slot_desc().slots()) {
+    if (slot.type() != "uint64" && slot.type() != "float") {
+      throw InputError(R"({}: slot {} has the type "{}"; use "uint64" or "float")", path,
+                       slot.name(), slot.type());
+    }
+    if (!names.insert(slot.name()).second) {
+      throw InputError("{}: two slots are named {}; rename one", path, slot.name());
+    }
+  }
+  return desc;
+}
+
+TrainerDesc read_trainer_desc(const Job& job) {
+  TrainerDesc desc;
+  if (job.paddle().has_trainer_desc()) parse_file(job.paddle().trainer_desc(), desc);
+  desc.MergeFrom(job.trainer());
+  return desc;
+}
+
+std::vector<std::string> ineffective_fields(const Job& job) {
+  std::vector<std::string> warnings;
+  TrainerDesc trainer;
+  std::vector<std::string> fields;
+  if (job.paddle().has_trainer_desc()) fields = parse_file(job.paddle().trainer_desc(), trainer);
+  trainer.MergeFrom(job.trainer());
+  add_set_fields(without_honoured_fields(trainer), fields);
+  add_warnings("TrainerDesc", fields, warnings);
+
+  if (job.paddle().has_data_feed_desc()) {
+    DataFeedDesc feed;
+    fields = parse_file(job.paddle().data_feed_desc(), feed);
+    add_set_fields(without_honoured_fields(feed), fields);
+    add_warnings("DataFeedDesc", fields, warnings);
+  }
+  return warnings;
+}
+
+}  // namespace lockstep
