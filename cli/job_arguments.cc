@@ -1,5 +1,8 @@
 #include "cli/job_arguments.h"
 
+#include "proto/job.pb.h"
+#include "worker/job/job_file.h"
+
 namespace lockstep {
 
 std::vector<Argument> JobArguments::with(const std::vector<Argument>& others) {
@@ -11,6 +14,10 @@ std::vector<Argument> JobArguments::with(const std::vector<Argument>& others) {
   };
   all.insert(all.begin() + 1, others.begin(), others.end());
   return all;
+}
+
+Job JobArguments::load() const {
+  return load_job(path, {.set = settings, .train = train, .eval = eval});
 }
 
 }  // namespace lockstep

@@ -7,6 +7,8 @@
 
 namespace lockstep {
 
+class Job;
+
 // JOB, --set, --train and --eval, which every command that takes a job shares.
 struct JobArguments {
   std::string path;
@@ -16,6 +18,8 @@ struct JobArguments {
 
   // These and the command's own.
   std::vector<Argument> with(const std::vector<Argument>& others);
+  // The resolved job.
+  Job load() const;
 };
 
 }  // namespace lockstep

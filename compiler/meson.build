@@ -3,6 +3,7 @@ compiler_sources = files(
   'builder.cc',
   'builder_shapes.cc',
   'builder_tables.cc',
+  'import/job_schema.cc',
   'ops/optimizers.cc',
 )
 compiler_dependencies = [core_dep, proto_dep]

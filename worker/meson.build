@@ -1,5 +1,7 @@
 worker_sources = []
 worker_dependencies = [compiler_dep, comm_dep]
+subdir('feed')
+subdir('job')
 
 worker_lib = static_library('worker', worker_sources, dependencies: worker_dependencies)
 worker_dep = declare_dependency(link_with: worker_lib, dependencies: [compiler_dep, comm_dep])

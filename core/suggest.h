@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+// A sentence to end a message about an unknown name: `Did you mean "x"?` if one of `known` is
+// close, and otherwise the first few of them.
+std::string suggest(std::string_view unknown, const std::vector<std::string>& known);
+
+// Users' text for a message: in double quotes, with control characters and bytes that are not
+// UTF-8 escaped, and cut after `limit` bytes.
+std::string quote(std::string_view text, size_t limit = 60);
+
+}  // namespace lockstep

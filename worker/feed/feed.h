@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/batch.h"
+#include "devices/device.h"
+#include "worker/feed/batch_source.h"
+#include "worker/feed/lanes.h"
+
+namespace lockstep {
+
+class Data;
+
+struct FeedOptions {
+  std::vector<std::string> files;
+  BatchSchema schema;
+  // Rows a step, over all ranks.
+  int64_t batch_size = 1;
+  int lanes = 1;
+  int rank = 0;
+  int ranks = 1;
+  uint64_t seed = 0;
+  // Without it, one lane gives the rows in input order.
+  bool shuffle = false;
+  int epochs = 1;
+  // For predicting: labels may be absent, and read as 0.
+  bool labels_optional = false;
+  // Where this rank saves its rejected rows. The file is made only if there are some.
+  std::string rejected_path;
+  // To resume: what cursor() gave on every rank of the earlier run, at one step.
+  std::vector<std::string> cursors;
+  // Parsing threads. 0 chooses by the cores that the process may use.
+  int threads = 0;
+  // Gives batch memory, usually Device::allocate_pinned. Called from a background thread too, when
+  // ragged ids outgrow a buffer. Nothing is freed before the feed is. Default: the heap.
+  std::function<Buffer(int64_t bytes)> allocate;
+};
+
+// Reads this rank's lanes on background threads, ahead of the step loop and across epochs.
+// A batch's buffer is only sure to hold layout().bytes(batch.ragged_ids) bytes.
+//
+// A feed sees one rank. Whether the whole job has no rows, and whether the ranks' rejected rows
+// together pass max_bad_rows, is for the caller to find from the sum of counts().
+class Feed final : public BatchSource {
+ public:
+  // `data` gives the format, the label's rule, the filter and max_bad_rows. Its files, batch size,
+  // lanes and shuffle are not used. Throws InputError if a file is missing or has changed.
+  Feed(const Data& data, FeedOptions options);
+  ~Feed() override;
+
+  Batch next() override;
+  void commit() override;
+  void finish_epoch() override;
+  // After a resume, rank 0 carries the earlier run's counts.
+  RowCounts counts() const override;
+
+  const BatchLayout& layout() const;
+  // From 0. It equals `epochs` when all are finished.
+  int epoch() const;
+  // A serialised FeedCursor: the rows of this rank's lanes that are not yet committed. With the
+  // same number of lanes a resume gives the same batches; with another, the same rows.
+  std::string cursor() const;
+
+  // Any thread may call these.
+  // How much of this rank's input, over all epochs, is committed: 0 to 1.
+  double fraction_done() const;
+  // The file that the next rows are awaited from.
+  std::string current_file() const;
+  // Time that next() has spent waiting for rows, a wait in progress included.
+  double seconds_waiting() const;
+  // A few of the distinct texts in the label column, sorted.
+  std::vector<std::string> label_values() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,58 @@
+#include "worker/job/defaults.h"
+
+#include <algorithm>
+
+#include "proto/job.pb.h"
+#include "worker/feed/criteo_columns.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kDefaultCriteoTableRows = 100'000;
+
+// An entry that names no column stands for all the columns of its kind.
+void fill_criteo_columns(Data& data) {
+  if (!data.label().has_name()) data.mutable_label()->set_name("label");
+  const auto has_names = [](const auto& entry) { return !entry.name().empty(); };
+  if (std::ranges::none_of(data.dense(), has_names) &&
+      std::ranges::none_of(data.sparse(), has_names)) {
+    if (data.dense().empty()) data.add_dense()->set_transform(Data::Dense::LOG1P);
+    if (data.sparse().empty()) data.add_sparse()->set_rows(kDefaultCriteoTableRows);
+  }
+  const std::vector<std::string> columns = criteo_columns();
+  const auto first_sparse = columns.begin() + 1 + kCriteoDenseColumns;
+  for (Data::Dense& dense : *data.mutable_dense()) {
+    if (!has_names(dense)) dense.mutable_name()->Add(columns.begin() + 1, first_sparse);
+  }
+  for (Data::Sparse& sparse : *data.mutable_sparse()) {
+    if (!has_names(sparse)) sparse.mutable_name()->Add(first_sparse, columns.end());
+  }
+}
+
+void fill_widths(google::protobuf::RepeatedField<int32_t>& widths) {
+  if (!widths.empty()) return;
+  widths.Add(64);
+  widths.Add(32);
+}
+
+}  // namespace
+
+void fill_defaults(Job& job) {
+  Data& data = *job.mutable_data();
+  if (data.format_case() == Data::FORMAT_NOT_SET) {
+    if (job.has_paddle()) {
+      data.mutable_multislot();
+    } else {
+      data.mutable_csv();
+    }
+  }
+  if (!job.has_model()) return;
+  if (data.has_criteo()) fill_criteo_columns(data);
+  if (!job.has_optimizer()) job.mutable_optimizer()->mutable_adam();
+  Model& model = *job.mutable_model();
+  if (model.has_dnn()) fill_widths(*model.mutable_dnn()->mutable_hidden());
+  if (model.has_deepfm()) fill_widths(*model.mutable_deepfm()->mutable_hidden());
+  if (model.has_dlrm()) fill_widths(*model.mutable_dlrm()->mutable_top());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,11 @@
+#pragma once
+
+namespace lockstep {
+
+class Job;
+
+// Writes out the defaults that job.proto cannot state: the format, Criteo's columns, the layers'
+// widths and a preset's optimizer.
+void fill_defaults(Job& job);
+
+}  // namespace lockstep

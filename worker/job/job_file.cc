@@ -1,0 +1,126 @@
+#include "worker/job/job_file.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/text_format.h>
+
+#include <filesystem>
+
+#include "compiler/import/paddle/descs.h"
+#include "core/error.h"
+#include "proto/job.pb.h"
+#include "proto/paddle_data_feed.pb.h"
+#include "worker/job/defaults.h"
+#include "worker/job/job_source.h"
+#include "worker/job/paths.h"
+#include "worker/job/set_field.h"
+#include "worker/job/validate.h"
+
+namespace lockstep {
+namespace {
+
+using FileList = google::protobuf::RepeatedPtrField<std::string>;
+
+// Expands `replacement` if there is one, and otherwise the job's own list.
+void resolve_list(FileList& list, const std::string& name, const std::string& folder,
+                  const std::vector<std::string>& replacement, std::vector<JobProblem>& problems) {
+  const bool replaced = !replacement.empty();
+  const std::vector<std::string> patterns =
+      replaced ? replacement : std::vector<std::string>(list.begin(), list.end());
+  list.Clear();
+  for (size_t i = 0; i < patterns.size(); ++i) {
+    try {
+      for (std::string& file : expand_path(patterns[i], replaced ? "." : folder)) {
+        list.Add(std::move(file));
+      }
+    } catch (const InputError& error) {
+      problems.push_back(
+          {replaced ? "--" + name : fmt::format("data.{}[{}]", name, i), error.what()});
+    }
+  }
+}
+
+void resolve_paddle_paths(Paddle& paddle, const std::string& folder,
+                          std::vector<JobProblem>& problems) {
+  const auto* reflection = Paddle::GetReflection();
+  for (const std::string name :
+       {"main_program", "startup_program", "trainer_desc", "data_feed_desc", "params"}) {
+    const auto* field = Paddle::descriptor()->FindFieldByName(name);
+    if (!reflection->HasField(paddle, field)) continue;
+    try {
+      reflection->SetString(&paddle, field,
+                            existing_path(reflection->GetString(paddle, field), folder));
+    } catch (const InputError& error) {
+      problems.push_back({"paddle." + name, error.what()});
+    }
+  }
+}
+
+// The job's own settings win. Another format replaces the filter that would have made MultiSlot.
+void adopt_data_feed_desc(const std::string& path, Data& data) {
+  if (!data.has_multislot()) return;
+  const auto desc = read_data_feed_desc(path);
+  if (!data.has_pipe_command() && desc.has_pipe_command()) {
+    data.set_pipe_command(desc.pipe_command());
+  }
+  Data::MultiSlot& format = *data.mutable_multislot();
+  if (format.has_feed()) return;
+  if (desc.name() == "MultiSlotInMemoryDataFeed") format.set_feed(Data::MultiSlot::IN_MEMORY);
+  if (desc.name() == "SlotRecordInMemoryDataFeed") format.set_feed(Data::MultiSlot::SLOT_RECORD);
+}
+
+std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOptions& options) {
+  for (const std::string& assignment : options.set) set_field(job, assignment);
+  fill_defaults(job);
+  std::vector<JobProblem> problems = validate_job(job);
+  Data& data = *job.mutable_data();
+  if (options.needs_data) {
+    if (data.train().empty() && options.train.empty()) {
+      problems.push_back({"data.train", R"(is missing. Write train: "FILE", or pass --train.)"});
+    }
+    resolve_list(*data.mutable_train(), "train", folder, options.train, problems);
+    resolve_list(*data.mutable_eval(), "eval", folder, options.eval, problems);
+  }
+  if (job.has_paddle()) resolve_paddle_paths(*job.mutable_paddle(), folder, problems);
+  if (problems.empty() && job.paddle().has_data_feed_desc()) {
+    adopt_data_feed_desc(job.paddle().data_feed_desc(), data);
+  }
+  if (data.has_pipe_command()) data.set_pipe_folder(absolute_path(data.pipe_folder(), folder));
+  return problems;
+}
+
+void throw_if_any(const std::vector<JobProblem>& problems, const JobSource* source) {
+  if (problems.empty()) return;
+  std::vector<std::string> lines;
+  lines.reserve(problems.size());
+  for (const JobProblem& problem : problems) {
+    const bool in_file = source != nullptr && !problem.field.starts_with("--");
+    lines.push_back(fmt::format("{}{}: {}", in_file ? source->place_of(problem.field) + ": " : "",
+                                problem.field, problem.message));
+  }
+  throw InputError("{}", fmt::join(lines, "\n"));
+}
+
+}  // namespace
+
+Job load_job(const std::string& path, const JobOptions& options) {
+  Job job;
+  const JobSource source(path, job);
+  const std::string folder = std::filesystem::absolute(path).parent_path();
+  throw_if_any(resolve(job, folder, options), &source);
+  return job;
+}
+
+Job resolve_job(Job job, const std::string& folder, const JobOptions& options) {
+  throw_if_any(resolve(job, folder, options), nullptr);
+  return job;
+}
+
+std::string job_to_text(const Job& job) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetUseShortRepeatedPrimitives(true);
+  std::string text;
+  expect(printer.PrintToString(job, &text), "a job can be printed");
+  return text;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,30 @@
+// From a job file and the command line to a resolved job: defaults filled, every field checked,
+// and every path an absolute file name. Resolving a resolved job changes nothing.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+class Job;
+
+struct JobOptions {
+  // FIELD=VALUE, applied in order as if the job file said so.
+  std::vector<std::string> set;
+  // These replace the job's lists. Relative paths start at the current folder.
+  std::vector<std::string> train;
+  std::vector<std::string> eval;
+  // False for commands that do not read the job's data, which may then be absent.
+  bool needs_data = true;
+};
+
+// Reads protobuf text, JSON or binary. Throws one InputError that lists every problem.
+Job load_job(const std::string& path, const JobOptions& options = {});
+
+// The same for a job that is already in memory. Relative paths start at `folder`.
+Job resolve_job(Job job, const std::string& folder, const JobOptions& options = {});
+
+std::string job_to_text(const Job& job);
+
+}  // namespace lockstep

@@ -1,0 +1,121 @@
+#include "worker/job/paths.h"
+
+#include <glob.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <memory>
+
+#include "core/error.h"
+#include "core/suggest.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kLongestPathShown = 4096;
+constexpr size_t kMostSiblingsCompared = 1000;
+
+std::string shown(const fs::path& path) { return quote(path.string(), kLongestPathShown); }
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+// Markers and checksums, such as _SUCCESS and .part-0.crc.
+bool is_bookkeeping(const fs::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with('.') || name.starts_with('_');
+}
+
+[[noreturn]] void throw_missing(const fs::path& path) {
+  std::vector<std::string> siblings;
+  std::error_code error;
+  for (fs::directory_iterator it(path.parent_path(), error);
+       !error && it != fs::directory_iterator() && siblings.size() < kMostSiblingsCompared;
+       it.increment(error)) {
+    siblings.push_back(it->path().filename());
+  }
+  std::ranges::sort(siblings);
+  const std::string hint = suggest(path.filename().string(), siblings);
+  throw InputError("{} does not exist. {}", shown(path),
+                   hint.starts_with("Did")
+                       ? hint
+                       : "Paths in a job file start at that file's folder, and those on the "
+                         "command line at the current one.");
+}
+
+void add_files(const fs::path& path, std::vector<std::string>& files) {
+  if (fs::is_regular_file(path)) {
+    files.push_back(path);
+  } else if (fs::is_directory(path)) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
+      if (!is_bookkeeping(entry.path())) add_files(entry.path(), files);
+    }
+  } else if (is_present(path)) {
+    throw InputError(
+        "{} is a pipe or a device, which cannot be read twice. Save its rows to a file, or use "
+        "data.pipe_command.",
+        shown(path));
+  } else {
+    throw InputError("{} is a link to nothing. Mend it or remove it.", shown(path));
+  }
+}
+
+std::string escape_for_glob(const std::string& text) {
+  std::string escaped;
+  for (const char c : text) {
+    if (std::string_view(R"(*?[]{}\)").find(c) != std::string_view::npos) escaped += '\\';
+    escaped += c;
+  }
+  return escaped;
+}
+
+std::vector<std::string> matches_of(const std::string& pattern, const std::string& folder) {
+  const std::string whole = fs::path(escape_for_glob(absolute_path("", folder))) / pattern;
+  glob_t found{};
+  const std::unique_ptr<glob_t, decltype(&globfree)> release(&found, globfree);
+  if (glob(whole.c_str(), GLOB_BRACE | GLOB_NOSORT, nullptr, &found) != 0) return {};
+  return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
+}
+
+}  // namespace
+
+std::string absolute_path(const std::string& path, const std::string& folder) {
+  // ".." stays, since what it means after a symbolic link is the file system's to say.
+  fs::path clean;
+  for (const fs::path& part : fs::absolute(fs::path(folder.empty() ? "." : folder) / path)) {
+    if (!part.empty() && part != ".") clean /= part;
+  }
+  return clean;
+}
+
+std::string existing_path(const std::string& path, const std::string& folder) {
+  if (path.empty()) throw InputError("the path is empty");
+  std::string absolute = absolute_path(path, folder);
+  if (!is_present(absolute)) throw_missing(absolute);
+  return absolute;
+}
+
+std::vector<std::string> expand_path(const std::string& pattern, const std::string& folder) {
+  const std::string absolute = absolute_path(pattern, folder);
+  std::vector<std::string> files;
+  try {
+    if (is_present(absolute) || pattern.find_first_of("*?[{") == std::string::npos) {
+      add_files(existing_path(pattern, folder), files);
+    } else {
+      for (const std::string& match : matches_of(pattern, folder)) {
+        add_files(absolute_path(match, folder), files);
+      }
+    }
+  } catch (const fs::filesystem_error& error) {
+    throw InputError("cannot read {}: {}", shown(error.path1()), error.code().message());
+  }
+  if (files.empty()) throw InputError("{} matches no file", shown(absolute));
+  std::ranges::sort(files);
+  return files;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+// Relative paths start at `folder`. Faults throw InputError.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+std::string absolute_path(const std::string& path, const std::string& folder);
+
+// The absolute path of a file or folder that must exist.
+std::string existing_path(const std::string& path, const std::string& folder);
+
+// The files that a file name, a folder or a glob stands for: absolute, sorted, and at least one.
+// A name that exists is never read as a glob. In folders, which are searched to any depth, names
+// that start with "." or "_" are left out.
+std::vector<std::string> expand_path(const std::string& pattern, const std::string& folder);
+
+}  // namespace lockstep

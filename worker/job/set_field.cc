@@ -1,0 +1,139 @@
+#include "worker/job/set_field.h"
+
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <span>
+
+#include "core/error.h"
+#include "core/suggest.h"
+#include "proto/job.pb.h"
+#include "worker/job/text_errors.h"
+
+namespace lockstep {
+namespace {
+
+namespace pb = google::protobuf;
+
+bool is_wrapped(std::string_view text, char open, char close) {
+  return text.size() >= 2 && text.front() == open && text.back() == close;
+}
+
+bool merge_text(pb::Message& message, const std::string& text, TextError& error) {
+  pb::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  return parser.MergeFromString(text, &message);
+}
+
+void assign_string(pb::Message& message, const pb::FieldDescriptor& field,
+                   const std::string& value) {
+  const pb::Reflection& reflection = *message.GetReflection();
+  // Text that only looks quoted, such as the filter `"my tool" -x "y"`, is taken as it is.
+  if (is_wrapped(value, '"', '"') || (field.is_repeated() && is_wrapped(value, '[', ']'))) {
+    TextError ignored;
+    if (merge_text(message, field.name() + ": " + value, ignored)) return;
+    reflection.ClearField(&message, &field);
+  }
+  if (field.is_repeated()) {
+    reflection.AddString(&message, &field, value);
+  } else {
+    reflection.SetString(&message, &field, value);
+  }
+}
+
+void assign(pb::Message& message, const pb::FieldDescriptor& field, std::string value) {
+  const pb::Reflection& reflection = *message.GetReflection();
+  reflection.ClearField(&message, &field);
+  if (field.containing_oneof() != nullptr) {
+    reflection.ClearOneof(&message, field.containing_oneof());
+  }
+  if (field.cpp_type() == pb::FieldDescriptor::CPPTYPE_STRING) {
+    assign_string(message, field, value);
+    return;
+  }
+  if (field.enum_type() != nullptr) {
+    std::ranges::transform(value, value.begin(), [](unsigned char c) { return std::toupper(c); });
+  }
+  if (!is_wrapped(value, '[', ']')) {
+    const pb::Descriptor* inner = field.message_type();
+    // `optimizer=sgd` chooses a kind, with its defaults.
+    if (inner != nullptr && inner->FindFieldByName(value) != nullptr) value += " {}";
+    if (inner != nullptr && !is_wrapped(value, '{', '}')) value = "{" + value + "}";
+    if (field.is_repeated()) value = "[" + value + "]";
+  }
+  TextError error;
+  if (!merge_text(message, field.name() + ": " + value, error)) {
+    throw InputError("{}", error.explanation());
+  }
+}
+
+void descend(pb::Message& message, std::span<const FieldStep> steps, const std::string& value) {
+  const FieldStep& step = steps.front();
+  const pb::FieldDescriptor* field = message.GetDescriptor()->FindFieldByName(step.name);
+  if (field == nullptr) {
+    throw InputError("{}", explain_unknown_field(*message.GetDescriptor(), step.name));
+  }
+  if (step.index && (steps.size() == 1 || !field->is_repeated())) {
+    throw InputError("{} takes no index here. Set it whole.", step.name);
+  }
+  if (steps.size() == 1) {
+    assign(message, *field, value);
+    return;
+  }
+  if (field->message_type() == nullptr) throw InputError("{} has no fields in it.", step.name);
+  const pb::Reflection& reflection = *message.GetReflection();
+  if (!field->is_repeated()) {
+    descend(*reflection.MutableMessage(&message, field), steps.subspan(1), value);
+    return;
+  }
+  if (reflection.FieldSize(message, field) == 0) reflection.AddMessage(&message, field);
+  const int size = reflection.FieldSize(message, field);
+  if (step.index.value_or(0) >= size) {
+    throw InputError("the last {} is {}[{}].", step.name, step.name, size - 1);
+  }
+  for (int i = 0; i < size; ++i) {
+    if (step.index.value_or(i) != i) continue;
+    descend(*reflection.MutableRepeatedMessage(&message, field, i), steps.subspan(1), value);
+  }
+}
+
+FieldStep parse_step(std::string_view text) {
+  const size_t open = text.find('[');
+  if (open != std::string_view::npos && text.back() == ']') {
+    int index = 0;
+    const auto [end, error] = std::from_chars(&text[open] + 1, &text.back(), index);
+    if (error == std::errc() && end == &text.back() && index >= 0) {
+      return {std::string(text.substr(0, open)), index};
+    }
+  }
+  return {std::string(text), std::nullopt};
+}
+
+}  // namespace
+
+std::vector<FieldStep> split_field_path(std::string_view path) {
+  std::vector<FieldStep> steps;
+  for (size_t start = 0; start <= path.size();) {
+    const size_t end = std::min(path.find('.', start), path.size());
+    steps.push_back(parse_step(path.substr(start, end - start)));
+    start = end + 1;
+  }
+  return steps;
+}
+
+void set_field(Job& job, std::string_view assignment) {
+  try {
+    const size_t equals = assignment.find('=');
+    if (equals == std::string_view::npos) {
+      throw InputError("write FIELD=VALUE, such as data.batch_size=512.");
+    }
+    descend(job, split_field_path(assignment.substr(0, equals)),
+            std::string(assignment.substr(equals + 1)));
+  } catch (const InputError& error) {
+    throw InputError("--set {}: {}", quote(assignment), error.what());
+  }
+}
+
+}  // namespace lockstep

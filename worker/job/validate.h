@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+class Job;
+
+struct JobProblem {
+  // Such as "data.sparse[1].rows".
+  std::string field;
+  // What is wrong, and the cure.
+  std::string message;
+};
+
+// Every problem that shows without opening a file, in a job whose defaults are filled.
+std::vector<JobProblem> validate_job(const Job& job);
+
+}  // namespace lockstep
