@@ -1,5 +1,19 @@
-comm_sources = []
-comm_dependencies = [devices_dep]
+version_argument = '-DLOCKSTEP_VERSION="@0@"'.format(meson.project_version())
 
-comm_lib = static_library('comm', comm_sources, dependencies: comm_dependencies)
+comm_lib = static_library('comm',
+  files(
+    'backend.cc',
+    'cuda_module.cc',
+    'gloo/collectives.cc',
+    'gloo/combine.cc',
+    'gloo/communicator.cc',
+    'gloo/mesh.cc',
+    'host_collectives.cc',
+  ),
+  cpp_args: [version_argument, '-ftree-vectorize'],
+  dependencies: [
+    devices_dep,
+    cpp.find_library('gloo', has_headers: 'gloo/context.h'),
+    cpp.find_library('dl'),
+  ])
 comm_dep = declare_dependency(link_with: comm_lib, dependencies: [devices_dep])

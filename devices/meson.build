@@ -1,4 +1,9 @@
-devices_sources = []
+devices_sources = files(
+  'cpu/device.cc',
+  'cpu/kernels/compile.cc',
+  'cpu/stream.cc',
+  'cpu/timeline.cc',
+)
 devices_dependencies = [core_dep]
 
 devices_lib = static_library('devices', devices_sources, dependencies: devices_dependencies)

@@ -2,13 +2,12 @@ catch2_dep = dependency('catch2', include_type: 'system')
 # Unoptimised tests compile several times faster, and the code under test is optimised anyway.
 test_build_options = ['optimization=0']
 
-test_support_lib = static_library('test_support',
-  files(
-    'files.cc',
-    'main.cc',
-    'tally.cc',
-  ),
+# Linked whole, since nothing refers to the listener that counts the tests.
+test_main_lib = static_library('test_main', files('main.cc', 'tally.cc'),
   dependencies: [catch2_dep, core_dep],
   override_options: test_build_options)
-test_support_dep = declare_dependency(link_with: test_support_lib,
-  dependencies: [catch2_dep, core_dep])
+test_support_lib = static_library('test_support', files('devices.cc', 'files.cc', 'ranks.cc'),
+  dependencies: [catch2_dep, comm_dep],
+  override_options: test_build_options)
+test_support_dep = declare_dependency(link_whole: test_main_lib, link_with: test_support_lib,
+  dependencies: [catch2_dep, comm_dep])

@@ -1,0 +1,27 @@
+// The boundary between the program and liblockstep_cuda.so.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "comm/backend.h"
+
+namespace lockstep {
+
+struct CudaModule {
+  // Comes first, so that it can be read from a module of any version.
+  const char* version;
+  GpuCount (*count_gpus)();
+  std::unique_ptr<Device> (*open_device)(int ordinal);
+  std::unique_ptr<Communicator> (*connect)(Device& device, const CommunicatorOptions& options,
+                                           IdExchange& exchange);
+};
+
+// The name under which the module exports its CudaModule.
+constexpr const char* kCudaModuleSymbol = "lockstep_cuda_module";
+
+// Looks beside the program, in ../lib, and in the folder above, where the tests find it. Throws an
+// InputError with the reason if it is missing or cannot be loaded. It is never unloaded.
+const CudaModule& load_cuda_module();
+
+}  // namespace lockstep

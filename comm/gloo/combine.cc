@@ -1,0 +1,68 @@
+#include "comm/gloo/combine.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <functional>
+
+namespace lockstep {
+namespace {
+
+using Parts = std::span<const std::byte* const>;
+
+struct BFloat16 {
+  // Rounds to the nearest, with ties to even.
+  explicit BFloat16(float value) {
+    constexpr uint16_t kNan = 0x7fc0;
+    const auto wide = std::bit_cast<uint32_t>(value);
+    bits = std::isnan(value) ? kNan : (wide + 0x7fff + ((wide >> 16) & 1)) >> 16;
+  }
+  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+  uint16_t bits;
+};
+
+template <typename Stored, typename Total, typename Op>
+void fold(Parts parts, std::byte* to, int64_t count, Op op) {
+  constexpr int64_t kTile = 1024;
+  std::array<Total, kTile> totals;
+  for (int64_t start = 0; start < count; start += kTile) {
+    const int64_t size = std::min(kTile, count - start);
+    const auto* first = reinterpret_cast<const Stored*>(parts[0]) + start;
+    for (int64_t i = 0; i < size; ++i) totals[i] = static_cast<Total>(first[i]);
+    for (const std::byte* part : parts.subspan(1)) {
+      const auto* next = reinterpret_cast<const Stored*>(part) + start;
+      for (int64_t i = 0; i < size; ++i) totals[i] = op(totals[i], static_cast<Total>(next[i]));
+    }
+    auto* out = reinterpret_cast<Stored*>(to) + start;
+    for (int64_t i = 0; i < size; ++i) out[i] = static_cast<Stored>(totals[i]);
+  }
+}
+
+// Values are compared as Compared, and added and multiplied as Total.
+template <typename Stored, typename Compared = Stored, typename Total = Compared>
+void combine_as(Parts parts, std::byte* to, int64_t count, Reduction reduction) {
+  switch (reduction) {
+    case Reduction::kSum: return fold<Stored, Total>(parts, to, count, std::plus<Total>());
+    case Reduction::kProduct:
+      return fold<Stored, Total>(parts, to, count, std::multiplies<Total>());
+    case Reduction::kMax: return fold<Stored, Compared>(parts, to, count, std::ranges::max);
+    case Reduction::kMin: return fold<Stored, Compared>(parts, to, count, std::ranges::min);
+  }
+}
+
+}  // namespace
+
+void combine(Parts parts, std::byte* to, int64_t count, DType dtype, Reduction reduction) {
+  switch (dtype) {
+    case DType::kF32: return combine_as<float>(parts, to, count, reduction);
+    case DType::kF64: return combine_as<double>(parts, to, count, reduction);
+    case DType::kBF16: return combine_as<BFloat16, float>(parts, to, count, reduction);
+    case DType::kI64: return combine_as<int64_t, int64_t, uint64_t>(parts, to, count, reduction);
+    case DType::kU32: return combine_as<uint32_t>(parts, to, count, reduction);
+    case DType::kU8: return combine_as<uint8_t>(parts, to, count, reduction);
+  }
+}
+
+}  // namespace lockstep

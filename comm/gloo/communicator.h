@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "comm/backend.h"
+
+namespace lockstep {
+
+// Collectives for CPU streams. Ignores SIGPIPE for the whole process.
+std::unique_ptr<Communicator> connect_gloo(const CommunicatorOptions& options,
+                                           IdExchange& exchange);
+
+}  // namespace lockstep

@@ -1,0 +1,146 @@
+#include "comm/gloo/mesh.h"
+
+#include <gloo/rendezvous/context.h>
+#include <gloo/rendezvous/store.h>
+#include <gloo/transport/tcp/device.h>
+#include <gloo/transport/unbound_buffer.h>
+#include <sched.h>
+
+#include <csignal>
+#include <future>
+#include <string>
+#include <vector>
+
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+class ExchangeStore final : public gloo::rendezvous::Store {
+ public:
+  ExchangeStore(IdExchange& exchange, Deadline deadline)
+      : exchange_(exchange), deadline_(deadline) {}
+
+  void set(const std::string& key, const std::vector<char>& data) override {
+    exchange_.publish("gloo/" + key, {data.begin(), data.end()}, deadline_);
+  }
+
+  std::vector<char> get(const std::string& key) override {
+    const std::string id = exchange_.fetch("gloo/" + key, deadline_);
+    return {id.begin(), id.end()};
+  }
+
+  // Gloo follows every wait with a get, which blocks.
+  void wait(const std::vector<std::string>& /*keys*/) override {}
+  using Store::wait;
+
+ private:
+  IdExchange& exchange_;
+  Deadline deadline_;
+};
+
+// Gloo took the store by reference until April 2025, and by shared pointer since.
+template <typename Context>
+void connect_full_mesh(Context& context, const std::shared_ptr<gloo::rendezvous::Store>& store,
+                       std::shared_ptr<gloo::transport::Device>& transport) {
+  if constexpr (requires { context.connectFullMesh(store, transport); }) {
+    context.connectFullMesh(store, transport);
+  } else {
+    context.connectFullMesh(*store, transport);
+  }
+}
+
+// Gloo's I/O thread spins on a lock. If it preempts the holder, as it may when cores are short, it
+// spins for a whole time slice. A SCHED_BATCH thread preempts nobody, and the policy is inherited.
+std::shared_ptr<gloo::transport::Device> start_transport(const std::string& address) {
+  const auto start = [&] {
+    const sched_param no_priority{};
+    sched_setscheduler(0, SCHED_BATCH, &no_priority);
+    gloo::transport::tcp::attr attributes;
+    attributes.hostname = address;
+    return gloo::transport::tcp::CreateDevice(attributes);
+  };
+  return std::async(std::launch::async, start).get();
+}
+
+// Drops the "[file:line] " that Gloo puts first.
+std::string_view reason_of(const std::exception& error) {
+  const std::string_view what = error.what();
+  const size_t end = what.find("] ");
+  return what.starts_with('[') && end != std::string_view::npos ? what.substr(end + 2) : what;
+}
+
+struct Message {
+  int peer;
+  bool incoming;
+  std::unique_ptr<gloo::transport::UnboundBuffer> buffer;
+
+  // The size is the tag, since Gloo aborts the process on a message that is longer than expected.
+  void post() const {
+    incoming ? buffer->recv(peer, buffer->size) : buffer->send(peer, buffer->size);
+  }
+
+  bool wait(std::chrono::milliseconds timeout, const std::stop_token& stop) const {
+    const std::stop_callback wake(
+        stop, [&] { incoming ? buffer->abortWaitRecv() : buffer->abortWaitSend(); });
+    return incoming ? buffer->waitRecv(timeout) : buffer->waitSend(timeout);
+  }
+};
+
+}  // namespace
+
+GlooMesh::GlooMesh(const CommunicatorOptions& options, IdExchange& exchange)
+    : peer_timeout_(options.peer_timeout) {
+  // Gloo writes to its sockets without MSG_NOSIGNAL, so a peer's death would kill this rank too.
+  std::signal(SIGPIPE, SIG_IGN);
+  try {
+    auto transport = start_transport(options.address);
+    auto context = std::make_shared<gloo::rendezvous::Context>(options.rank, options.size);
+    // Gloo waits five times its timeout for a peer to connect.
+    context->setTimeout(options.connect_timeout / 5 + std::chrono::milliseconds(1));
+    connect_full_mesh(*context,
+                      std::make_shared<ExchangeStore>(exchange, after(options.connect_timeout)),
+                      transport);
+    context_ = std::move(context);
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw RunError("rank {} at {} cannot connect to the other ranks: {}", options.rank,
+                   options.address, reason_of(error));
+  }
+}
+
+void GlooMesh::transfer(std::span<const Transfer> transfers, const std::stop_token& stop) {
+  expect(context_ != nullptr, "a mesh is not used after it failed");
+  std::vector<Message> messages;
+  const auto add = [&](int peer, bool incoming, std::span<const std::byte> bytes) {
+    if (bytes.empty()) return;
+    void* data = const_cast<std::byte*>(bytes.data());
+    messages.push_back({peer, incoming, context_->createUnboundBuffer(data, bytes.size())});
+  };
+  // Each rank starts with its successor, so that they do not all write to rank 0 first.
+  for (int distance = 1; distance < context_->size; ++distance) {
+    const int peer = (context_->rank + distance) % context_->size;
+    add(peer, true, transfers[peer].receive);
+    add(peer, false, transfers[peer].send);
+  }
+
+  int peer = 0;
+  try {
+    for (const Message& message : messages) {
+      peer = message.peer;
+      message.post();
+    }
+    for (const Message& message : messages) {
+      peer = message.peer;
+      if (!message.wait(peer_timeout_, stop)) throw RunError("the wait was cancelled");
+    }
+  } catch (const std::exception& error) {
+    const int rank = context_->rank;
+    messages.clear();
+    context_.reset();
+    throw RunError("rank {} lost rank {}: {}", rank, peer, reason_of(error));
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,110 @@
+#include "devices/cpu/device.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "core/error.h"
+#include "core/tensor_type.h"
+#include "devices/cpu/kernels/compile.h"
+#include "devices/cpu/stream.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+constexpr int64_t kHugePage = int64_t{2} << 20;
+
+// The value of the first "name: value" line.
+std::optional<std::string> read_field(const char* path, std::string_view name) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (!line.starts_with(name)) continue;
+    const size_t value = line.find_first_not_of(" \t:", name.size());
+    if (value != std::string::npos) return line.substr(value);
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> free_memory() {
+  const auto memory_kib = read_field("/proc/meminfo", "MemAvailable");
+  if (!memory_kib) return std::nullopt;
+  const std::string swap_kib = read_field("/proc/meminfo", "SwapFree").value_or("0");
+  return (std::stoll(*memory_kib) + std::stoll(swap_kib)) * 1024;
+}
+
+// Null on failure. Linux promises more memory than it has and kills the process on first use, so a
+// large request is checked first.
+void* allocate_large(int64_t bytes) {
+  if (bytes > free_memory().value_or(INT64_MAX - kHugePage)) return nullptr;
+  const auto rounded = static_cast<size_t>(round_up(bytes, kHugePage));
+  void* memory = std::aligned_alloc(kHugePage, rounded);
+  // Table lookups are random, and would miss the TLB on every row.
+  if (memory != nullptr) madvise(memory, rounded, MADV_HUGEPAGE);
+  return memory;
+}
+
+class Replay final : public Launchable {
+ public:
+  Replay(Stream& origin, std::function<void()> enqueue)
+      : origin_(origin), enqueue_(std::move(enqueue)) {}
+
+  void launch(Stream& stream) override {
+    expect(&stream == &origin_, "captured work is launched on its origin");
+    enqueue_();
+  }
+
+ private:
+  Stream& origin_;
+  std::function<void()> enqueue_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  DeviceKind kind() const override { return DeviceKind::kCpu; }
+
+  std::string description() const override {
+    return read_field("/proc/cpuinfo", "model name").value_or("CPU");
+  }
+
+  Buffer allocate(int64_t bytes) override {
+    expect(bytes >= 0, "a size is not negative");
+    void* memory =
+        bytes >= kHugePage
+            ? allocate_large(bytes)
+            : std::aligned_alloc(kAlignment, round_up(std::max(bytes, kAlignment), kAlignment));
+    if (memory == nullptr) {
+      throw RunError("out of host memory: {} bytes are needed and {} are free", bytes,
+                     free_memory().value_or(0));
+    }
+    return {static_cast<std::byte*>(memory), [](std::byte* owned) { std::free(owned); }};
+  }
+
+  Buffer allocate_pinned(int64_t bytes) override { return allocate(bytes); }
+
+  std::unique_ptr<Stream> create_stream(std::string_view name,
+                                        StreamPriority /*priority*/) override {
+    return create_cpu_stream(name);
+  }
+
+  std::unique_ptr<Event> create_event() override { return create_cpu_event(); }
+
+  std::unique_ptr<Kernel> compile(const KernelSpec& spec) override {
+    return compile_cpu_kernel(spec);
+  }
+
+  std::unique_ptr<Launchable> capture(Stream& origin, std::function<void()> enqueue) override {
+    return std::make_unique<Replay>(origin, std::move(enqueue));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cpu_device() { return std::make_unique<CpuDevice>(); }
+
+}  // namespace lockstep

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "devices/device.h"
+
+namespace lockstep {
+
+// Several threads may call this at once.
+std::unique_ptr<Kernel> compile_cpu_kernel(const KernelSpec& spec);
+
+}  // namespace lockstep
