@@ -22,9 +22,16 @@ subdir('core')
 subdir('proto')
 subdir('compiler')
 subdir('devices')
+subdir('devices/cuda')
 subdir('comm')
+if cuda_found
+  # Loaded at run time, from beside the program.
+  shared_library('lockstep_cuda', cuda_sources, nccl_sources, dependencies: cuda_dependencies)
+endif
 subdir('worker')
 subdir('server')
 subdir('cli')
 lockstep_program = executable('lockstep', cli_sources, dependencies: cli_dependencies)
 subdir('tests')
+
+summary('CUDA module', cuda_found, bool_yn: true)

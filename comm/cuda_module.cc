@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "core/error.h"
+#include "core/version.h"
 
 namespace lockstep {
 namespace {
@@ -29,10 +30,10 @@ const CudaModule& load_cuda_module() {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw InputError("the CUDA module cannot be loaded: {}", dlerror());
   const auto* module = static_cast<const CudaModule*>(dlsym(library, kCudaModuleSymbol));
-  if (module == nullptr || std::string_view(module->version) != LOCKSTEP_VERSION) {
-    throw InputError("{} is not from Lockstep {}; build or install them together", path,
-                     LOCKSTEP_VERSION);
+  if (module == nullptr || module->version() != version()) {
+    throw InputError("{} is not from Lockstep {}; build or install them together", path, version());
   }
+  module->check_libraries();
   return *module;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <string_view>
 
 #include "comm/backend.h"
 
@@ -10,7 +10,9 @@ namespace lockstep {
 
 struct CudaModule {
   // Comes first, so that it can be read from a module of any version.
-  const char* version;
+  std::string_view (*version)();
+  // Throws InputError if a library that was loaded does not fit its header.
+  void (*check_libraries)();
   GpuCount (*count_gpus)();
   std::unique_ptr<Device> (*open_device)(int ordinal);
   std::unique_ptr<Communicator> (*connect)(Device& device, const CommunicatorOptions& options,

@@ -1,5 +1,3 @@
-version_argument = '-DLOCKSTEP_VERSION="@0@"'.format(meson.project_version())
-
 comm_lib = static_library('comm',
   files(
     'backend.cc',
@@ -10,10 +8,12 @@ comm_lib = static_library('comm',
     'gloo/mesh.cc',
     'host_collectives.cc',
   ),
-  cpp_args: [version_argument, '-ftree-vectorize'],
+  cpp_args: ['-ftree-vectorize'],
   dependencies: [
     devices_dep,
     cpp.find_library('gloo', has_headers: 'gloo/context.h'),
     cpp.find_library('dl'),
   ])
 comm_dep = declare_dependency(link_with: comm_lib, dependencies: [devices_dep])
+
+nccl_sources = files('nccl/communicator.cc', 'nccl/module.cc', 'nccl/rendezvous.cc')

@@ -1,5 +1,6 @@
 #include "comm/backend.h"
 
+#include "comm/cuda_module.h"
 #include "core/error.h"
 #include "tests/support/devices.h"
 
@@ -25,6 +26,11 @@ TEST_CASE("only auto falls back to the CPU") {
   CHECK(gpus.why_none.empty() == (gpus.count > 0));
   CHECK_THROWS_AS(choose_device({DeviceKind::kCuda, gpus.count}), InputError);
   CHECK_THROWS_AS(open_device({DeviceKind::kCuda, gpus.count}), InputError);
+}
+
+TEST_CASE("the CUDA module loads with or without a GPU") {
+  if (!LOCKSTEP_CUDA_BUILT) test::skip("the CUDA module was not built");
+  CHECK(load_cuda_module().count_gpus().count == count_gpus().count);
 }
 
 TEST_CASE("R8: local ranks wrap around the visible GPUs", "[cuda]") {

@@ -3,4 +3,7 @@ test_sources = files(
   'collectives_test.cc',
   'faults_test.cc',
 )
-test_dependencies = [comm_dep]
+test_dependencies = [
+  comm_dep,
+  declare_dependency(compile_args: '-DLOCKSTEP_CUDA_BUILT=@0@'.format(cuda_found)),
+]

@@ -1,0 +1,106 @@
+#include "devices/cuda/device.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "devices/cuda/delay.h"
+#include "devices/cuda/kernels/factory.h"
+#include "devices/cuda/status.h"
+#include "devices/cuda/stream.h"
+
+namespace lockstep::cuda {
+namespace {
+
+// Lets this thread allocate while it is capturing.
+class RelaxedCaptureMode {
+ public:
+  RelaxedCaptureMode() { ignore(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+  ~RelaxedCaptureMode() { ignore(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+  RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+  RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+// CUDA gives a null pointer for no bytes.
+size_t at_least_one(int64_t bytes) {
+  expect(bytes >= 0, "a size is not negative");
+  return std::max<int64_t>(bytes, 1);
+}
+
+}  // namespace
+
+CudaDevice::CudaDevice(int ordinal) : context_(ordinal) {
+  context_.activate();
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "describe the GPU");
+  name_ = properties.name;
+  for (const char byte : properties.uuid.bytes) {
+    uuid_ += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  }
+
+  const cudaError_t status = load_delay();
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
+    ignore(status);
+    throw InputError(
+        "this build has no code for the {}; configure it with -Dgpu_architectures={}{}", name_,
+        properties.major, properties.minor);
+  }
+  check(status, "load kernels");
+  kernels_ = std::make_unique<KernelFactory>(ordinal);
+}
+
+CudaDevice::~CudaDevice() = default;
+
+Buffer CudaDevice::allocate(int64_t bytes) {
+  context_.activate();
+  context_.collect();
+  const RelaxedCaptureMode relaxed;
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, at_least_one(bytes));
+  if (status == cudaErrorMemoryAllocation) {
+    ignore(status);
+    size_t free = 0;
+    size_t total = 0;
+    ignore(cudaMemGetInfo(&free, &total));
+    throw RunError("out of memory on cuda:{}: {} bytes are needed and {} of {} are free",
+                   context_.ordinal(), bytes, free, total);
+  }
+  check(status, "allocate memory");
+  return own(memory, cudaFree);
+}
+
+Buffer CudaDevice::allocate_pinned(int64_t bytes) {
+  context_.activate();
+  const RelaxedCaptureMode relaxed;
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, at_least_one(bytes), cudaHostAllocDefault),
+        fmt::format("pin {} bytes of host memory", bytes));
+  return own(memory, cudaFreeHost);
+}
+
+Buffer CudaDevice::own(void* memory, cudaError_t (*free)(void*)) {
+  return {static_cast<std::byte*>(memory), [this, free](std::byte* owned) {
+            context_.release_when_idle([free, owned] { ignore(free(owned)); });
+          }};
+}
+
+std::unique_ptr<Stream> CudaDevice::create_stream(std::string_view /*name*/,
+                                                  StreamPriority priority) {
+  return std::make_unique<CudaStream>(context_, priority);
+}
+
+std::unique_ptr<Event> CudaDevice::create_event() { return cuda::create_event(context_); }
+
+std::unique_ptr<Kernel> CudaDevice::compile(const KernelSpec& spec) {
+  context_.activate();
+  return kernels_->compile(spec);
+}
+
+std::unique_ptr<Launchable> CudaDevice::capture(Stream& origin, std::function<void()> enqueue) {
+  return capture_graph(context_, as_cuda(origin), std::move(enqueue));
+}
+
+}  // namespace lockstep::cuda

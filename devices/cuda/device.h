@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "devices/cuda/context.h"
+#include "devices/device.h"
+
+namespace lockstep::cuda {
+
+class KernelFactory;
+
+// Must outlive its streams, events and kernels.
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int ordinal);
+  ~CudaDevice() override;
+
+  Context& context() { return context_; }
+  // The same in every process that sees this GPU, whatever its ordinal there.
+  const std::string& uuid() const { return uuid_; }
+
+  DeviceKind kind() const override { return DeviceKind::kCuda; }
+  std::string description() const override { return name_; }
+  Buffer allocate(int64_t bytes) override;
+  Buffer allocate_pinned(int64_t bytes) override;
+  std::unique_ptr<Stream> create_stream(std::string_view name, StreamPriority priority) override;
+  std::unique_ptr<Event> create_event() override;
+  std::unique_ptr<Kernel> compile(const KernelSpec& spec) override;
+  std::unique_ptr<Launchable> capture(Stream& origin, std::function<void()> enqueue) override;
+
+ private:
+  Buffer own(void* memory, cudaError_t (*free)(void*));
+
+  Context context_;
+  std::string name_;
+  std::string uuid_;
+  std::unique_ptr<KernelFactory> kernels_;
+};
+
+}  // namespace lockstep::cuda
