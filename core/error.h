@@ -40,6 +40,12 @@ class RunError : public Error {
       : Error(ExitStatus::kFailed, fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+// A failure that a restart would only repeat: no memory, a full disk, divergence.
+class RecurringError : public RunError {
+ public:
+  using RunError::RunError;
+};
+
 [[noreturn]] void throw_bug(std::string_view what,
                             std::source_location where = std::source_location::current());
 
