@@ -70,14 +70,20 @@ void sync_path(const std::string& path) {
 }
 
 void replace_file(const std::string& path, std::string_view contents, bool durable, mode_t mode) {
+  const auto write = [&](const Descriptor& file) { write_all(file, contents, path); };
+  replace_file(path, write, durable, mode);
+}
+
+void replace_file(const std::string& path, const std::function<void(const Descriptor&)>& write,
+                  bool durable, mode_t mode) {
   const std::string partial = path + ".partial";
   // A leftover would keep its own mode.
   unlink(partial.c_str());
   try {
-    write_all(open_for_writing(partial, O_EXCL, mode), contents, path);
+    write(open_for_writing(partial, O_EXCL, mode));
     if (durable) sync_path(partial);
     if (std::rename(partial.c_str(), path.c_str()) != 0) throw_unwritable(path);
-  } catch (const Error&) {
+  } catch (...) {
     unlink(partial.c_str());
     throw;
   }

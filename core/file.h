@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -45,6 +46,9 @@ void sync_path(const std::string& path);
 // Readers see the old contents or the new. After a power cut too, if `durable`.
 void replace_file(const std::string& path, std::string_view contents, bool durable = true,
                   mode_t mode = 0666);
+// The same, for contents that are too large to hold.
+void replace_file(const std::string& path, const std::function<void(const Descriptor&)>& write,
+                  bool durable = true, mode_t mode = 0666);
 
 // Held until the result is closed or the process ends. Empty if another holds it at the deadline.
 Descriptor lock_file(const std::string& path, Deadline deadline);

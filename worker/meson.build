@@ -1,5 +1,7 @@
 worker_sources = []
 worker_dependencies = [compiler_dep, comm_dep]
+worker_sources += files('metrics/score_statistics.cc', 'safetensors.cc')
+worker_dependencies += json_dep
 subdir('feed')
 subdir('job')
 

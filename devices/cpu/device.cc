@@ -79,8 +79,8 @@ class CpuDevice final : public Device {
             ? allocate_large(bytes)
             : std::aligned_alloc(kAlignment, round_up(std::max(bytes, kAlignment), kAlignment));
     if (memory == nullptr) {
-      throw RunError("out of host memory: {} bytes are needed and {} are free", bytes,
-                     free_memory().value_or(0));
+      throw RecurringError("out of host memory: {} bytes are needed and {} are free", bytes,
+                           free_memory().value_or(0));
     }
     return {static_cast<std::byte*>(memory), [](std::byte* owned) { std::free(owned); }};
   }

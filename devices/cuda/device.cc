@@ -65,8 +65,8 @@ Buffer CudaDevice::allocate(int64_t bytes) {
     size_t free = 0;
     size_t total = 0;
     ignore(cudaMemGetInfo(&free, &total));
-    throw RunError("out of memory on cuda:{}: {} bytes are needed and {} of {} are free",
-                   context_.ordinal(), bytes, free, total);
+    throw RecurringError("out of memory on cuda:{}: {} bytes are needed and {} of {} are free",
+                         context_.ordinal(), bytes, free, total);
   }
   check(status, "allocate memory");
   return own(memory, cudaFree);
@@ -76,8 +76,12 @@ Buffer CudaDevice::allocate_pinned(int64_t bytes) {
   context_.activate();
   const RelaxedCaptureMode relaxed;
   void* memory = nullptr;
-  check(cudaHostAlloc(&memory, at_least_one(bytes), cudaHostAllocDefault),
-        fmt::format("pin {} bytes of host memory", bytes));
+  const cudaError_t status = cudaHostAlloc(&memory, at_least_one(bytes), cudaHostAllocDefault);
+  if (status == cudaErrorMemoryAllocation) {
+    ignore(status);
+    throw RecurringError("out of host memory: {} bytes cannot be pinned", bytes);
+  }
+  check(status, "pin host memory");
   return own(memory, cudaFreeHost);
 }
 

@@ -33,7 +33,7 @@ TEST_ON_DEVICES("memory of any size is aligned") {
 }
 
 TEST_ON_DEVICES("R6: a failed allocation gives the bytes needed and free") {
-  CHECK_THROWS_AS(device.allocate(int64_t{1} << 50), RunError);
+  CHECK_THROWS_AS(device.allocate(int64_t{1} << 50), RecurringError);
   CHECK_THROWS_WITH(device.allocate(int64_t{1} << 50),
                     ContainsSubstring("1125899906842624 bytes") && ContainsSubstring("free"));
   CHECK(bytes_of(device, test::upload(device, Bytes(kSize, 5))) == Bytes(kSize, 5));
