@@ -112,10 +112,9 @@ void run_as_parent(int size) {
 
   for (int index = 0; index < size; ++index) {
     const std::string log = read_file(ranks[index]->log());
-    constexpr std::string_view kSkipped = "SKIPPED ";
-    if (const size_t line = log.find(kSkipped); line != std::string::npos) {
-      const size_t reason =
-          line + kSkipped.size() + Catch::getResultCapture().getCurrentTestName().size() + 2;
+    if (const size_t line = log.find("SKIPPED "); line != std::string::npos) {
+      constexpr std::string_view kBeforeReason = " -- ";
+      const size_t reason = log.find(kBeforeReason, line) + kBeforeReason.size();
       skip(log.substr(reason, log.find('\n', reason) - reason));
     }
     INFO("rank " << index << " of " << size << " wrote:\n" << log);

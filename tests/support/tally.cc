@@ -37,7 +37,7 @@ class Tally : public Listener {
       ++failed_;
     } else if (skip_reason) {
       ++skipped_;
-      skip_lines_ += fmt::format("SKIPPED {}: {}\n", name_of(stats), *skip_reason);
+      skip_lines_ += fmt::format("SKIPPED {} -- {}\n", name_of(stats), *skip_reason);
     } else {
       ++passed_;
     }

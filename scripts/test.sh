@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs every test that this machine can run.
+# Usage: scripts/test.sh [--with-paddle]
+#   --with-paddle  also install PaddlePaddle 2.6.2 and compare with it
+# Tests on real data need LOCKSTEP_TEST_DATA; CONTRIBUTING.md says what it holds.
+set -euo pipefail
+if [[ -n ${LOCKSTEP_TEST_DATA:-} ]]; then LOCKSTEP_TEST_DATA=$(realpath "$LOCKSTEP_TEST_DATA"); fi
+source "$(dirname "$0")/environment.sh"
+
+setup_options=(--tests)
+pytest_options=()
+for option in "$@"; do
+  case $option in
+    --with-paddle)
+      setup_options+=(--paddle)
+      pytest_options+=("--paddle-python=$paddle_tools/bin/python")
+      ;;
+    -h | --help) usage 0 ;;
+    *) usage 2 ;;
+  esac
+done
+
+scripts/setup.sh "${setup_options[@]}"
+scripts/build.sh
+
+source scripts/tally.sh
+for program in build/tests/*_test; do
+  run_suite "${program##*/}" 900 "$program"
+done
+run_suite end_to_end 1800 "$tools/bin/python" -m pytest tests/end_to_end "${pytest_options[@]}"
+print_totals

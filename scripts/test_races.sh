@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs the tests of streams, the feed and the executor under ThreadSanitizer, from build-tsan/.
+set -euo pipefail
+source "$(dirname "$0")/environment.sh"
+
+[[ -f build-tsan/build.ninja ]] ||
+  meson setup build-tsan -Db_sanitize=thread -Doptimization=1 -Dcuda=disabled -Dcpp_args=-g1
+programs=(tests/devices_test tests/feed_test tests/worker_test)
+ninja -C build-tsan -j "$(nproc)" "${programs[@]}"
+
+# GCC 12's sanitizer cannot start on kernels that randomise addresses widely.
+launcher=()
+if setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
+
+export TSAN_OPTIONS="halt_on_error=1 allocator_may_return_null=1"
+source scripts/tally.sh
+for program in "${programs[@]}"; do
+  run_suite "${program##*/}" 900 "${launcher[@]}" "build-tsan/$program" '~[cuda]'
+done
+print_totals

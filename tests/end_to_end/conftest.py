@@ -1,0 +1,92 @@
+"""Fixtures for tests that drive the built program, as a user does."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--lockstep", default=ROOT / "build/lockstep", help="the program to test")
+    parser.addoption("--paddle-python", help="a Python that has PaddlePaddle 2.6.2")
+
+
+class Lockstep:
+    """Runs the program. A command that outlasts its time is killed, and fails the test."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __call__(self, *arguments, status=0, timeout=180, **options):
+        """Returns the finished process, which must exit with `status` unless that is None."""
+        result = subprocess.run(
+            [self.path, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout,
+            **options,
+        )
+        assert status in (None, result.returncode), f"exit {result.returncode}:\n{result.stderr}"
+        return result
+
+    def train(self, job, output, *arguments, device="cpu", ranks=1):
+        """Runs a job to its end, and returns its report."""
+        self("run", job, "--output", output, "--device", device, "--ranks", ranks, *arguments)
+        return json.loads((output / "report.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def lockstep(pytestconfig):
+    return Lockstep(Path(pytestconfig.getoption("lockstep")).resolve())
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not os.environ.get("LOCKSTEP_TEST_DATA"):
+        pytest.skip("LOCKSTEP_TEST_DATA is not set")
+    return Path(os.environ["LOCKSTEP_TEST_DATA"]).resolve(strict=True)
+
+
+@pytest.fixture(scope="session")
+def paddle_python(pytestconfig):
+    path = pytestconfig.getoption("paddle_python")
+    if not path:
+        pytest.skip("needs PaddlePaddle: run scripts/test.sh --with-paddle")
+    return path
+
+
+@pytest.fixture(scope="session")
+def why_no_gpu(lockstep):
+    """None if a GPU can be used."""
+    if not shutil.which("nvidia-smi"):
+        return "no NVIDIA driver is installed"
+    if b"GPU " not in subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=60).stdout:
+        return "nvidia-smi lists none"
+    if not (lockstep.path.parent / "liblockstep_cuda.so").exists():
+        return "the CUDA module was not built"
+    return None
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request, why_no_gpu):
+    if request.param == "cuda" and why_no_gpu:
+        pytest.skip(f"needs a GPU: {why_no_gpu}")
+    return request.param
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Prints the lines that scripts/tally.sh reads."""
+    stats = terminalreporter.stats
+    skipped = stats.get("skipped", [])
+    for report in skipped:
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        terminalreporter.write_line(f"SKIPPED {report.nodeid} -- {reason}")
+    passed = len(stats.get("passed", []))
+    failed = len(stats.get("failed", [])) + len(stats.get("error", []))
+    terminalreporter.write_line(f"{passed} passed, {failed} failed, {len(skipped)} skipped")
