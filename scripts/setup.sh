@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Installs what is missing to build Lockstep on Debian 12 or 13, or Ubuntu 24.04.
-# Usage: scripts/setup.sh [--tests] [--lint] [--paddle]
+# Usage: scripts/setup.sh [--tests] [--lint] [--paddle] [--bundle]
 #   --tests   also what the tests need
 #   --lint    also the linters
 #   --paddle  also PaddlePaddle, to compare with
+#   --bundle  also what scripts/gpu_bundle.sh needs
 # Python tools go into virtual environments under ~/.cache/lockstep.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
@@ -21,6 +22,7 @@ for option in "$@"; do
     --tests) packages+=(openmpi-bin python3-venv zstd) && with_tools=true ;;
     --lint) packages+=(clang-format-19 clang-tidy-19 git python3-venv shellcheck) && with_tools=true ;;
     --paddle) packages+=(libgomp1 python3-venv) && with_paddle=true ;;
+    --bundle) packages+=(git patchelf) ;;
     -h | --help) usage 0 ;;
     *) usage 2 ;;
   esac

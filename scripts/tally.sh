@@ -21,6 +21,12 @@ run_suite() {
   passed=$((passed + good)) failed=$((failed + bad)) skipped=$((skipped + unrun))
 }
 
+# run_check NAME SECONDS COMMAND...: one test, which passes if the command does.
+run_check() {
+  # shellcheck disable=SC2016
+  run_suite "$1" "$2" bash -c '"$@" && echo "1 passed, 0 failed, 0 skipped"' check "${@:3}"
+}
+
 # Fails if any test did.
 print_totals() {
   echo "== Total"

@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Packs what is in build/ for a GPU host that has no compiler and no network. It builds nothing.
+# Usage: scripts/gpu_bundle.sh [EXTRA...]
+# Writes bundle/lockstep.tar.gz, which unpacks to lockstep/: the checkout's files, the programs in
+# build/, their libraries in lib/, LOCKSTEP_TEST_DATA in data/, and each EXTRA in extra/.
+# The host supplies the C and C++ runtimes, OpenBLAS, CUDA and NCCL, none older than here.
+set -euo pipefail
+extras=()
+for extra in "$@"; do [[ $extra == -* ]] || extras+=("$(realpath -e "$extra")"); done
+data=${LOCKSTEP_TEST_DATA:+$(realpath -e "$LOCKSTEP_TEST_DATA")}
+source "$(dirname "$0")/environment.sh"
+((${#extras[@]} == $#)) || usage 2
+
+scripts/setup.sh --bundle
+for needed in build/lockstep build/liblockstep_cuda.so; do
+  if [[ ! -f $needed ]]; then
+    echo "There is no $needed; run scripts/build.sh, with the CUDA toolkit installed." >&2
+    exit 1
+  fi
+done
+
+staging=$(mktemp -d)
+trap 'rm -rf "$staging"' EXIT
+root=$staging/lockstep
+mkdir -p "$root"/{build/tests,extra,lib} bundle
+
+git ls-files -z --cached --others --exclude-standard |
+  tar --null --files-from - --ignore-failed-read -c | tar -x -C "$root"
+if [[ -n $data ]]; then cp -rL --no-preserve=mode "$data" "$root/data"; fi
+for extra in "${extras[@]}"; do cp -rL "$extra" "$root/extra/"; done
+
+shopt -s nullglob
+programs=(build/lockstep build/liblockstep_cuda.so build/tests/*_test)
+for program in "${programs[@]}"; do
+  strip -o "$root/$program" "$program"
+  # Unlike LD_LIBRARY_PATH, this does not reach the host's own programs. RPATH, unlike RUNPATH, also
+  # serves the libraries' libraries.
+  to_lib=$(realpath --relative-to "$root/$(dirname "$program")" "$root/lib")
+  patchelf --force-rpath --set-rpath "\$ORIGIN/$to_lib" "$root/$program"
+done
+
+from_host='/lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s|gfortran|quadmath|openblas|cudart|cublas'
+from_host+='|cublasLt|nvrtc|nccl)\.so'
+ldd "${programs[@]}" | awk '$2 == "=>" { print $3 }' | sort -u | grep -vE "$from_host" |
+  xargs cp -L -t "$root/lib"
+
+tar -C "$staging" -czf bundle/lockstep.tar.gz lockstep
+du -h bundle/lockstep.tar.gz
+echo "On the GPU host: tar -xf lockstep.tar.gz && lockstep/scripts/gpu_suite.sh"
