@@ -7,6 +7,7 @@ compiler_sources = files(
   'ops/optimizers.cc',
 )
 compiler_dependencies = [core_dep, proto_dep]
+subdir('ops')
 subdir('import/paddle')
 
 compiler_lib = static_library('compiler', compiler_sources, dependencies: compiler_dependencies)

@@ -39,7 +39,6 @@ struct Variable {
   int lod_level = 0;
   bool persistable = false;
   bool is_parameter = false;
-  bool is_input = false;
   bool stop_gradient = false;
 };
 

@@ -1,7 +1,17 @@
 compiler_sources += files(
-  '../../ops/source_program.cc',
+  'backward.cc',
+  'data_parallel.cc',
+  'dataflow.cc',
   'descs.cc',
+  'import.cc',
   'message_file.cc',
+  'model.cc',
   'program_file.cc',
+  'saved_values.cc',
+  'scores.cc',
+  'slots.cc',
+  'step.cc',
+  'stored_variables.cc',
+  'support.cc',
   'tensor_file.cc',
 )

@@ -46,7 +46,6 @@ ops::Variable convert(const proto::VarDesc& desc) {
           .lod_level = std::max(lod.lod_level(), lod.legacy_lod_level()),
           .persistable = desc.persistable(),
           .is_parameter = desc.is_parameter(),
-          .is_input = desc.need_check_feed(),
           .stop_gradient = desc.stop_gradient()};
 }
 

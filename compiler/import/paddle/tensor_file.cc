@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "core/error.h"
+#include "core/suggest.h"
 #include "proto/paddle_program.pb.h"
 
 namespace lockstep {
@@ -154,6 +155,14 @@ std::vector<HostTensor> read_tensor_file(const std::string& path) {
   tensors.push_back(reader.next());
   while (!reader.done()) tensors.push_back(reader.next());
   return tensors;
+}
+
+std::string tensor_path(const std::string& folder, const std::string& name) {
+  if (("/" + name + "/").find("/../") != std::string::npos || name.find('\0') != name.npos) {
+    throw InputError("{}: the variable {} cannot name a file there; use a combined file", folder,
+                     quote(name));
+  }
+  return folder + "/" + name;
 }
 
 std::string tensor_record(const HostTensor& tensor, ElementType type) {

@@ -1,0 +1,114 @@
+#include "compiler/import/paddle/import.h"
+
+#include <set>
+
+#include "compiler/import/paddle/dataflow.h"
+#include "compiler/import/paddle/descs.h"
+#include "compiler/import/paddle/saved_values.h"
+#include "compiler/import/paddle/step.h"
+#include "core/error.h"
+#include "core/graph.h"
+#include "core/log.h"
+#include "core/suggest.h"
+
+namespace lockstep {
+namespace {
+
+// For a program that names no batch size. Any will do, since only shapes matter.
+constexpr int64_t kTrialRows = 2;
+
+// Lowers every step that the program has, which finds its faults and how it uses each slot.
+BatchSchema schema_by_trial(const PaddleModel& model) {
+  const std::vector<ops::InputSlot>& inputs = model.slots.inputs;
+  std::vector<ops::SlotUse> uses(inputs.size());
+  const auto try_step = [&](Mode mode) {
+    Graph graph(trial_schema(inputs),
+                model.slots.lane_rows > 0 ? model.slots.lane_rows : kTrialRows);
+    ops::Scope scope(graph, model.environment, mode == Mode::kTrain);
+    scope.set_uses(uses);
+    if (mode == Mode::kTrain) {
+      lower_training_step(model, scope, [](const Gradients&, const std::vector<Tensor>&) {});
+    } else {
+      lower_scoring_step(model, scope, mode);
+    }
+    uses = scope.uses();
+  };
+  if (!model.loss.empty()) try_step(Mode::kTrain);
+  if (!model.scores.empty()) {
+    try_step(model.scores.back().label.empty() ? Mode::kPredict : Mode::kEvaluate);
+  }
+  if (model.loss.empty() && model.scores.empty()) {
+    throw InputError(
+        "{}: has no backward, fetch, auc or loss op; set paddle.loss to train it, or paddle.scores "
+        "to predict",
+        model.main.file);
+  }
+
+  const std::set<std::string> needed = ancestry_of(model.main, model.score_variables()).variables;
+  std::vector<bool> labels;
+  labels.reserve(inputs.size());
+  for (const ops::InputSlot& slot : inputs) {
+    labels.push_back(!model.scores.empty() && !needed.contains(slot.name));
+  }
+  return schema_for_uses(model.slots, uses, labels);
+}
+
+void warn_of_surprises(const Job& job, const PaddleModel& model) {
+  for (const std::string& warning : ineffective_fields(job)) log_warning("{}", warning);
+  if (model.has_optimizer && (job.has_optimizer() || job.has_table_optimizer())) {
+    log_warning("the job's optimizer has no effect, since the program has its own");
+  }
+  std::set<std::string> served_tables;
+  for (const ops::SourceOp& op : model.main.ops) {
+    const auto table = model.stored.used.find(op.input("W"));
+    if (table == model.stored.used.end() || table->second.hashed) continue;
+    const bool served = op.flag("is_distributed") || op.attributes.contains("entry");
+    if (op.type == "lookup_table" && served && served_tables.insert(table->first).second) {
+      log_warning(
+          "{} is a parameter server's table, but here its ids must be below {}; for raw 64-bit "
+          "ids, add it to paddle.hashed_table",
+          quote(table->first), table->second.spec.type.dims.at(0));
+    }
+  }
+}
+
+class PaddleProgram final : public Program {
+ public:
+  explicit PaddleProgram(const Job& job)
+      : job_(job), model_(read_paddle_model(job)), schema_(schema_by_trial(model_)) {
+    warn_of_surprises(job_, model_);
+  }
+
+  const BatchSchema& schema() const override { return schema_; }
+
+  void build(Graph& graph, Mode mode) const override {
+    ops::Scope scope(graph, model_.environment, mode == Mode::kTrain);
+    if (mode != Mode::kTrain) {
+      lower_scoring_step(model_, scope, mode);
+      return;
+    }
+    lower_training_step(model_, scope, [&](const Gradients&, const std::vector<Tensor>&) {
+      throw InputError("{}: has no optimizer ops; call minimize() before exporting it",
+                       model_.main.file);
+    });
+  }
+
+  std::map<std::string, HostTensor> saved_values() const override {
+    return read_saved_values(model_, job_.paddle().params());
+  }
+
+  int64_t lane_batch_size() const override { return model_.slots.lane_rows; }
+
+ private:
+  Job job_;
+  PaddleModel model_;
+  BatchSchema schema_;
+};
+
+}  // namespace
+
+std::unique_ptr<Program> import_paddle(const Job& job) {
+  return std::make_unique<PaddleProgram>(job);
+}
+
+}  // namespace lockstep

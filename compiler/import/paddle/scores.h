@@ -1,0 +1,26 @@
+// What a Paddle program predicts, which no part of it says outright.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "compiler/ops/source_program.h"
+
+namespace lockstep {
+
+struct Score {
+  enum class Reading : uint8_t { kAsItIs, kLastColumn, kSigmoid, kSoftmax };
+
+  std::string variable;
+  Reading reading = Reading::kAsItIs;
+  // "" if it is not known.
+  std::string label;
+};
+
+// The `named` variables if there are any; or else what the auc ops read; or else what the loss ops
+// read. The last one's label is evaluation's.
+std::vector<Score> find_scores(const ops::SourceProgram& main,
+                               const std::vector<std::string>& named);
+
+}  // namespace lockstep

@@ -1,0 +1,215 @@
+#include "compiler/import/paddle/step.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "compiler/import/paddle/dataflow.h"
+#include "compiler/ops/op_def.h"
+#include "core/error.h"
+#include "core/graph.h"
+#include "core/suggest.h"
+
+namespace lockstep {
+namespace {
+
+using ops::Scope;
+using ops::SourceOp;
+using ops::Value;
+
+void lower_op(const PaddleModel& model, const SourceOp& source, Scope& scope,
+              double row_sum_scale = 1) {
+  scope.graph().set_source(source.type);
+  try {
+    ops::Op op(source, model.main, scope, row_sum_scale);
+    ops::find_op(source.type)->lower(op);
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", describe(model.main, source), error.what());
+  }
+}
+
+// Runs `use` on a variable's tensor, and says in any error what the variable was wanted as.
+template <typename Use>
+auto with_variable(const PaddleModel& model, Scope& scope, std::string_view role,
+                   const std::string& name, Use use) {
+  try {
+    return use(scope.tensor(scope.read(name)));
+  } catch (const InputError& error) {
+    throw InputError("{}: the {}, {}: {}", model.main.file, role, quote(name), error.what());
+  }
+}
+
+Tensor as_matrix(Tensor x) {
+  if (!x.type().batched) throw InputError("it must have one row for each row of the batch");
+  return cast(reshape(x, {x.dim(0), -1}), DType::kF32);
+}
+
+Tensor last_column(Tensor x) { return slice(x, 1, x.dim(1) - 1, x.dim(1)); }
+
+class TrainingStep {
+ public:
+  TrainingStep(const PaddleModel& model, Scope& scope)
+      : model_(model), scope_(scope), loss_ops_(ancestry_of(model.main, {model.loss}).ops) {
+    for (const auto& [name, stored] : model.stored.used) {
+      if (stored.spec.role == StateRole::kParameter && passes_gradient(name)) {
+        carriers_.insert(name);
+      }
+    }
+  }
+
+  void lower(const ParameterUpdate& update) {
+    for (const SourceOp& op : model_.main.ops) {
+      if (!gradients_ && model_.backward && op.index > model_.backward->position) differentiate();
+      // A fleet averages its ranks' losses, so a sum over rows in the loss is shared among them.
+      lower_op(model_, op, scope_, loss_ops_.contains(op.index) ? 1.0 / model_.ranks : 1);
+      if (!gradients_) stop_gradients(op);
+    }
+    const Gradients& gradients = gradients_ ? *gradients_ : differentiate();
+    if (!model_.has_optimizer) update(gradients, trainable(gradients));
+    scope_.graph().set_source("state");
+    for (const auto& [name, stored] : model_.stored.used) {
+      if (!scope_.written(name) || scope_.unreadable(name)) continue;
+      with_variable(model_, scope_, "persistable variable", name, [&](Tensor value) {
+        const Tensor old = scope_.stored(stored.spec.name);
+        if (value.id != old.id) assign(old, value);
+      });
+    }
+  }
+
+ private:
+  bool passes_gradient(const std::string& name) const {
+    if (model_.backward) return model_.backward->variables.contains(name);
+    const ops::Variable* variable = model_.main.find(name);
+    return variable == nullptr || !variable->stop_gradient;
+  }
+
+  // Cuts the gradient wherever the program does, at the first tensor that it would reach.
+  void stop_gradients(const SourceOp& op) {
+    const bool carries = std::ranges::any_of(
+        op.all_inputs(), [&](const std::string& name) { return carriers_.contains(name); });
+    for (const std::string& name : op.all_outputs()) {
+      if (scope_.producer(name) != &op || scope_.unreadable(name)) continue;
+      carriers_.erase(name);
+      if (!carries) continue;
+      Value value = scope_.read(name);
+      if (passes_gradient(name) || value.as<Tensor>() == nullptr) {
+        carriers_.insert(name);
+      } else {
+        value.content = stop_gradient(*value.as<Tensor>());
+        scope_.replace(name, value);
+      }
+    }
+  }
+
+  const Gradients& differentiate() {
+    const Tensor loss = with_variable(model_, scope_, "loss", model_.loss, [](Tensor value) {
+      if (value.type().batched || value.type().elements() != 1) {
+        throw InputError("it is {}, but must be one number", to_string(value.type()));
+      }
+      return value;
+    });
+    output(kLossOutput, cast(loss, DType::kF32));
+    const double seed = model_.backward ? model_.backward->seed * model_.ranks : 1;
+    const Gradients& gradients = gradients_.emplace(loss, seed);
+    if (!model_.backward) return gradients;
+    for (const SourceOp& op : model_.main.ops) {
+      for (const std::string& name : op.all_inputs()) bind_gradient(gradients, name);
+    }
+    return gradients;
+  }
+
+  // If `name` is the gradient of a variable, gives it that value.
+  void bind_gradient(const Gradients& gradients, const std::string& name) {
+    const std::string variable = differentiated_variable(name);
+    if (variable.empty() || name != gradient_name(variable) || !passes_gradient(variable)) return;
+    with_variable(model_, scope_, "differentiated variable", variable, [&](Tensor x) {
+      Tensor dense = gradients.dense(x);
+      const RowGradient rows = gradients.rows(x);
+      const ops::Variable* declared = model_.main.find(name);
+      if (!rows.terms.empty() && !dense && declared != nullptr && declared->selected_rows) {
+        scope_.replace(name, {ops::SparseGradient{rows}, x.type()});
+        return;
+      }
+      if (!rows.terms.empty()) dense = dense ? dense + to_dense(rows) : to_dense(rows);
+      scope_.replace(name, ops::value_of(dense ? dense : constant(*x.graph, 0, x.type())));
+    });
+  }
+
+  std::vector<Tensor> trainable(const Gradients& gradients) {
+    std::vector<Tensor> parameters;
+    for (const auto& [name, stored] : model_.stored.used) {
+      if (stored.spec.role != StateRole::kParameter || scope_.written(name) ||
+          !passes_gradient(name)) {
+        continue;
+      }
+      const Tensor parameter = scope_.stored(name);
+      if (gradients.dense(parameter) || !gradients.rows(parameter).terms.empty()) {
+        parameters.push_back(parameter);
+      }
+    }
+    if (parameters.empty()) {
+      throw InputError(
+          "{}: the gradient of the loss, {}, reaches no parameter; check stop_gradient",
+          model_.main.file, quote(model_.loss));
+    }
+    return parameters;
+  }
+
+  const PaddleModel& model_;
+  Scope& scope_;
+  std::set<int> loss_ops_;
+  // The variables through which a gradient would reach a parameter.
+  std::set<std::string> carriers_;
+  std::optional<Gradients> gradients_;
+};
+
+Tensor read_score(Tensor x, Score::Reading reading) {
+  switch (reading) {
+    case Score::Reading::kAsItIs: return as_matrix(x);
+    case Score::Reading::kLastColumn: return last_column(as_matrix(x));
+    case Score::Reading::kSigmoid: return map(ScalarOp::kSigmoid, {as_matrix(x)});
+    case Score::Reading::kSoftmax: return as_matrix(ops::softmax(x, x.rank() - 1));
+  }
+  throw_bug("unknown reading of a score");
+}
+
+}  // namespace
+
+void lower_training_step(const PaddleModel& model, Scope& scope, const ParameterUpdate& update) {
+  if (model.loss.empty()) {
+    throw InputError("{}: has no backward ops; to train it, name its loss variable in paddle.loss",
+                     model.main.file);
+  }
+  TrainingStep(model, scope).lower(update);
+}
+
+void lower_scoring_step(const PaddleModel& model, Scope& scope, Mode mode) {
+  if (model.scores.empty()) {
+    throw InputError("{}: no fetch, auc or loss op shows what it predicts; set paddle.scores",
+                     model.main.file);
+  }
+  const std::string& label = model.scores.back().label;
+  if (mode == Mode::kEvaluate && label.empty()) {
+    throw InputError("{}: no auc or loss op shows which variable is the label; set paddle.label",
+                     model.main.file);
+  }
+  std::vector<std::string> targets = model.score_variables();
+  if (mode == Mode::kEvaluate) targets.push_back(label);
+  const std::set<int> needed = ancestry_of(model.main, targets).ops;
+  for (const SourceOp& op : model.main.ops) {
+    if (needed.contains(op.index)) lower_op(model, op, scope);
+  }
+
+  scope.graph().set_source("scores");
+  std::vector<Tensor> columns;
+  columns.reserve(model.scores.size());
+  for (const Score& score : model.scores) {
+    columns.push_back(with_variable(model, scope, "score", score.variable,
+                                    [&](Tensor x) { return read_score(x, score.reading); }));
+  }
+  output(kScoresOutput, concat(columns, 1));
+  if (mode != Mode::kEvaluate) return;
+  output(kLabelsOutput, with_variable(model, scope, "label", label,
+                                      [](Tensor x) { return last_column(as_matrix(x)); }));
+}
+
+}  // namespace lockstep

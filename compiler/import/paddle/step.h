@@ -1,0 +1,21 @@
+// Lowers one step of a Paddle program.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "compiler/autodiff.h"
+#include "compiler/import/paddle/model.h"
+#include "compiler/program.h"
+
+namespace lockstep {
+
+// Updates the parameters of a program that has no optimizer ops.
+using ParameterUpdate = std::function<void(const Gradients&, const std::vector<Tensor>&)>;
+
+// Both add the outputs that Program::build promises to the scope's graph.
+void lower_training_step(const PaddleModel& model, ops::Scope& scope,
+                         const ParameterUpdate& update);
+void lower_scoring_step(const PaddleModel& model, ops::Scope& scope, Mode mode);
+
+}  // namespace lockstep

@@ -1,0 +1,72 @@
+#include "compiler/import/paddle/support.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/import/paddle/backward.h"
+#include "compiler/import/paddle/data_parallel.h"
+#include "compiler/import/paddle/stored_variables.h"
+#include "compiler/ops/op_def.h"
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+using Counts = std::map<std::string, int>;
+
+std::string listing(const std::string& file, const Counts& counts) {
+  if (counts.empty()) return "";
+  std::string text = fmt::format("{}: has ops that Lockstep does not support:\n", file);
+  for (const auto& [type, count] : counts) text += fmt::format("  {} x {}\n", count, type);
+  return text;
+}
+
+bool is_supported(const ops::SourceOp& op) {
+  if (const std::string type = forward_type(op); !type.empty()) {
+    return ops::find_op(type) != nullptr;
+  }
+  return is_derivative(op) || ops::find_op(op.type) != nullptr;
+}
+
+}  // namespace
+
+void refuse_unsupported_ops(const ops::SourceProgram& main, const ops::SourceProgram& startup) {
+  Counts in_main;
+  for (const ops::SourceOp& op : main.ops) {
+    if (!is_supported(op)) ++in_main[op.type];
+  }
+  for (const std::string& type : main.nested_op_types) {
+    if (!is_supported({.type = type})) ++in_main[type];
+  }
+  Counts in_startup;
+  for (const ops::SourceOp& op : startup.ops) {
+    if (std::ranges::count(startup_op_types(), op.type) == 0) ++in_startup[op.type];
+  }
+  if (in_main.empty() && in_startup.empty()) return;
+  throw InputError(
+      "{}{}`lockstep ops` lists the supported ones. To leave out ops that the model "
+      "does not need, name them in trainer.hogwild_param.skip_ops",
+      listing(main.file, in_main), listing(startup.file, in_startup));
+}
+
+std::string paddle_op_table() {
+  std::string page =
+      "# Paddle ops\n\n"
+      "`lockstep ops` prints this page. Each op runs on CPU and CUDA, and brings its `_grad` op "
+      "with it.\nAxis 0 of a batch stays axis 0: only sums, means and `batch_norm` mix rows.\n";
+  for (const ops::OpFamily& family : ops::op_families()) {
+    page += fmt::format("\n## {}\n\n| Op | Limits and differences |\n|---|---|\n", family.name);
+    for (const ops::OpDef& op : family.ops)
+      page += fmt::format("| `{}` | {} |\n", op.type, op.note);
+  }
+  page += fmt::format("\n## Startup programs\n\n`{}`\n", fmt::join(startup_op_types(), "`, `"));
+  page += fmt::format(
+      "\n## Data-parallel programs\n\n`{}`\n\nBroadcasts are taken in the startup program only, "
+      "and sums over ranks for parameters' gradients only.\n",
+      fmt::join(data_parallel_op_types(), "`, `"));
+  return page;
+}
+
+}  // namespace lockstep

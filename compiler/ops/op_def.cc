@@ -1,0 +1,121 @@
+#include "compiler/ops/op_def.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace lockstep::ops {
+namespace {
+
+constexpr int64_t kMaxElements = int64_t{1} << 40;
+// Paddle's own limit.
+constexpr size_t kMaxRank = 9;
+
+}  // namespace
+
+Op::Op(const SourceOp& source, const SourceProgram& program, Scope& scope, double row_sum_scale)
+    : SourceOp(source),
+      source_(source),
+      program_(program),
+      scope_(scope),
+      row_sum_scale_(row_sum_scale) {}
+
+const std::vector<std::string>& Op::names(std::string_view parameter) const {
+  const auto found = inputs.find(parameter);
+  if (found == inputs.end()) throw InputError("the input {} is missing", parameter);
+  return found->second;
+}
+
+Value Op::value(std::string_view parameter) const { return scope_.read(names(parameter).front()); }
+
+std::vector<Value> Op::values(std::string_view parameter) const {
+  std::vector<Value> all;
+  for (const std::string& name : names(parameter)) all.push_back(scope_.read(name));
+  return all;
+}
+
+std::vector<Tensor> Op::all_in(std::string_view parameter) const {
+  std::vector<Tensor> all;
+  for (const Value& each : values(parameter)) all.push_back(scope_.tensor(each));
+  return all;
+}
+
+Tensor Op::scalar(std::string_view parameter, std::string_view attribute, double fallback) const {
+  if (has(parameter)) return reshape(in(parameter), {});
+  return constant(graph(), number(attribute, fallback));
+}
+
+Dims Op::list(std::string_view whole, std::string_view pieces, std::string_view attribute) const {
+  const std::string_view parameter = has(whole) ? whole : pieces;
+  if (!has(parameter)) return integers(attribute);
+  Dims all;
+  for (const Value& each : values(parameter)) {
+    const auto* known = each.as<Integers>();
+    if (known == nullptr) {
+      throw InputError("{} must come from constants and shapes, with no arithmetic", parameter);
+    }
+    all.insert(all.end(), known->values.begin(), known->values.end());
+  }
+  return all;
+}
+
+void Op::refuse_inputs(const std::vector<std::string_view>& parameters) const {
+  for (const std::string_view parameter : parameters) {
+    if (has(parameter)) throw InputError("the input {} is not supported", parameter);
+  }
+}
+
+void Op::set(std::string_view parameter, Value value, size_t place) {
+  const auto found = outputs.find(parameter);
+  if (found == outputs.end() || place >= found->second.size()) return;
+  const std::string& name = found->second[place];
+  // A single number has no axes in Paddle 2.6, and one before that.
+  const Variable* declared = program_.find(name);
+  if (declared != nullptr && declared->dims == Dims{1} && value.type.dims.empty()) {
+    if (const auto* tensor = value.as<Tensor>()) value.content = reshape(*tensor, {1});
+    value.type.dims = {1};
+  }
+  scope_.write(name, std::move(value), source_);
+}
+
+ElementType Op::output_type(std::string_view parameter) const {
+  const Variable* declared = program_.find(output(parameter));
+  return declared == nullptr ? ElementType::kFloat32 : declared->type;
+}
+
+const std::vector<OpFamily>& op_families() {
+  static const std::vector<OpFamily> families{
+      source_ops(), arithmetic_ops(), activation_ops(), layout_ops(), mask_ops(),   reduction_ops(),
+      matrix_ops(), embedding_ops(),  norm_ops(),       loss_ops(),   metric_ops(), update_ops()};
+  return families;
+}
+
+const OpDef* find_op(std::string_view type) {
+  for (const OpFamily& family : op_families()) {
+    const auto found = std::ranges::find(family.ops, type, &OpDef::type);
+    if (found != family.ops.end()) return &*found;
+  }
+  return nullptr;
+}
+
+int normal_axis(int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) throw InputError("axis {} is not among {} axes", axis, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+void check_dims(const Dims& dims) {
+  int64_t elements = 1;
+  for (const int64_t dim : dims) {
+    if (dim <= 0 || dim > kMaxElements / elements || dims.size() > kMaxRank) {
+      throw InputError(
+          "the shape [{}] must have up to {} known, positive dims, and up to 2^40 "
+          "elements",
+          fmt::join(dims, ", "), kMaxRank);
+    }
+    elements *= dim;
+  }
+}
+
+}  // namespace lockstep::ops

@@ -1,0 +1,101 @@
+// Lowerings of Paddle's ops to primitives. To add an op, add an OpDef to its family's list and a
+// row to tests/end_to_end/paddle_cases/operators.py. Gradients follow from the lowering.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/ops/scope.h"
+
+namespace lockstep::ops {
+
+// One op of a program, with the values of its inputs. Faults throw InputError.
+class Op : public SourceOp {
+ public:
+  // `row_sum_scale` multiplies sums over the batch's rows.
+  Op(const SourceOp& source, const SourceProgram& program, Scope& scope, double row_sum_scale);
+
+  Scope& scope() const { return scope_; }
+  Graph& graph() const { return scope_.graph(); }
+  double row_sum_scale() const { return row_sum_scale_; }
+  // False when evaluating, and for an op that was exported for inference.
+  bool training() const { return scope_.training() && !flag("is_test"); }
+
+  bool has(std::string_view parameter) const { return inputs.contains(parameter); }
+  Value value(std::string_view parameter) const;
+  std::vector<Value> values(std::string_view parameter) const;
+  Tensor in(std::string_view parameter) const { return scope_.tensor(value(parameter)); }
+  std::vector<Tensor> all_in(std::string_view parameter) const;
+  // The input `parameter` as a scalar if it is given, and otherwise the attribute.
+  Tensor scalar(std::string_view parameter, std::string_view attribute, double fallback) const;
+  // A list that one input, a list of inputs or an attribute gives, in that order of precedence.
+  Dims list(std::string_view whole, std::string_view pieces, std::string_view attribute) const;
+  // Refuses the op if any of these inputs is given.
+  void refuse_inputs(const std::vector<std::string_view>& parameters) const;
+
+  // These do nothing if the program does not name the output.
+  void set(std::string_view parameter, Value value, size_t place = 0);
+  void set(std::string_view parameter, Tensor tensor) { set(parameter, value_of(tensor)); }
+  ElementType output_type(std::string_view parameter) const;
+
+ private:
+  const std::vector<std::string>& names(std::string_view parameter) const;
+
+  const SourceOp& source_;
+  const SourceProgram& program_;
+  Scope& scope_;
+  double row_sum_scale_;
+};
+
+struct OpDef {
+  std::string_view type;
+  void (*lower)(Op& op);
+  // What of the op is not supported, or differs from Paddle. It goes into the op table.
+  std::string_view note;
+};
+
+struct OpFamily {
+  std::string_view name;
+  std::vector<OpDef> ops;
+};
+
+OpFamily activation_ops();
+OpFamily arithmetic_ops();
+OpFamily embedding_ops();
+OpFamily layout_ops();
+OpFamily loss_ops();
+OpFamily mask_ops();
+OpFamily matrix_ops();
+OpFamily metric_ops();
+OpFamily norm_ops();
+OpFamily reduction_ops();
+OpFamily source_ops();
+OpFamily update_ops();
+
+const std::vector<OpFamily>& op_families();
+// Null if the op is not supported.
+const OpDef* find_op(std::string_view type);
+
+// Shared by several families.
+// `axis` of a tensor of `rank` axes, counted from the front.
+int normal_axis(int64_t axis, int rank);
+// Refuses dims that are not positive, or too many for any device.
+void check_dims(const Dims& dims);
+// The value that a fill_constant op, or one like it, fills with.
+double fill_value(const SourceOp& op);
+// The values that an assign_value op lists.
+std::vector<double> listed_values(const SourceOp& op);
+// `x` times a scalar. A sparse gradient stays sparse.
+Value scaled(Value x, Tensor factor, Scope& scope);
+Tensor softmax(Tensor x, int axis);
+inline Tensor maximum(Tensor a, double b) {
+  return map(ScalarOp::kMax, {a, constant(*a.graph, b)});
+}
+inline Tensor equals(Tensor a, Tensor b) { return map(ScalarOp::kEqual, {a, b}); }
+inline Tensor equals(Tensor a, double b) { return equals(a, constant(*a.graph, b)); }
+inline Tensor or_zero(Tensor condition, Tensor x) {
+  return select(condition, x, constant(*x.graph, 0));
+}
+
+}  // namespace lockstep::ops

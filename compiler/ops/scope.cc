@@ -1,0 +1,146 @@
+#include "compiler/ops/scope.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/graph.h"
+
+namespace lockstep::ops {
+namespace {
+
+template <typename Named>
+std::map<std::string, int> places_by_name(const std::vector<Named>& items) {
+  std::map<std::string, int> places;
+  for (size_t i = 0; i < items.size(); ++i) places[items[i].name] = static_cast<int>(i);
+  return places;
+}
+
+}  // namespace
+
+Scope::Scope(Graph& graph, const Environment& environment, bool training)
+    : graph_(graph),
+      environment_(environment),
+      training_(training),
+      slots_(places_by_name(environment.slots)),
+      dense_fields_(places_by_name(graph.schema().dense)),
+      sparse_fields_(places_by_name(graph.schema().sparse)),
+      uses_(environment.slots.size()) {}
+
+const SourceOp* Scope::producer(const std::string& name) const {
+  const auto found = producers_.find(name);
+  return found == producers_.end() ? nullptr : found->second;
+}
+
+bool Scope::unreadable(const std::string& name) const {
+  return written(name) && values_.at(name).as<Unreadable>() != nullptr;
+}
+
+const Value& Scope::read(const std::string& name) {
+  auto found = values_.find(name);
+  if (found == values_.end()) found = values_.emplace(name, first_value(name)).first;
+  if (const auto* unreadable = found->second.as<Unreadable>()) {
+    throw InputError("{} cannot be read: {}", name, unreadable->reason);
+  }
+  return found->second;
+}
+
+void Scope::write(const std::string& name, Value value, const SourceOp& producer) {
+  values_[name] = std::move(value);
+  producers_[name] = &producer;
+}
+
+Value Scope::first_value(const std::string& name) {
+  if (environment_.stored.contains(name)) return value_of(stored(name));
+  const auto found = slots_.find(name);
+  if (found == slots_.end()) {
+    throw InputError(
+        "{} has no value: no earlier op writes it, and it is neither persistable nor a used slot "
+        "of the DataFeedDesc",
+        name);
+  }
+  const InputSlot& slot = environment_.slots[found->second];
+  TensorType type{DType::kF32, slot.row_dims, true};
+  type.dims.insert(type.dims.begin(), graph_.row_capacity());
+  if (slot.is_float) return value_of(reshape(slot_values(found->second), type.dims));
+  Ids ids;
+  for (int position = 0; position < element_count(slot.row_dims); ++position) {
+    ids.columns.push_back({found->second, position});
+  }
+  return {ids, type};
+}
+
+Tensor Scope::stored(const std::string& name) {
+  const auto found = environment_.stored.find(name);
+  if (found == environment_.stored.end()) throw InputError("{} must be persistable", name);
+  return state(graph_, found->second.spec);
+}
+
+Tensor Scope::slot_values(int slot) {
+  uses_[slot].as_values = true;
+  return dense_input(graph_, dense_fields_.at(environment_.slots[slot].name));
+}
+
+Tensor Scope::id_values(const Ids& ids) {
+  std::vector<Tensor> runs;
+  for (auto first = ids.columns.begin(); first != ids.columns.end();) {
+    auto end = first + 1;
+    while (end != ids.columns.end() && end->slot == first->slot &&
+           end->position == first->position + (end - first)) {
+      ++end;
+    }
+    runs.push_back(
+        slice(slot_values(first->slot), 1, first->position, first->position + (end - first)));
+    first = end;
+  }
+  return concat(runs, 1);
+}
+
+Tensor Scope::integer_values(const Integers& integers) {
+  std::vector<Tensor> elements;
+  elements.reserve(integers.values.size());
+  for (const int64_t value : integers.values) {
+    const Tensor element = value == Integers::kRows ? global_rows(graph_)
+                                                    : constant(graph_, static_cast<double>(value));
+    elements.push_back(reshape(element, {1}));
+  }
+  return concat(elements, 0);
+}
+
+Tensor Scope::tensor(const Value& value) {
+  if (value.folded) {
+    throw InputError(
+        "an input has {} rows for each row of the batch, which only lookups and reshapes take; "
+        "keep the batch as axis 0",
+        value.type.dims[1]);
+  }
+  if (const auto* tensor = value.as<Tensor>()) return *tensor;
+  if (const auto* ids = value.as<Ids>()) return reshape(id_values(*ids), value.type.dims);
+  if (const auto* known = value.as<Integers>()) {
+    return reshape(integer_values(*known), value.type.dims);
+  }
+  if (const auto* sequence = value.as<Sequence>()) {
+    const Bag one_id = bag({sequence->slot, 0}, sequence->table, false);
+    return reshape(lookup(stored(sequence->table), {one_id}, sequence->options), value.type.dims);
+  }
+  const auto* gradient = value.as<SparseGradient>();
+  expect(gradient != nullptr, "read() refuses unreadable values");
+  const Tensor whole = to_dense(gradient->rows);
+  return gradient->after_merge ? gradient->after_merge(whole) : whole;
+}
+
+Bag Scope::bag(Ids::Column column, const std::string& table, bool pooled) {
+  const int64_t rows = stored(table).dim(0);
+  const bool hashed = environment_.stored.at(table).hashed;
+  const std::string& name = environment_.slots[column.slot].name;
+  SlotUse& use = uses_[column.slot];
+  if (use.table_rows != 0 && (use.hashed != hashed || (hashed && use.table_rows != rows))) {
+    throw InputError("slot {} indexes several tables; hash all of them to the same rows, or none",
+                     name);
+  }
+  use.table_rows = use.table_rows == 0 ? rows : std::min(use.table_rows, rows);
+  use.hashed = hashed;
+  use.unpooled |= !pooled;
+  return {.field = sparse_fields_.at(name), .position = column.position};
+}
+
+}  // namespace lockstep::ops

@@ -1,0 +1,93 @@
+// The variables of an imported program while one step of it is lowered.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "compiler/ops/source_program.h"
+#include "compiler/ops/value.h"
+
+namespace lockstep::ops {
+
+// A variable that each row of the data fills.
+struct InputSlot {
+  std::string name;
+  bool is_float = false;
+  // Declared with any number of values a row.
+  bool ragged = false;
+  Dims row_dims;
+};
+
+// What the ops did with a slot, which decides how the feed delivers it.
+struct SlotUse {
+  bool as_values = false;
+  // Looked up without pooling, so that each row must have the declared number of ids.
+  bool unpooled = false;
+  // Of the smallest table that it indexes; 0 if there is none.
+  int64_t table_rows = 0;
+  bool hashed = false;
+};
+
+struct StoredVariable {
+  StateSpec spec;
+  // A table whose ids are taken modulo its rows.
+  bool hashed = false;
+};
+
+// What a program needs from outside its ops.
+struct Environment {
+  std::vector<InputSlot> slots;
+  std::map<std::string, StoredVariable> stored;
+  // The batch size that the program was written for; 0 if it is not known.
+  int64_t lane_rows = 0;
+};
+
+class Scope {
+ public:
+  // Slots are found by name in the graph's schema. All arguments must outlive the scope.
+  Scope(Graph& graph, const Environment& environment, bool training);
+
+  Graph& graph() const { return graph_; }
+  const Environment& environment() const { return environment_; }
+  bool training() const { return training_; }
+  const std::vector<SlotUse>& uses() const { return uses_; }
+  // Carries on from the uses of another step.
+  void set_uses(std::vector<SlotUse> uses) { uses_ = std::move(uses); }
+
+  // Whether an op has written `name`.
+  bool written(const std::string& name) const { return producers_.contains(name); }
+  // The op that last wrote `name`, or null.
+  const SourceOp* producer(const std::string& name) const;
+  // Whether read() would refuse what an op wrote to `name`.
+  bool unreadable(const std::string& name) const;
+  const Value& read(const std::string& name);
+  void write(const std::string& name, Value value, const SourceOp& producer);
+  // Sets a value that no op writes, or changes the form of one.
+  void replace(const std::string& name, Value value) { values_[name] = std::move(value); }
+
+  // Builds the tensor, if `value` is not one already.
+  Tensor tensor(const Value& value);
+  // A stored variable as it is at the start of the step.
+  Tensor stored(const std::string& name);
+  // The bag for a lookup of `column` in the stored variable `table`.
+  Bag bag(Ids::Column column, const std::string& table, bool pooled);
+
+ private:
+  Value first_value(const std::string& name);
+  Tensor slot_values(int slot);
+  Tensor id_values(const Ids& ids);
+  Tensor integer_values(const Integers& integers);
+
+  Graph& graph_;
+  const Environment& environment_;
+  bool training_;
+  std::map<std::string, int> slots_;
+  std::map<std::string, int> dense_fields_;
+  std::map<std::string, int> sparse_fields_;
+  std::vector<SlotUse> uses_;
+  std::map<std::string, Value> values_;
+  std::map<std::string, const SourceOp*> producers_;
+};
+
+}  // namespace lockstep::ops

@@ -1,0 +1,115 @@
+// Optimizer ops, and the ops that only sparse gradients pass through.
+#include "compiler/ops/op_def.h"
+#include "compiler/ops/optimizers.h"
+#include "core/error.h"
+
+namespace lockstep::ops {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+// Which rows of a table a sparse gradient moves.
+enum class Reach : uint8_t { kListedRows, kAllRows };
+
+// `parameters` name the inputs that `rule` updates; each one's output is its name and "Out".
+void update(Op& op, const std::vector<std::string>& parameters, const Tensors& scalars,
+            const UpdateRule& rule, Reach reach) {
+  op.refuse_inputs({"MasterParam", "SkipUpdate"});
+  Tensors states;
+  for (const std::string& parameter : parameters) states.push_back(op.in(parameter));
+  const Value gradient = op.value("Grad");
+  if (gradient.type.dims != states[0].dims()) {
+    throw InputError("Param is {}, but Grad is {}", to_string(states[0].type()),
+                     to_string(gradient.type));
+  }
+  const auto* sparse = gradient.as<SparseGradient>();
+  if (sparse == nullptr || reach == Reach::kAllRows) {
+    const Tensors next = rule(states, op.in("Grad"), scalars);
+    for (size_t i = 0; i < next.size(); ++i) op.set(parameters[i] + "Out", next[i]);
+    return;
+  }
+  for (size_t i = 0; i < states.size(); ++i) {
+    const std::string name = op.input(parameters[i]);
+    if (states[i].id != op.scope().stored(name).id || op.output(parameters[i] + "Out") != name) {
+      throw InputError("{} must be updated in place, and by this op alone", name);
+    }
+    op.set(parameters[i] + "Out",
+           Value{Unreadable{"its rows are updated in place at the end of the step"}});
+  }
+  update_rows(states, sparse->rows, scalars,
+              [&](const Tensors& old, Tensor merged, const Tensors& numbers) {
+                return rule(old, sparse->after_merge ? sparse->after_merge(merged) : merged,
+                            numbers);
+              });
+}
+
+Tensor learning_rate(const Op& op) { return reshape(op.in("LearningRate"), {}); }
+
+void lower_sgd(Op& op) {
+  update(op, {"Param"}, {learning_rate(op)}, sgd_rule(), Reach::kListedRows);
+}
+
+void lower_adagrad(Op& op) {
+  update(op, {"Param", "Moment"}, {learning_rate(op)}, adagrad_rule(op.number("epsilon", 1e-6)),
+         Reach::kListedRows);
+}
+
+void lower_momentum(Op& op) {
+  if (op.number("rescale_grad", 1) != 1) throw InputError("rescale_grad is not supported");
+  const double kept = op.number("mu", 0.9);
+  const double decay =
+      op.text("regularization_method") == "l2_decay" ? op.number("regularization_coeff", 0) : 0;
+  const bool nesterov = op.flag("use_nesterov");
+  const auto rule = [=](const Tensors& old, Tensor gradient, const Tensors& scalars) -> Tensors {
+    if (decay != 0) gradient = gradient + decay * old[0];
+    const Tensor velocity = kept * old[1] + gradient;
+    return {old[0] - scalars[0] * (nesterov ? gradient + kept * velocity : velocity), velocity};
+  };
+  update(op, {"Param", "Velocity"}, {learning_rate(op)}, rule, Reach::kAllRows);
+}
+
+// Adam, after each weight has lost `decay` times the learning rate of itself.
+void adam_with_decay(Op& op, double decay, double rate_ratio) {
+  op.refuse_inputs({"Beta1Tensor", "Beta2Tensor", "EpsilonTensor"});
+  if (op.flag("amsgrad")) throw InputError("amsgrad is not supported");
+  const double beta1 = op.number("beta1", 0.9);
+  const double beta2 = op.number("beta2", 0.999);
+  const Tensor power1 = op.in("Beta1Pow");
+  const Tensor power2 = op.in("Beta2Pow");
+  const bool lazy = op.flag("lazy_mode") && op.value("Grad").as<SparseGradient>() != nullptr;
+  if (lazy && decay != 0) throw InputError("weight decay with lazy_mode is not supported");
+  const UpdateRule adam = adam_rule(beta1, beta2, op.number("epsilon", 1e-8));
+  const auto rule = [&](Tensors old, Tensor gradient, const Tensors& scalars) {
+    if (decay != 0) old[0] = old[0] - scalars[0] * decay * old[0];
+    return adam(old, gradient, scalars);
+  };
+  const Tensor rate = rate_ratio == 1 ? learning_rate(op) : learning_rate(op) * rate_ratio;
+  update(op, {"Param", "Moment1", "Moment2"},
+         {rate, 1 - reshape(power1, {}), 1 - reshape(power2, {})}, rule,
+         lazy ? Reach::kListedRows : Reach::kAllRows);
+  if (op.flag("use_global_beta_pow")) return;
+  op.set("Beta1PowOut", power1 * beta1);
+  op.set("Beta2PowOut", power2 * beta2);
+}
+
+void lower_adamw(Op& op) {
+  adam_with_decay(op, op.flag("with_decay") ? op.number("coeff", 0.01) : 0,
+                  op.number("lr_ratio", 1));
+}
+
+}  // namespace
+
+OpFamily update_ops() {
+  return {"Optimizers",
+          {{"sgd", lower_sgd},
+           {"momentum", lower_momentum, "No rescale_grad"},
+           {"adagrad", lower_adagrad},
+           {"adam", [](Op& op) { adam_with_decay(op, 0, 1); },
+            "Betas and epsilon are numbers; no amsgrad"},
+           {"adamw", lower_adamw, "As adam; no decay of a table in lazy_mode"},
+           {"merge_selected_rows", [](Op& op) { op.set("Out", op.value("X")); }},
+           {"get_tensor_from_selected_rows", [](Op& op) { op.set("Out", op.in("X")); },
+            "The result has all the table's rows, zero where the batch had no id"}}};
+}
+
+}  // namespace lockstep::ops

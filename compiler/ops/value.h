@@ -1,0 +1,65 @@
+// What a variable of an imported program stands for. Many are not tensors of the Graph: ids stay in
+// the batch, and a table's gradient is never built whole unless an op needs that.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "compiler/builder.h"
+
+namespace lockstep::ops {
+
+// Integers from the input, in row-major order within a row of the batch.
+struct Ids {
+  struct Column {
+    int slot = 0;
+    int position = 0;
+  };
+  std::vector<Column> columns;
+};
+
+// The table rows of a multi-valued slot, before they are pooled.
+struct Sequence {
+  std::string table;
+  int slot = 0;
+  LookupOptions options;
+};
+
+// A SelectedRows gradient.
+struct SparseGradient {
+  RowGradient rows;
+  // If set, it maps each element once repeated ids have been summed. It maps 0 to 0.
+  std::function<Tensor(Tensor)> after_merge;
+};
+
+// A few integers that are known before the step runs, such as a shape.
+struct Integers {
+  // Stands for the number of rows in the batch.
+  static constexpr int64_t kRows = std::numeric_limits<int64_t>::min();
+  Dims values;
+};
+
+// A variable that ops may name, but not read.
+struct Unreadable {
+  std::string reason;
+};
+
+struct Value {
+  std::variant<Unreadable, Tensor, Ids, Sequence, SparseGradient, Integers> content;
+  TensorType type;
+  // The program sees axes 0 and 1 of `type` as one axis. Only reshapes and lookups take this.
+  bool folded = false;
+
+  template <typename T>
+  const T* as() const {
+    return std::get_if<T>(&content);
+  }
+};
+
+inline Value value_of(Tensor tensor) { return {tensor, tensor.type()}; }
+
+}  // namespace lockstep::ops

@@ -1,0 +1,170 @@
+#include "compiler/import/paddle/import.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/graph.h"
+#include "proto/job.pb.h"
+#include "tests/support/files.h"
+#include "tests/support/test.h"
+
+namespace lockstep {
+namespace {
+
+using test::TempDir;
+using test::test_data;
+
+Job job_for(const std::filesystem::path& main, const std::filesystem::path& startup = {}) {
+  Job job;
+  job.mutable_paddle()->set_main_program(main);
+  if (!startup.empty()) job.mutable_paddle()->set_startup_program(startup);
+  return job;
+}
+
+Graph built(const Program& program, Mode mode) {
+  Graph graph(program.schema(), 16);
+  program.build(graph, mode);
+  verify(graph);
+  return graph;
+}
+
+std::string variable(std::string_view name, std::string_view type, std::string_view dims,
+                     std::string_view flags = "") {
+  return fmt::format(
+      "vars {{ name: '{}' {} type {{ type: LOD_TENSOR lod_tensor {{ tensor {{ data_type: {} dims: "
+      "[{}] }} }} }} }}\n",
+      name, flags, type, dims);
+}
+
+// `inputs` alternate parameters and variables.
+std::string op(std::string_view type, const std::vector<std::string>& inputs, std::string_view out,
+               std::string_view attributes = "") {
+  std::string text = fmt::format("ops {{ type: '{}' {} ", type, attributes);
+  for (size_t i = 0; i < inputs.size(); i += 2) {
+    text += fmt::format("inputs {{ parameter: '{}' arguments: '{}' }} ", inputs[i], inputs[i + 1]);
+  }
+  return text + fmt::format("outputs {{ parameter: 'Out' arguments: '{}' }} }}\n", out);
+}
+
+// A program that looks up `ids` in a table of 10 rows, then runs `ops` and fetches `y`.
+Job lookup_job(const TempDir& dir, const std::string& ops) {
+  return job_for(dir.write("main.pbtxt",
+                           "blocks { idx: 0 parent_idx: -1\n" + variable("ids", "INT64", "-1, 3") +
+                               variable("table", "FP32", "10, 4", "persistable: true") +
+                               variable("y", "FP32", "-1, 1") +
+                               op("lookup_table_v2", {"W", "table", "Ids", "ids"}, "rows") + ops +
+                               op("fetch", {"X", "y"}, "fetch") + "}"));
+}
+
+TEST_CASE("N1: a Paddle table's ids are strict, unless the job hashes them") {
+  const TempDir dir;
+  Job job = lookup_job(dir, op("relu", {"X", "rows"}, "y"));
+  BatchSchema schema = import_paddle(job)->schema();
+  REQUIRE(schema.sparse.size() == 1);
+  CHECK(schema.dense.empty());
+  CHECK(schema.sparse[0].rows == 10);
+  CHECK(schema.sparse[0].width == 3);
+  CHECK(schema.sparse[0].strict);
+
+  Paddle::HashedTable& table = *job.mutable_paddle()->add_hashed_table();
+  table.set_name("table");
+  table.set_rows(1000);
+  schema = import_paddle(job)->schema();
+  CHECK(schema.sparse[0].rows == 1000);
+  CHECK(!schema.sparse[0].strict);
+  table.set_name("tabel");
+  CHECK_THROWS_WITH(import_paddle(job), ContainsSubstring("Did you mean \"table\""));
+}
+
+TEST_CASE("a fault in an op names the file, the op and the cause") {
+  const TempDir dir;
+  const auto import = [&](const std::string& ops) { import_paddle(lookup_job(dir, ops)); };
+  CHECK_THROWS_WITH(import(op("relu", {"X", "absent"}, "y")),
+                    ContainsSubstring("main.pbtxt: op 1, relu, which writes \"y\": absent has no"));
+  CHECK_THROWS_WITH(import(op("relu", {}, "y")), ContainsSubstring("the input X is missing"));
+  CHECK_THROWS_WITH(
+      import(op("reshape2", {"X", "rows"}, "y", "attrs { name: 'shape' ints: [-1, 5] }")),
+      ContainsSubstring("cannot reshape"));
+  CHECK_THROWS_WITH(
+      import(op("reshape2", {"X", "rows"}, "z", "attrs { name: 'shape' ints: [-1, 4] }") +
+             op("relu", {"X", "z"}, "y")),
+      ContainsSubstring("3 rows for each row of the batch"));
+  CHECK_THROWS_WITH(import(op("lookup_table_v2", {"W", "table", "Ids", "rows"}, "y")),
+                    ContainsSubstring("Ids must be integer slots"));
+}
+
+TEST_CASE("C6: a parameter with no first value is an error, not zeros") {
+  const TempDir dir;
+  Job job = lookup_job(dir, op("relu", {"X", "rows"}, "y"));
+  CHECK_THROWS_WITH(import_paddle(job)->saved_values(),
+                    ContainsSubstring("nothing gives \"table\" its first value"));
+  job.mutable_paddle()->set_params(dir.path());
+  CHECK_THROWS_WITH(import_paddle(job)->saved_values(),
+                    ContainsSubstring("no file for the parameter \"table\""));
+}
+
+TEST_CASE("saved tensors must fit the program") {
+  Job job = job_for(test_data("paddle/fit-a-line/__model__"));
+  job.mutable_paddle()->set_params(test_data("paddle/fit-a-line"));
+  CHECK(import_paddle(job)->saved_values().at("fc_0.w_0").type.dims == Dims{13, 1});
+  job.mutable_paddle()->set_params(test_data("paddle/fit-a-line/fc_0.w_0"));
+  CHECK_THROWS_WITH(import_paddle(job)->saved_values(), ContainsSubstring("holds 1 tensors"));
+
+  const TempDir dir;
+  const auto saved = [](const char* name) {
+    return test::read_file(test_data("paddle/fit-a-line") / name);
+  };
+  job.mutable_paddle()->set_params(dir.write("sorted", saved("fc_0.b_0") + saved("fc_0.w_0")));
+  CHECK(import_paddle(job)->saved_values().size() == 2);
+  job.mutable_paddle()->set_params(dir.write("swapped", saved("fc_0.w_0") + saved("fc_0.b_0")));
+  CHECK_THROWS_WITH(import_paddle(job)->saved_values(),
+                    ContainsSubstring("holds f32[13,1] for \"fc_0.b_0\""));
+}
+
+TEST_CASE("every unsupported op of ResNet-50 is listed at once, with its count") {
+  const auto folder = test_data("paddle/resnet-momentum-train");
+  CHECK_THROWS_WITH(import_paddle(job_for(folder / "trainer_0_main_program.desc",
+                                          folder / "trainer_0_startup_program.desc")),
+                    ContainsSubstring("  53 x conv2d\n") &&
+                        ContainsSubstring("  53 x conv2d_grad\n") &&
+                        ContainsSubstring("  2 x pool2d\n") && !ContainsSubstring("batch_norm"));
+}
+
+TEST_CASE("the 408-slot inference model has ragged ids, and cannot be trained without a loss") {
+  const auto program =
+      import_paddle(job_for(test_data("paddle/slot-dnn-inference/rec_inference.pdmodel")));
+  CHECK(program->schema().ragged_slots() == 408);
+  CHECK(program->schema().line_slots.front().name == "2");
+  CHECK_NOTHROW(built(*program, Mode::kPredict));
+  CHECK_THROWS_WITH(built(*program, Mode::kTrain), ContainsSubstring("paddle.loss"));
+  CHECK_THROWS_WITH(built(*program, Mode::kEvaluate), ContainsSubstring("paddle.label"));
+}
+
+TEST_CASE("inputs that prediction does not need are labels") {
+  const auto program = import_paddle(job_for(test_data("paddle/ctr-update-train/main_program")));
+  std::map<std::string, bool> labels;
+  for (const DenseField& field : program->schema().dense) labels[field.name] = field.is_label;
+  CHECK(labels == std::map<std::string, bool>{
+                      {"cvm_input", false}, {"ins_weight", true}, {"label_ctr", true}});
+}
+
+TEST_CASE("a program with changed bytes imports, or is bad input") {
+  const TempDir dir;
+  const std::string whole = test::read_file(test_data("paddle/ctr-update-train/main_program"));
+  int refused = 0;
+  for (size_t position = 0; position < whole.size(); position += 29) {
+    std::string changed = whole;
+    changed[position] = static_cast<char>(changed[position] ^ (1 << (position % 7)));
+    try {
+      import_paddle(job_for(dir.write("main", changed)));
+    } catch (const InputError&) {
+      ++refused;
+    }
+  }
+  CHECK(refused > 100);
+}
+
+}  // namespace
+}  // namespace lockstep
