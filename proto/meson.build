@@ -2,6 +2,7 @@ protoc = find_program('protoc')
 protoc_root = '--proto_path=' + meson.project_source_root()
 
 message_names = [
+  'cursor',
   'job',
   'paddle_data_feed',
   'paddle_program',

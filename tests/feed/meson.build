@@ -1,4 +1,9 @@
 test_sources = files(
+  'csv_test.cc',
+  'filter_test.cc',
+  'fixture.cc',
   'job_test.cc',
+  'lanes_test.cc',
+  'slots_test.cc',
 )
-test_dependencies = [worker_dep]
+test_dependencies = [worker_dep, compression_dependencies]

@@ -15,6 +15,12 @@ namespace lockstep {
 
 class Data;
 
+struct RejectedRow {
+  // FILE:LINE
+  std::string place;
+  std::string reason;
+};
+
 struct FeedOptions {
   std::vector<std::string> files;
   BatchSchema schema;
@@ -31,6 +37,8 @@ struct FeedOptions {
   bool labels_optional = false;
   // Where this rank saves its rejected rows. The file is made only if there are some.
   std::string rejected_path;
+  // Called on a background thread for each of the first epoch's, in place of a warning.
+  std::function<void(const RejectedRow&)> on_rejected;
   // To resume: what cursor() gave on every rank of the earlier run, at one step.
   std::vector<std::string> cursors;
   // Parsing threads. 0 chooses by the cores that the process may use.
@@ -49,7 +57,7 @@ class Feed final : public BatchSource {
  public:
   // `data` gives the format, the label's rule, the filter and max_bad_rows. Its files, batch size,
   // lanes and shuffle are not used. Throws InputError if a file is missing or has changed.
-  Feed(const Data& data, FeedOptions options);
+  Feed(const Data& data, const FeedOptions& options);
   ~Feed() override;
 
   Batch next() override;

@@ -1,3 +1,31 @@
 worker_sources += files(
+  'assembler.cc',
+  'batch_ring.cc',
+  'cursor.cc',
+  'deal.cc',
+  'feed.cc',
+  'formats/delimited.cc',
+  'formats/field_splitter.cc',
+  'formats/header.cc',
+  'formats/row_format.cc',
+  'formats/slot_lines.cc',
+  'formats/slot_row.cc',
+  'formats/values.cc',
+  'input/byte_source.cc',
+  'input/chunk_stream.cc',
+  'input/decompress.cc',
+  'input/encoding.cc',
+  'input/filter.cc',
+  'input/input_file.cc',
+  'input/row_cutter.cc',
+  'input_set.cc',
+  'lane_reader.cc',
   'lanes.cc',
+  'row_audit.cc',
+  'task_pool.cc',
 )
+compression_dependencies = [
+  dependency('libzstd', include_type: 'system'),
+  dependency('zlib', include_type: 'system'),
+]
+worker_dependencies += [xxhash_dep] + compression_dependencies

@@ -81,6 +81,7 @@ std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOp
     resolve_list(*data.mutable_eval(), "eval", folder, options.eval, problems);
   }
   if (job.has_paddle()) resolve_paddle_paths(*job.mutable_paddle(), folder, problems);
+  if (job.has_warm_start()) job.set_warm_start(absolute_path(job.warm_start(), folder));
   if (problems.empty() && job.paddle().has_data_feed_desc()) {
     adopt_data_feed_desc(job.paddle().data_feed_desc(), data);
   }

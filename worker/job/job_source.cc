@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/suggest.h"
 #include "proto/job.pb.h"
+#include "worker/feed/input/encoding.h"
 #include "worker/job/set_field.h"
 #include "worker/job/text_errors.h"
 
@@ -69,11 +70,14 @@ void parse_json(const std::string& path, const std::string& text, Job& job) {
 
 JobSource::JobSource(std::string path, Job& job) : path_(std::move(path)) {
   std::string bytes = read_job_file(path_);
+  if (has_control_bytes(bytes) && job.ParseFromString(bytes) && !has_unknown_fields(job)) return;
+  job.Clear();
+  bytes = convert_text(std::move(bytes), path_);
   if (has_control_bytes(bytes)) {
-    if (job.ParseFromString(bytes) && !has_unknown_fields(job)) return;
     throw InputError("{} is not a lockstep.Job in protobuf text, JSON or binary form", path_);
   }
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  if (bytes.starts_with(kUtf8Bom)) bytes.erase(0, kUtf8Bom.size());
+  if (!is_utf8(bytes)) bytes = windows_1252_to_utf8(bytes);
   const size_t first = bytes.find_first_not_of(" \t\r\n");
   if (first == std::string::npos) throw InputError("the job file {} is empty", path_);
   if (bytes[first] == '{') {

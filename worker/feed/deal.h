@@ -1,0 +1,63 @@
+// Which lane reads what, and in which order. These are pure functions, so all ranks agree.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <vector>
+
+namespace lockstep {
+
+struct ChunkId {
+  int32_t file = 0;
+  int64_t index = 0;
+
+  auto operator<=>(const ChunkId&) const = default;
+};
+
+// Chunks whose rows are shuffled together.
+struct WindowPlan {
+  // Sorted.
+  std::vector<ChunkId> chunks;
+  uint64_t seed = 0;
+  int64_t rows_taken = 0;
+};
+
+// What a lane has yet to give in one epoch.
+struct LaneWork {
+  // Windows that an earlier run began. Their bad rows are already counted.
+  std::vector<WindowPlan> started;
+  // A unit is one chunk of a splittable file, or a whole other file from that chunk on.
+  std::vector<ChunkId> units;
+  int64_t windows_made = 0;
+};
+
+struct FileSize {
+  // Of its text; a guess if it is compressed.
+  int64_t bytes = 0;
+  bool splittable = false;
+};
+
+struct DealSpec {
+  std::vector<FileSize> files;
+  int64_t range_bytes = 1;
+  int64_t batch_size = 1;
+  int lanes = 1;
+  uint64_t seed = 0;
+  bool shuffle = false;
+
+  int64_t unit_bytes(ChunkId unit) const;
+  // A window is closed once it holds this much text.
+  int64_t window_bytes() const;
+};
+
+// Small enough to balance the lanes to a fraction of a percent.
+int64_t choose_range_bytes(const std::vector<FileSize>& files, int lanes);
+
+// Every lane's work for a whole epoch, with bytes in proportion to its share of the batch.
+std::vector<LaneWork> deal(const DealSpec& spec, int epoch);
+
+// The same for what another number of lanes left over.
+std::vector<LaneWork> deal_again(const DealSpec& spec, int epoch,
+                                 const std::vector<LaneWork>& left);
+
+}  // namespace lockstep

@@ -1,0 +1,183 @@
+#include "worker/feed/formats/field_splitter.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "worker/feed/formats/values.h"
+#include "worker/feed/input/encoding.h"
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kBlockBytes = 64;
+
+static_assert(std::endian::native == std::endian::little);
+
+// Bit i is set where block[i] is `c`. Eight bytes at a time, with no branch that depends on them.
+uint64_t find_in_block(const char* block, char c) {
+  constexpr uint64_t kLow7 = 0x7F7F7F7F7F7F7F7F;
+  constexpr uint64_t kGatherHighBits = 0x0002040810204081;
+  const uint64_t pattern = 0x0101010101010101ULL * static_cast<unsigned char>(c);
+  uint64_t found = 0;
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kBlockBytes; i += 8) {
+    uint64_t word = 0;
+    std::memcpy(&word, block + i, 8);
+    word ^= pattern;
+    const uint64_t zero_bytes = ~(((word & kLow7) + kLow7) | word | kLow7);
+    found |= (zero_bytes * kGatherHighBits >> 56) << i;
+  }
+  return found;
+}
+
+std::string_view without_bom(std::string_view row) {
+  return row.starts_with(kUtf8Bom) ? row.substr(kUtf8Bom.size()) : row;
+}
+
+bool is_comment(const Dialect& dialect, std::string_view row) {
+  return !dialect.comment.empty() && without_bom(row).starts_with(dialect.comment);
+}
+
+// Offsets in the text. `open` is kNone without quotes, and `close` if they never close.
+struct FieldSpan {
+  size_t open = kNone;
+  size_t close = kNone;
+  // The delimiter, the line feed, or the text's end.
+  size_t end = 0;
+};
+
+FieldSpan scan_field(char delimiter, std::string_view text, size_t at) {
+  FieldSpan span;
+  while (at < text.size() && text[at] != delimiter && (text[at] == ' ' || text[at] == '\t')) ++at;
+  if (at < text.size() && text[at] == '"') {
+    span.open = at;
+    span.close = text.find('"', at + 1);
+    while (span.close != kNone && text.substr(span.close).starts_with(R"("")")) {
+      span.close = text.find('"', span.close + 2);
+    }
+    at = std::min(span.close, text.size());
+  }
+  while (at < text.size() && text[at] != delimiter && text[at] != '\n') ++at;
+  span.end = at;
+  return span;
+}
+
+// The line feed that ends the row at `start`, or the text's size.
+size_t find_row_end(const Dialect& dialect, std::string_view text, size_t start) {
+  if (is_comment(dialect, text.substr(start))) return std::min(text.find('\n', start), text.size());
+  size_t at = text.size() - without_bom(text.substr(start)).size();
+  while (true) {
+    at = scan_field(dialect.delimiter, text, at).end;
+    if (at == text.size() || text[at] == '\n') return at;
+    ++at;
+  }
+}
+
+}  // namespace
+
+size_t delimited_row_boundary(const Dialect& dialect, std::string_view text, size_t target) {
+  size_t start = 0;
+  size_t newline = text.find('\n', target - 1);
+  // Only the rows that hold a quote are walked.
+  while (start < target) {
+    if (newline == kNone) return kNone;
+    const size_t quote = dialect.quoting ? text.substr(0, newline).find('"', start) : kNone;
+    if (quote == kNone) return newline + 1;
+    const size_t end = find_row_end(dialect, text, text.rfind('\n', quote) + 1);
+    if (end == text.size()) return kNone;
+    start = end + 1;
+  }
+  return start;
+}
+
+FieldSplitter::FieldSplitter(const Dialect& dialect, std::string_view text)
+    : dialect_(dialect),
+      text_(text),
+      ascii_(is_ascii(text)),
+      next_quote_(dialect.quoting ? text.find('"') : kNone) {}
+
+bool FieldSplitter::next() {
+  while (offset_ < text_.size()) {
+    size_t end = std::min(text_.find('\n', offset_), text_.size());
+    const bool quoted = next_quote_ < end;
+    if (quoted) {
+      end = find_row_end(dialect_, text_, offset_);
+      next_quote_ = text_.find('"', end);
+    }
+    row_ = text_.substr(offset_, end - offset_);
+    offset_ = end + 1;
+    line_ = next_line_;
+    next_line_ += 1 + (quoted ? std::ranges::count(row_, '\n') : 0);
+    if (is_comment(dialect_, row_)) continue;
+
+    std::string_view row = without_bom(row_);
+    if (!ascii_ && !is_utf8(row)) row = converted_ = windows_1252_to_utf8(row);
+    count_ = 0;
+    fault_ = Fault::kNone;
+    if (quoted) {
+      split_quoted(row);
+    } else {
+      split_plain(row);
+    }
+    const auto is_empty = [](std::string_view field) { return trim(field).empty(); };
+    if (fault_ != Fault::kNone || !std::ranges::all_of(fields(), is_empty)) return true;
+  }
+  return false;
+}
+
+void FieldSplitter::split_plain(std::string_view row) {
+  const char* field = row.data();
+  for (size_t at = 0;; at += kBlockBytes) {
+    if (fields_.size() <= count_ + kBlockBytes) fields_.resize(2 * (count_ + kBlockBytes));
+    const char* block = row.data() + at;
+    const size_t left = row.size() - at;
+    uint64_t found = 0;
+    if (left >= kBlockBytes) {
+      found = find_in_block(block, dialect_.delimiter);
+    } else {
+      std::array<char, kBlockBytes> tail{};
+      std::copy_n(block, left, tail.data());
+      found = find_in_block(tail.data(), dialect_.delimiter) & ((uint64_t{1} << left) - 1);
+    }
+    std::string_view* out = fields_.data() + count_;
+    for (; found != 0; found &= found - 1) {
+      const char* delimiter = block + std::countr_zero(found);
+      *out++ = std::string_view(field, delimiter);
+      field = delimiter + 1;
+    }
+    count_ = out - fields_.data();
+    if (left <= kBlockBytes) break;
+  }
+  fields_[count_++] = std::string_view(field, row.data() + row.size());
+}
+
+void FieldSplitter::split_quoted(std::string_view row) {
+  unquoted_.clear();
+  // Fields point into it, so it must not move.
+  unquoted_.reserve(row.size());
+  for (size_t at = 0; at <= row.size();) {
+    const FieldSpan span = scan_field(dialect_.delimiter, row, at);
+    std::string_view field = row.substr(at, span.end - at);
+    if (span.open != kNone && span.close == kNone) {
+      fault_ = Fault::kUnclosedQuote;
+    } else if (span.open != kNone) {
+      if (!trim(row.substr(span.close + 1, span.end - span.close - 1)).empty()) {
+        fault_ = Fault::kTextAfterQuote;
+      }
+      const size_t start = unquoted_.size();
+      for (size_t i = span.open + 1; i < span.close; ++i) {
+        if (row[i] == '"' || (row[i] == '\r' && row[i + 1] == '\n')) ++i;
+        unquoted_ += row[i];
+      }
+      field = std::string_view(unquoted_).substr(start);
+    }
+    if (count_ == fields_.size()) fields_.resize(2 * count_ + 1);
+    fields_[count_++] = field;
+    at = span.end + 1;
+  }
+}
+
+}  // namespace lockstep

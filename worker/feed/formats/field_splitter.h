@@ -1,0 +1,62 @@
+// Rows and fields of delimited text: RFC 4180, with padding around quotes and comment lines.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+struct Dialect {
+  char delimiter = ',';
+  // A quote is special only where a field starts.
+  bool quoting = true;
+  std::string comment;
+};
+
+// As RowParser::row_boundary.
+size_t delimited_row_boundary(const Dialect& dialect, std::string_view text, size_t target);
+
+// Walks the rows that are not comments or blank. A row that is not UTF-8 is read as Windows-1252.
+class FieldSplitter {
+ public:
+  enum class Fault : uint8_t { kNone, kTextAfterQuote, kUnclosedQuote };
+
+  // Both must outlive the splitter.
+  FieldSplitter(const Dialect& dialect, std::string_view text);
+
+  // False at the end. What the other methods return is valid until the next call.
+  bool next();
+
+  // Without their quotes, but with any padding.
+  std::span<const std::string_view> fields() const { return {fields_.data(), count_}; }
+  Fault fault() const { return fault_; }
+  // As the text has it, without its line feed.
+  std::string_view row() const { return row_; }
+  // Lines before the row.
+  int64_t line() const { return line_; }
+  // Where the following row starts.
+  size_t offset() const { return std::min(offset_, text_.size()); }
+
+ private:
+  void split_plain(std::string_view row);
+  void split_quoted(std::string_view row);
+
+  const Dialect& dialect_;
+  std::string_view text_;
+  bool ascii_;
+  size_t offset_ = 0;
+  size_t next_quote_;
+  int64_t line_ = 0;
+  int64_t next_line_ = 0;
+  std::string_view row_;
+  Fault fault_ = Fault::kNone;
+  std::vector<std::string_view> fields_;
+  size_t count_ = 0;
+  std::string converted_;
+  std::string unquoted_;
+};
+
+}  // namespace lockstep

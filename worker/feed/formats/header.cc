@@ -1,0 +1,179 @@
+#include "worker/feed/formats/header.h"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <set>
+
+#include "core/error.h"
+#include "core/suggest.h"
+#include "worker/feed/formats/values.h"
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kRowsInspected = 50;
+
+struct SampledRow {
+  // Trimmed, and without the empty ones at the end.
+  std::vector<std::string> fields;
+  size_t width = 0;
+  int64_t line = 0;
+  size_t end = 0;
+};
+
+struct Sample {
+  Dialect dialect;
+  std::vector<SampledRow> rows;
+};
+
+Sample sample_rows(const HeaderQuery& query, char delimiter, std::string_view head) {
+  Sample sample;
+  sample.dialect = {delimiter, query.quoting, query.comment};
+  FieldSplitter splitter(sample.dialect, head);
+  while (sample.rows.size() < kRowsInspected && splitter.next()) {
+    SampledRow& row = sample.rows.emplace_back();
+    for (const std::string_view field : splitter.fields()) row.fields.emplace_back(trim(field));
+    row.width = row.fields.size();
+    while (!row.fields.empty() && row.fields.back().empty()) row.fields.pop_back();
+    row.line = splitter.line() + 1;
+    row.end = splitter.offset();
+  }
+  return sample;
+}
+
+std::string folded(std::string_view name) {
+  std::string result;
+  for (const unsigned char c : trim(name)) {
+    result += c == ' ' || c == '-' ? '_' : static_cast<char>(std::tolower(c));
+  }
+  return result;
+}
+
+std::vector<std::string> names_missing(const SampledRow& row,
+                                       const std::vector<std::string>& wanted) {
+  std::set<std::string> present;
+  for (const std::string& field : row.fields) present.insert(folded(field));
+  std::vector<std::string> missing;
+  for (const std::string& name : wanted) {
+    if (!present.contains(folded(name))) missing.push_back(name);
+  }
+  return missing;
+}
+
+// A title fills few of the header's columns. Skipping a fuller line could lose a row.
+bool is_title(const SampledRow& row, const SampledRow& header) {
+  const size_t filled = row.fields.size() - std::ranges::count(row.fields, "");
+  return row.width < header.fields.size() || 2 * filled <= header.fields.size();
+}
+
+// The line, of those that only titles precede, that lacks the fewest of the wanted names.
+struct Candidate {
+  const Sample* sample = nullptr;
+  const SampledRow* row = nullptr;
+  std::vector<std::string> missing;
+};
+
+Candidate best_header(const std::vector<Sample>& samples, const std::vector<std::string>& wanted) {
+  Candidate best;
+  const auto cost = [](const SampledRow& row, const std::vector<std::string>& missing) {
+    return std::tuple(missing.size(), row.line, -std::ssize(row.fields));
+  };
+  for (const Sample& sample : samples) {
+    for (auto row = sample.rows.begin(); row != sample.rows.end(); ++row) {
+      const auto above = [&](const SampledRow& other) { return is_title(other, *row); };
+      if (!std::all_of(sample.rows.begin(), row, above)) continue;
+      std::vector<std::string> missing = names_missing(*row, wanted);
+      if (best.row == nullptr || cost(*row, missing) < cost(*best.row, best.missing)) {
+        best = {&sample, &*row, std::move(missing)};
+      }
+    }
+  }
+  return best;
+}
+
+Header accept_header(const HeaderQuery& query, const Candidate& header, const std::string& file) {
+  const std::vector<std::string>& names = header.row->fields;
+  std::map<std::string, int> exact;
+  std::map<std::string, int> similar;
+  for (const std::string& name : names) {
+    ++exact[name];
+    ++similar[folded(name)];
+  }
+  for (const std::string& name : query.needed) {
+    if (exact[name] != 1 && similar[folded(name)] > 1) {
+      throw InputError("{}:{}: the header has more than one column {}. Rename the others.", file,
+                       header.row->line, quote(name));
+    }
+  }
+  return {header.sample->dialect, names, header.row->end};
+}
+
+[[noreturn]] void refuse_header(const HeaderQuery& query, const Candidate& header,
+                                const std::string& file) {
+  std::string message = fmt::format("{}:{}: the header", file, header.row->line);
+  for (size_t i = 0; i < std::min<size_t>(header.missing.size(), 5); ++i) {
+    message += fmt::format("{} has no column {}. {}", i == 0 ? "" : " It", quote(header.missing[i]),
+                           suggest(header.missing[i], header.row->fields));
+    if (header.missing.size() == query.needed.size()) {
+      message += " If the file has no header, list its columns in data.csv.columns.";
+      break;
+    }
+  }
+  throw InputError("{}", message);
+}
+
+// Chooses the delimiter that gives the most rows the expected width.
+Header without_header(const HeaderQuery& query, const std::vector<Sample>& samples,
+                      const std::string& file) {
+  const auto rows_fitting = [](const Sample& sample, size_t width) {
+    return std::ranges::count_if(sample.rows, [&](const SampledRow& row) {
+      return row.fields.size() <= width && width <= row.width;
+    });
+  };
+  const auto best_for = [&](size_t width) -> const Sample& {
+    return *std::ranges::max_element(samples, {}, [&](const Sample& sample) {
+      return std::pair(rows_fitting(sample, width), sample.rows.empty() ? 0 : sample.rows[0].width);
+    });
+  };
+  const size_t width = query.columns.size();
+  const Sample& whole = best_for(width);
+  const Sample& narrow = best_for(width - 1);
+  const bool one_short = rows_fitting(narrow, width - 1) > rows_fitting(whole, width);
+  Header header = {whole.dialect, query.columns, 0};
+  if (one_short && std::erase(header.names, query.optional_column) > 0) {
+    header.dialect = narrow.dialect;
+  } else if (one_short && rows_fitting(whole, width) == 0 && narrow.rows.size() > 1) {
+    throw InputError(
+        "{}:{}: rows have {} fields, but the job has {} columns. If the label {} is the missing "
+        "one, the file can only be given to `predict`.",
+        file, narrow.rows[0].line, width - 1, width, quote(query.label));
+  }
+  return header;
+}
+
+}  // namespace
+
+Header find_header(const HeaderQuery& query, std::string_view head, const std::string& file) {
+  std::vector<Sample> samples;
+  for (const char delimiter : query.delimiters) {
+    samples.push_back(sample_rows(query, delimiter, head));
+  }
+  // Where a header is optional, only a line with all the names is taken for one.
+  std::vector<std::string> wanted = query.columns.empty() ? query.needed : query.columns;
+  std::erase(wanted, query.optional_column);
+  const Candidate header = best_header(samples, wanted);
+  if (header.row == nullptr) return {samples.front().dialect, query.columns, 0};
+  if (header.missing.empty()) return accept_header(query, header, file);
+  if (query.columns.empty()) refuse_header(query, header, file);
+  return without_header(query, samples, file);
+}
+
+std::optional<size_t> find_column(const std::vector<std::string>& names, std::string_view name) {
+  auto found = std::ranges::find(names, name);
+  if (found == names.end()) found = std::ranges::find(names, folded(name), folded);
+  if (found == names.end()) return std::nullopt;
+  return found - names.begin();
+}
+
+}  // namespace lockstep

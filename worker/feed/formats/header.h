@@ -1,0 +1,41 @@
+// Finds the delimiter and the columns from the first lines of delimited text.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "worker/feed/formats/field_splitter.h"
+
+namespace lockstep {
+
+struct HeaderQuery {
+  // The delimiters to try, the likeliest first.
+  std::string delimiters = ",\t;|";
+  bool quoting = true;
+  std::string comment;
+  // Of a file that has no header. Empty if it must have one.
+  std::vector<std::string> columns;
+  // The names that a header must have.
+  std::vector<std::string> needed;
+  // A column that the file may lack, or empty.
+  std::string optional_column;
+  // For a message about a file that lacks it.
+  std::string label;
+};
+
+struct Header {
+  Dialect dialect;
+  std::vector<std::string> names;
+  // Up to the first row of data.
+  size_t bytes = 0;
+};
+
+// Throws InputError if the lines cannot give the needed columns. With no rows, gives no names.
+Header find_header(const HeaderQuery& query, std::string_view head, const std::string& file);
+
+// The exact name if it is there, or else one that differs in letter case or in " ", "-" and "_".
+std::optional<size_t> find_column(const std::vector<std::string>& names, std::string_view name);
+
+}  // namespace lockstep

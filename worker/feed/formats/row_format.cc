@@ -1,0 +1,22 @@
+#include "worker/feed/formats/row_format.h"
+
+#include "proto/job.pb.h"
+#include "worker/feed/formats/delimited.h"
+#include "worker/feed/formats/slot_lines.h"
+
+namespace lockstep {
+
+size_t RowParser::row_boundary(std::string_view text, size_t target) const {
+  const size_t newline = text.find('\n', target - 1);
+  return newline == std::string_view::npos ? newline : newline + 1;
+}
+
+std::unique_ptr<RowFormat> make_row_format(const Data& data, const BatchSchema& schema,
+                                           bool labels_optional) {
+  if (data.has_csv() || data.has_criteo()) {
+    return make_delimited_format(data, schema, labels_optional);
+  }
+  return make_slot_format(data, schema, labels_optional);
+}
+
+}  // namespace lockstep

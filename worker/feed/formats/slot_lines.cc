@@ -1,0 +1,256 @@
+#include "worker/feed/formats/slot_lines.h"
+
+#include <algorithm>
+#include <charconv>
+#include <unordered_map>
+
+#include "core/error.h"
+#include "core/suggest.h"
+#include "proto/job.pb.h"
+#include "worker/feed/formats/slot_row.h"
+#include "worker/feed/formats/values.h"
+#include "worker/feed/input/encoding.h"
+
+namespace lockstep {
+namespace {
+
+// Splits a line at runs of spaces and control characters.
+class Tokens {
+ public:
+  explicit Tokens(std::string_view line) : at_(line.data()), end_(line.data() + line.size()) {}
+
+  // Empty at the end of the line.
+  std::string_view next() {
+    while (at_ != end_ && is_space(*at_)) ++at_;
+    const char* start = at_;
+    while (at_ != end_ && !is_space(*at_)) ++at_;
+    return {start, at_};
+  }
+
+  // The usual case, in one pass. If the next token is anything else, takes nothing.
+  bool next_short_integer(uint64_t& value) {
+    constexpr ptrdiff_t kSafeDigits = 19;
+    while (at_ != end_ && is_space(*at_)) ++at_;
+    const char* at = at_;
+    value = 0;
+    for (; at != end_ && *at >= '0' && *at <= '9'; ++at) value = value * 10 + (*at - '0');
+    if (at == at_ || at - at_ > kSafeDigits || (at != end_ && !is_space(*at))) return false;
+    at_ = at;
+    return true;
+  }
+
+ private:
+  static bool is_space(char c) { return static_cast<unsigned char>(c) <= ' '; }
+
+  const char* at_;
+  const char* end_;
+};
+
+// A negative number wraps around, as Paddle's ids are signed.
+std::optional<uint64_t> parse_integer(std::string_view text) {
+  const bool negative = text.starts_with('-');
+  if (negative || text.starts_with('+')) text.remove_prefix(1);
+  uint64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  if (negative && value > uint64_t{1} << 63) return std::nullopt;
+  return negative ? 0 - value : value;
+}
+
+bool add_value(const LineSlot& slot, std::string_view text, SlotValues& values,
+               std::string& reason) {
+  if (slot.is_float) {
+    if (const auto value = parse_float(text)) {
+      values.floats.push_back(*value);
+      return true;
+    }
+  } else if (const auto value = parse_integer(text)) {
+    values.integers.push_back(*value);
+    return true;
+  }
+  reason = fmt::format("slot {}: {} is not {}", quote(slot.name), quote(text),
+                       slot.is_float ? "a finite number" : "an integer of 64 bits");
+  return false;
+}
+
+class SlotParser : public RowParser {
+ public:
+  SlotParser(const Data& data, const BatchSchema& schema, bool labels_optional)
+      : slots_(schema.line_slots), writer_(data, schema, labels_optional) {}
+
+  ParsedRows parse(std::string_view text, int64_t max_bad_rows) const final {
+    ParsedRows rows;
+    std::vector<SlotValues> values(slots_.size());
+    std::string reason;
+    for (int64_t number = 0; !text.empty() && std::ssize(rows.bad) <= max_bad_rows; ++number) {
+      std::string_view line = text.substr(0, text.find('\n'));
+      text.remove_prefix(std::min(line.size() + 1, text.size()));
+      if (line.starts_with(kUtf8Bom)) line.remove_prefix(kUtf8Bom.size());
+      if (trim(line).empty()) continue;
+      for (SlotValues& slot : values) slot.clear();
+      if (!read_line(Tokens(trim(line)), values, reason) || !writer_.append(values, rows, reason)) {
+        rows.bad.push_back({number, reason, std::string(line)});
+      }
+    }
+    rows.words.shrink_to_fit();
+    return rows;
+  }
+
+ protected:
+  virtual bool read_line(Tokens tokens, std::vector<SlotValues>& values,
+                         std::string& reason) const = 0;
+
+  const std::vector<LineSlot>& slots() const { return slots_; }
+
+ private:
+  std::vector<LineSlot> slots_;
+  SlotRowWriter writer_;
+};
+
+// For each slot in order, a count and that many values.
+class MultiSlotParser final : public SlotParser {
+ public:
+  MultiSlotParser(const Data& data, const BatchSchema& schema, bool labels_optional)
+      : SlotParser(data, schema, labels_optional) {
+    if (data.multislot().parse_ins_id()) prefixes_.emplace_back("ins_id");
+    if (data.multislot().parse_content()) prefixes_.emplace_back("content");
+    if (data.multislot().parse_logkey()) prefixes_.emplace_back("logkey");
+  }
+
+ private:
+  bool read_line(Tokens tokens, std::vector<SlotValues>& values,
+                 std::string& reason) const override {
+    for (const std::string_view prefix : prefixes_) {
+      if (tokens.next() == "1" && !tokens.next().empty()) continue;
+      reason = fmt::format(R"(the line lacks the "1 TEXT" that parse_{} asks for)", prefix);
+      return false;
+    }
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (!read_slot(slots()[i], tokens, values[i], reason)) return false;
+    }
+    const std::string_view extra = tokens.next();
+    if (extra.empty()) return true;
+    reason = fmt::format("{} follows the last slot, {}. Check the counts, and the list of slots",
+                         quote(extra), quote(slots().back().name));
+    return false;
+  }
+
+  static bool read_slot(const LineSlot& slot, Tokens& tokens, SlotValues& values,
+                        std::string& reason) {
+    uint64_t count = 0;
+    if (!tokens.next_short_integer(count)) {
+      const std::string_view text = tokens.next();
+      reason = text.empty() ? fmt::format("the line ends before slot {}. An empty slot is written 0",
+                                          quote(slot.name))
+                            : fmt::format("slot {} must open with its number of values, not {}",
+                                          quote(slot.name), quote(text));
+      return false;
+    }
+    for (uint64_t i = 0; i < count; ++i) {
+      uint64_t id = 0;
+      if (!slot.is_float && tokens.next_short_integer(id)) {
+        values.integers.push_back(id);
+        continue;
+      }
+      const std::string_view text = tokens.next();
+      if (text.empty()) {
+        reason = fmt::format("the line ends after {} of the {} values of slot {}", i, count,
+                             quote(slot.name));
+        return false;
+      }
+      if (!add_value(slot, text, values, reason)) return false;
+    }
+    return true;
+  }
+
+  std::vector<std::string_view> prefixes_;
+};
+
+// name:value or value:name, in any order.
+class PairParser final : public SlotParser {
+ public:
+  PairParser(const Data& data, const BatchSchema& schema, bool labels_optional)
+      : SlotParser(data, schema, labels_optional), name_first_(data.has_slot_value()) {
+    const Data::Pairs& format = name_first_ ? data.slot_value() : data.value_slot();
+    names_.assign(format.names().begin(), format.names().end());
+    if (names_.empty()) {
+      for (const LineSlot& slot : slots()) names_.push_back(slot.name);
+    }
+    if (names_.size() != slots().size()) {
+      throw InputError("data.{}.names has {} names, but the program has {} slots. Give one each.",
+                       field(), names_.size(), slots().size());
+    }
+    for (size_t i = 0; i < names_.size(); ++i) {
+      if (!slot_of_.emplace(names_[i], i).second) {
+        throw InputError("data.{}.names has {} twice", field(), quote(names_[i]));
+      }
+    }
+    for (const std::string& name : format.ones()) {
+      const auto found = slot_of_.find(name);
+      if (found == slot_of_.end()) {
+        throw InputError("data.{}.ones: there is no slot {}. {}", field(), quote(name),
+                         suggest(name, names_));
+      }
+      ones_.push_back(found->second);
+      slot_of_.erase(found);
+    }
+  }
+
+ private:
+  std::string_view field() const { return name_first_ ? "slot_value" : "value_slot"; }
+
+  bool read_line(Tokens tokens, std::vector<SlotValues>& values,
+                 std::string& reason) const override {
+    bool any_known = false;
+    for (std::string_view pair = tokens.next(); !pair.empty(); pair = tokens.next()) {
+      const size_t colon = name_first_ ? pair.rfind(':') : pair.find(':');
+      if (colon == std::string_view::npos) {
+        reason = fmt::format("{} is not a pair with a colon, as data.{} expects", quote(pair), field());
+        return false;
+      }
+      std::string_view name = pair.substr(0, colon);
+      std::string_view value = pair.substr(colon + 1);
+      if (!name_first_) std::swap(name, value);
+      const auto found = slot_of_.find(name);
+      if (found == slot_of_.end()) continue;
+      any_known = true;
+      if (!add_value(slots()[found->second], value, values[found->second], reason)) return false;
+    }
+    for (const size_t slot : ones_) add_value(slots()[slot], "1", values[slot], reason);
+    if (!any_known) reason = "no pair names a slot of the job. Is name:value the other way round?";
+    return any_known;
+  }
+
+  bool name_first_;
+  std::vector<std::string> names_;
+  std::unordered_map<std::string_view, size_t> slot_of_;
+  std::vector<size_t> ones_;
+};
+
+// Files of slots have no header, so one parser serves them all.
+class SlotFormat final : public RowFormat {
+ public:
+  explicit SlotFormat(std::shared_ptr<const RowParser> parser) : parser_(std::move(parser)) {}
+
+  FileLayout inspect(std::string_view /*head*/, const std::string& /*name*/) const override {
+    return {parser_, 0};
+  }
+
+ private:
+  std::shared_ptr<const RowParser> parser_;
+};
+
+}  // namespace
+
+std::unique_ptr<RowFormat> make_slot_format(const Data& data, const BatchSchema& schema,
+                                            bool labels_optional) {
+  if (schema.line_slots.empty()) throw InputError("neither the job nor its program lists any slot");
+  if (data.has_slot_value() || data.has_value_slot()) {
+    return std::make_unique<SlotFormat>(
+        std::make_shared<PairParser>(data, schema, labels_optional));
+  }
+  return std::make_unique<SlotFormat>(
+      std::make_shared<MultiSlotParser>(data, schema, labels_optional));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "worker/feed/formats/row_format.h"
+
+namespace lockstep {
+
+// data.multislot, data.slot_value and data.value_slot.
+std::unique_ptr<RowFormat> make_slot_format(const Data& data, const BatchSchema& schema,
+                                            bool labels_optional);
+
+}  // namespace lockstep

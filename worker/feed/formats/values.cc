@@ -1,0 +1,170 @@
+#include "worker/feed/formats/values.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <initializer_list>
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+constexpr std::string_view kNarrowNoBreakSpace = "\xE2\x80\xAF";
+constexpr std::string_view kMinusSign = "\xE2\x88\x92";
+constexpr size_t kLongestSpelledNumber = 400;
+constexpr const char* kNotANumber = "is not a finite number";
+
+char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c + ('a' - 'A')) : c; }
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words, [&](auto word) { return equal_ignoring_case(text, word); });
+}
+
+void replace_all(std::string& text, std::string_view from, std::string_view to) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+}
+
+// Such as 1,234,567: up to three digits that do not start with 0, and then groups of three.
+bool is_grouped(std::string_view whole, char separator) {
+  if (whole.starts_with('-') || whole.starts_with('+')) whole.remove_prefix(1);
+  if (whole.size() < 5 || whole.size() % 4 == 0 || whole.front() == '0') return false;
+  for (size_t i = 0; i < whole.size(); ++i) {
+    if ((whole.size() - i) % 4 == 0 ? whole[i] != separator : !is_digit(whole[i])) return false;
+  }
+  return true;
+}
+
+// 0 if the text can be read both ways.
+char infer_decimal_mark(std::string_view text) {
+  const size_t comma = text.rfind(',');
+  const size_t point = text.rfind('.');
+  if (comma == std::string_view::npos) return text.find('.') == point ? '.' : ',';
+  if (point != std::string_view::npos) return point > comma ? '.' : ',';
+  if (text.find(',') != comma) return '.';
+  return is_grouped(text, ',') ? 0 : ',';
+}
+
+Number parse_spelled_number(std::string text, char decimal_mark) {
+  replace_all(text, kMinusSign, "-");
+  replace_all(text, kNoBreakSpace, " ");
+  replace_all(text, kNarrowNoBreakSpace, " ");
+  if (decimal_mark == 0) decimal_mark = infer_decimal_mark(text);
+  if (decimal_mark == 0) {
+    return {.fault = R"(can be read two ways. Set data.csv.decimal_mark to "," or ".")"};
+  }
+  const size_t mark = std::min(text.find(decimal_mark), text.size());
+  std::string whole = text.substr(0, mark);
+  for (const char separator : {',', '.', ' ', '\''}) {
+    if (is_grouped(whole, separator)) std::erase(whole, separator);
+  }
+  if (whole.find('.') != std::string::npos) {
+    return {.fault = R"(has a point, but data.csv.decimal_mark is ",")"};
+  }
+  const auto value = parse_float(mark == text.size() ? whole : whole + '.' + text.substr(mark + 1));
+  return value ? Number{*value} : Number{.fault = kNotANumber};
+}
+
+template <typename T>
+std::optional<T> parse_whole_text(std::string_view text) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+// "1" names the label "1.0" too, and "yes" the label "TRUE".
+bool is_same_label(std::string_view a, std::string_view b) {
+  const auto meaning = [](std::string_view text) -> std::optional<double> {
+    const std::optional<bool> truth = parse_boolean(text);
+    // A single letter may stand for anything, as F does for female.
+    if (truth && text.size() > 1) return *truth ? 1 : 0;
+    return parse_whole_text<double>(text);
+  };
+  return equal_ignoring_case(a, b) || (meaning(a) && meaning(a) == meaning(b));
+}
+
+}  // namespace
+
+std::string_view trim_slowly(std::string_view text) {
+  const auto is_padding = [](char c) { return static_cast<unsigned char>(c) <= ' '; };
+  while (!text.empty() && (is_padding(text.front()) || text.starts_with(kNoBreakSpace))) {
+    text.remove_prefix(is_padding(text.front()) ? 1 : kNoBreakSpace.size());
+  }
+  while (!text.empty() && (is_padding(text.back()) || text.ends_with(kNoBreakSpace))) {
+    text.remove_suffix(is_padding(text.back()) ? 1 : kNoBreakSpace.size());
+  }
+  return text;
+}
+
+bool equal_ignoring_case(std::string_view a, std::string_view b) {
+  return std::ranges::equal(a, b, {}, lower, lower);
+}
+
+bool is_missing(std::string_view text) {
+  return text.empty() || (!is_digit(text.back()) &&
+                          is_one_of(text, {"na", "n/a", "#n/a", "null", "none", "nan", "\\n", "?", "-"}));
+}
+
+std::optional<bool> parse_boolean(std::string_view text) {
+  if (is_one_of(text, {"true", "yes", "t", "y"})) return true;
+  if (is_one_of(text, {"false", "no", "f", "n"})) return false;
+  return std::nullopt;
+}
+
+std::optional<float> parse_float(std::string_view text) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  if (const auto value = parse_whole_text<float>(text)) {
+    return std::isfinite(*value) ? value : std::nullopt;
+  }
+  // Too small for a float.
+  const auto wide = parse_whole_text<double>(text);
+  if (wide && std::abs(*wide) < 1) return static_cast<float>(*wide);
+  return std::nullopt;
+}
+
+Number parse_number(std::string_view text, char decimal_mark) {
+  if (decimal_mark != ',') {
+    if (const auto value = parse_float(text)) return {*value};
+  }
+  if (equal_ignoring_case(text, "nan")) {
+    return {.fault = "is not a finite number. Leave a missing value empty"};
+  }
+  if (is_missing(text)) return {0};
+  if (const auto truth = parse_boolean(text)) return {*truth ? 1.0F : 0.0F};
+  if (text.size() > kLongestSpelledNumber) return {.fault = kNotANumber};
+  return parse_spelled_number(std::string(text), decimal_mark);
+}
+
+float signed_log1p(float value) {
+  return std::copysign(static_cast<float>(std::log1p(double{std::abs(value)})), value);
+}
+
+const Log1pTable& log1p_table() {
+  static const Log1pTable kTable = [] {
+    Log1pTable table{};
+    for (size_t i = 0; i < table.size(); ++i) table[i] = signed_log1p(static_cast<float>(i));
+    return table;
+  }();
+  return kTable;
+}
+
+Number parse_label(std::string_view text, const std::vector<std::string>& positive,
+                   char decimal_mark) {
+  const auto matches = [&](const std::string& name) { return is_same_label(text, trim(name)); };
+  if (std::ranges::any_of(positive, matches)) return {1};
+  // Among named classes, "none" and "-" are likely to be classes.
+  if (text.empty() || (positive.empty() && is_missing(text))) {
+    return {.fault = "is a missing label"};
+  }
+  if (!positive.empty()) return {0};
+  const Number number = parse_number(text, decimal_mark);
+  if (number.fault != nullptr) {
+    return {.fault = "is not a number. List the positive labels in data.label.positive"};
+  }
+  return {number.value > 0 ? 1.0F : 0.0F};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,33 @@
+// Text as other systems save it.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "worker/feed/input/byte_source.h"
+
+namespace lockstep {
+
+inline constexpr std::string_view kUtf8Bom = "\xEF\xBB\xBF";
+// How much of its start tells what kind of text a file is.
+inline constexpr size_t kEncodingHeadBytes = 4096;
+
+// Throws InputError, with the cure, for a spreadsheet, an archive and the like.
+void require_text(std::string_view head, const std::string& name);
+
+bool is_utf16(std::string_view head);
+
+// True for UTF-16, and for lines that end in a lone carriage return.
+bool needs_conversion(std::string_view head);
+
+// Turns those two into UTF-8 lines that end in a line feed, and passes other text through.
+std::unique_ptr<ByteSource> convert_text(std::unique_ptr<ByteSource> source,
+                                         const std::string& name);
+std::string convert_text(std::string text, const std::string& name);
+
+bool is_ascii(std::string_view text);
+bool is_utf8(std::string_view text);
+std::string windows_1252_to_utf8(std::string_view text);
+
+}  // namespace lockstep

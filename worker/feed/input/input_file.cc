@@ -1,0 +1,117 @@
+#include "worker/feed/input/input_file.h"
+
+#include <algorithm>
+
+#include "worker/feed/input/encoding.h"
+#include "worker/feed/input/row_cutter.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kScanAheadBytes = int64_t{4} << 20;
+// Read past a range's end, in the hope that its last row ends there.
+constexpr size_t kOverhangBytes = 4096;
+
+}  // namespace
+
+InputFile::InputFile(std::string path, ReadSettings& settings)
+    : path_(std::move(path)), settings_(settings) {
+  OpenFile file(path_);
+  stamp_ = file.stamp();
+  std::string head;
+  bytes_of(file, settings_.monitor)->append_to(head, kEncodingHeadBytes);
+  compression_ = compression_of(head);
+  if (settings_.filter || compression_ != Compression::kNone) return;
+  require_text(head, path_);
+  splittable_ = !needs_conversion(head);
+}
+
+std::string InputFile::text_name() const { return settings_.filter ? path_ + " (filtered)" : path_; }
+
+const FileLayout& InputFile::layout() {
+  const std::scoped_lock lock(layout_mutex_);
+  if (!layout_) {
+    OpenFile file(path_);
+    file.require_stamp(stamp_);
+    const auto source = bytes_of(file, settings_.monitor);
+    RowCutter cutter(*source, path_);
+    layout_ = cutter.inspect(*settings_.format);
+    first_row_line_ = cutter.line();
+  }
+  return *layout_;
+}
+
+TextChunk InputFile::read_range(int64_t index) {
+  TextChunk chunk;
+  chunk.parser = layout().parser;
+  OpenFile file(path_);
+  if (chunk.parser->rows_may_span_lines()) {
+    const int64_t end = scan_to(index + 1).offset;
+    const int64_t begin = scan_to(index).offset;
+    file.seek(begin);
+    bytes_of(file, settings_.monitor)->append_to(chunk.text, end - begin);
+  } else {
+    chunk.text = read_lines(file, index);
+  }
+  file.require_stamp(stamp_);
+  return chunk;
+}
+
+int64_t InputFile::first_line(int64_t index) { return scan_to(index).line; }
+
+// Only reading from the start tells whether a line feed is inside quotes, or which line it ends.
+InputFile::RangeStart InputFile::scan_to(int64_t index) {
+  const FileLayout& known = layout();
+  const std::scoped_lock lock(scan_mutex_);
+  if (starts_.empty()) {
+    starts_.push_back({static_cast<int64_t>(known.preamble_bytes), first_row_line_});
+  }
+  if (index < std::ssize(starts_)) return starts_[index];
+
+  OpenFile file(path_);
+  file.require_stamp(stamp_);
+  file.seek(starts_.back().offset);
+  const auto source = bytes_of(file, settings_.monitor);
+  RowCutter cutter(*source, path_, starts_.back().line);
+  const int64_t range_bytes = settings_.range_bytes;
+  const int64_t goal = std::min(index * range_bytes + kScanAheadBytes, stamp_.bytes);
+  while (std::ssize(starts_) <= index || starts_.back().offset < goal) {
+    const int64_t offset = starts_.back().offset;
+    const int64_t wanted = std::max<int64_t>(std::ssize(starts_) * range_bytes - offset, 0);
+    const int64_t taken = std::ssize(cutter.cut(*known.parser, wanted));
+    if (taken < wanted) file.require_stamp(stamp_);
+    starts_.push_back({offset + taken, cutter.line()});
+  }
+  return starts_[index];
+}
+
+// Where every line is a row, a range finds its own ends.
+std::string InputFile::read_lines(OpenFile& file, int64_t index) {
+  const auto preamble = static_cast<int64_t>(layout().preamble_bytes);
+  const int64_t begin = index * settings_.range_bytes;
+  const int64_t end = begin + settings_.range_bytes;
+  if (end <= preamble) return {};
+  // The byte before the range says whether a row starts with it.
+  const int64_t from = begin <= preamble ? preamble : begin - 1;
+  file.seek(from);
+  const auto source = bytes_of(file, settings_.monitor);
+  std::string text;
+  const size_t last = end - from - 1;
+  bool more = source->append_to(text, last + kOverhangBytes);
+  const size_t before_first = text.find('\n');
+  if (begin > preamble && before_first >= last) return {};
+  size_t newline = text.find('\n', last);
+  while (newline == std::string::npos && more && text.size() <= last + kMaxRowBytes) {
+    const size_t searched = text.size();
+    more = source->append_to(text, searched - last);
+    newline = text.find('\n', searched);
+  }
+  if (newline != std::string::npos) text.resize(newline + 1);
+  if (begin > preamble) text.erase(0, before_first + 1);
+  if (text.size() > last + kMaxRowBytes) {
+    throw_row_too_long(path_, first_line(index) + std::ranges::count(text, '\n'));
+  }
+  return text;
+}
+
+}  // namespace lockstep

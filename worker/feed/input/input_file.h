@@ -1,0 +1,72 @@
+// A file as numbered chunks of whole rows.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "worker/feed/formats/row_format.h"
+#include "worker/feed/input/decompress.h"
+#include "worker/feed/input/filter.h"
+
+namespace lockstep {
+
+// What all the files of a feed are read with.
+struct ReadSettings {
+  std::unique_ptr<RowFormat> format;
+  std::optional<FilterSpec> filter;
+  // Chunk k of a splittable file holds the rows that start in [k, k + 1) * range_bytes.
+  int64_t range_bytes = 0;
+  ReadMonitor monitor;
+};
+
+struct TextChunk {
+  std::string text;
+  std::shared_ptr<const RowParser> parser;
+  // Unknown in a splittable file until InputFile::first_line counts.
+  int64_t first_line = 0;
+};
+
+// Any number of threads may share one.
+class InputFile {
+ public:
+  InputFile(std::string path, ReadSettings& settings);
+
+  const std::string& path() const { return path_; }
+  // What messages call its text, which may be a filter's output.
+  std::string text_name() const;
+  const FileStamp& stamp() const { return stamp_; }
+  Compression compression() const { return compression_; }
+  // Otherwise it can only be read from its start, by a ChunkStream.
+  bool splittable() const { return splittable_; }
+
+  // These are for splittable files.
+  const FileLayout& layout();
+  TextChunk read_range(int64_t index);
+  int64_t first_line(int64_t index);
+
+ private:
+  struct RangeStart {
+    int64_t offset = 0;
+    int64_t line = 0;
+  };
+
+  RangeStart scan_to(int64_t index);
+  std::string read_lines(OpenFile& file, int64_t index);
+
+  std::string path_;
+  ReadSettings& settings_;
+  FileStamp stamp_;
+  Compression compression_ = Compression::kNone;
+  bool splittable_ = false;
+  std::mutex layout_mutex_;
+  std::optional<FileLayout> layout_;
+  int64_t first_row_line_ = 1;
+  std::mutex scan_mutex_;
+  std::vector<RangeStart> starts_;
+};
+
+}  // namespace lockstep

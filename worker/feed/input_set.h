@@ -1,0 +1,46 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "worker/feed/deal.h"
+#include "worker/feed/feed.h"
+#include "worker/feed/input/input_file.h"
+
+namespace lockstep {
+
+// A feed's files, and how they are dealt. Once reading has begun, any thread may call it.
+class InputSet {
+ public:
+  InputSet(const Data& data, const FeedOptions& options);
+
+  // Before reading begins: keeps an earlier run's ranges, and gives the lanes' work in one epoch.
+  void set_range_bytes(int64_t bytes) { spec_.range_bytes = settings_.range_bytes = bytes; }
+  void resume(int epoch, std::vector<LaneWork> lanes);
+
+  bool resumes(int epoch) const { return resumed_.second && resumed_.first == epoch; }
+  const DealSpec& spec() const { return spec_; }
+  ReadSettings& settings() { return settings_; }
+  InputFile& file(int32_t index) { return files_[index]; }
+  int64_t max_bad_rows() const { return max_bad_rows_; }
+
+  std::shared_ptr<const LaneWork> work(int epoch, int lane);
+  // Of a whole epoch, in some of the lanes.
+  int64_t bytes_dealt(LaneRange lanes) const;
+
+ private:
+  using Deal = std::shared_ptr<const std::vector<LaneWork>>;
+
+  ReadSettings settings_;
+  std::deque<InputFile> files_;
+  DealSpec spec_;
+  int64_t max_bad_rows_;
+  std::mutex mutex_;
+  std::pair<int, Deal> resumed_;
+  std::map<int, Deal> recent_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,215 @@
+#include "worker/feed/lane_reader.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "worker/feed/random.h"
+
+namespace lockstep {
+namespace {
+
+// When shuffling, a window draws from this many unsplittable files in turn.
+constexpr size_t kStreamsInterleaved = 4;
+
+[[noreturn]] void throw_rows_changed(const InputFile& file) {
+  throw InputError(
+      "{} gives fewer rows than it did before the checkpoint. To resume, a filter's output must "
+      "depend on its input alone.",
+      file.text_name());
+}
+
+bool has_units(const LanePlace& place) {
+  return !place.upcoming.empty() || place.next_unit < place.work->units.size();
+}
+
+void look_ahead(LanePlace& place, size_t units) {
+  while (place.upcoming.size() < units && place.next_unit < place.work->units.size()) {
+    place.upcoming.push_back(place.work->units[place.next_unit++]);
+  }
+}
+
+Window collect(Window window, std::vector<std::future<ParsedChunk>> parts, InputSet& input) {
+  // Every part is awaited before any throws, so none outlives the window.
+  for (const auto& part : parts) part.wait();
+  size_t rows = 0;
+  for (auto& part : parts) rows += window.chunks.emplace_back(part.get()).rows.starts.size();
+  std::ranges::sort(window.chunks, {}, &ParsedChunk::id);
+  window.rows.reserve(rows);
+  for (const ParsedChunk& chunk : window.chunks) {
+    for (const uint32_t start : chunk.rows.starts) {
+      window.rows.push_back(chunk.rows.words.data() + start);
+    }
+  }
+  const WindowPlan& plan = window.place->window;
+  if (plan.rows_taken > std::ssize(window.rows)) throw_rows_changed(input.file(plan.chunks[0].file));
+  if (input.spec().shuffle) Random({plan.seed}).shuffle(std::span(window.rows));
+  return window;
+}
+
+}  // namespace
+
+LaneWork LanePlace::remainder(int64_t rows_taken) const {
+  LaneWork left;
+  if (!window.chunks.empty()) left.started.push_back({window.chunks, window.seed, rows_taken});
+  const auto started = std::span(work->started).subspan(next_started);
+  left.started.insert(left.started.end(), started.begin(), started.end());
+  left.units = upcoming;
+  const auto units = std::span(work->units).subspan(next_unit);
+  left.units.insert(left.units.end(), units.begin(), units.end());
+  left.windows_made = windows_made;
+  return left;
+}
+
+LaneReader::LaneReader(InputSet& input, TaskPool& pool, int lane, int first_epoch, int epochs)
+    : input_(input),
+      pool_(pool),
+      lane_(lane),
+      thread_([this, first_epoch, epochs] { run(first_epoch, epochs); }) {}
+
+Window LaneReader::next() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return closed_ || ready_.valid(); });
+  if (closed_) throw ReadCancelled();
+  std::future<Window> window = std::move(ready_);
+  lock.unlock();
+  changed_.notify_all();
+  return window.get();
+}
+
+void LaneReader::close() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+  }
+  changed_.notify_all();
+}
+
+void LaneReader::hand_over(std::future<Window> window) {
+  {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return closed_ || !ready_.valid(); });
+    ready_ = std::move(window);
+  }
+  changed_.notify_all();
+}
+
+void LaneReader::run(int first_epoch, int epochs) {
+  pthread_setname_np(pthread_self(), "feed-lane");
+  try {
+    for (int epoch = first_epoch; epoch < epochs; ++epoch) read_epoch(epoch);
+  } catch (...) {
+    streams_.clear();
+    std::promise<Window> failure;
+    failure.set_exception(std::current_exception());
+    hand_over(failure.get_future());
+  }
+}
+
+void LaneReader::read_epoch(int epoch) {
+  const DealSpec& spec = input_.spec();
+  LanePlace place;
+  place.work = input_.work(epoch, lane_);
+  place.windows_made = place.work->windows_made;
+  bytes_left_ = 0;
+  for (const ChunkId unit : place.work->units) bytes_left_ += spec.unit_bytes(unit);
+
+  for (bool ended = false; !ended;) {
+    input_.settings().monitor.note(0);
+    Window window;
+    window.bytes_before = bytes_left_;
+    window.resumed = place.next_started < place.work->started.size();
+    Parts parts;
+    if (window.resumed) {
+      place.window = place.work->started[place.next_started++];
+      parts = read_again(place.window);
+    } else {
+      Random random({spec.seed, static_cast<uint64_t>(epoch), static_cast<uint64_t>(lane_),
+                     static_cast<uint64_t>(place.windows_made++)});
+      place.window = {.seed = random.next()};
+      parts = draw(place);
+    }
+    ended = place.next_started == place.work->started.size() && !has_units(place);
+    window.ends_epoch = ended;
+    window.bytes_after = bytes_left_;
+    window.place = std::make_shared<const LanePlace>(place);
+    hand_over(pool_.submit(
+        [window = std::move(window), parts = std::move(parts), &input = input_]() mutable {
+          return collect(std::move(window), std::move(parts), input);
+        }));
+  }
+}
+
+LaneReader::Parts LaneReader::read_again(const WindowPlan& window) {
+  Parts parts;
+  std::optional<ChunkStream> stream;
+  int32_t open_file = -1;
+  for (const ChunkId id : window.chunks) {
+    current_file_ = id.file;
+    const InputFile& file = input_.file(id.file);
+    std::optional<TextChunk> text;
+    if (!file.splittable()) {
+      if (std::exchange(open_file, id.file) != id.file) stream.emplace(file, input_.settings());
+      text = stream.value().read(id.index);
+      if (!text) throw_rows_changed(file);
+    }
+    parts.push_back(parse(id, std::move(text)));
+  }
+  return parts;
+}
+
+LaneReader::Parts LaneReader::draw(LanePlace& place) {
+  const DealSpec& spec = input_.spec();
+  Parts parts;
+  for (int64_t bytes = 0; bytes < spec.window_bytes() && has_units(place);) {
+    look_ahead(place, 1);
+    const ChunkId unit = place.upcoming.front();
+    place.upcoming.erase(place.upcoming.begin());
+    current_file_ = unit.file;
+    if (!spec.files[unit.file].splittable) {
+      bytes += draw_from_stream(unit, place, parts);
+      continue;
+    }
+    place.window.chunks.push_back(unit);
+    parts.push_back(parse(unit, std::nullopt));
+    bytes += spec.unit_bytes(unit);
+    bytes_left_ -= spec.unit_bytes(unit);
+  }
+  std::ranges::sort(place.window.chunks);
+  return parts;
+}
+
+// Takes one chunk, and puts the rest of the file back in line. Returns the chunk's size.
+int64_t LaneReader::draw_from_stream(ChunkId unit, LanePlace& place, Parts& parts) {
+  const InputFile& file = input_.file(unit.file);
+  OpenStream& open = streams_[unit.file];
+  if (!open.stream) open.stream = std::make_unique<ChunkStream>(file, input_.settings());
+  std::optional<TextChunk> text = open.stream->read(unit.index);
+
+  const int64_t whole = input_.spec().unit_bytes(unit);
+  const int64_t ratio = whole / std::max<int64_t>(file.stamp().bytes, 1);
+  const int64_t done = text ? std::min(open.stream->file_position() * ratio, whole) : whole;
+  bytes_left_ -= done - std::exchange(open.bytes_counted, done);
+  if (!text) {
+    streams_.erase(unit.file);
+    return 0;
+  }
+  const int64_t bytes = std::ssize(text->text);
+  place.window.chunks.push_back(unit);
+  parts.push_back(parse(unit, std::move(text)));
+  const size_t ahead = input_.spec().shuffle ? kStreamsInterleaved - 1 : 0;
+  look_ahead(place, ahead);
+  const auto turn = static_cast<ptrdiff_t>(std::min(ahead, place.upcoming.size()));
+  place.upcoming.insert(place.upcoming.begin() + turn, {unit.file, unit.index + 1});
+  return bytes;
+}
+
+std::future<ParsedChunk> LaneReader::parse(ChunkId id, std::optional<TextChunk> text) {
+  return pool_.submit([id, text = std::move(text), &input = input_]() mutable {
+    const TextChunk chunk = text ? std::move(*text) : input.file(id.file).read_range(id.index);
+    return ParsedChunk{id, chunk.first_line, chunk.parser->parse(chunk.text, input.max_bad_rows())};
+  });
+}
+
+}  // namespace lockstep
