@@ -8,6 +8,7 @@ namespace lockstep {
 // Training and the daemons.
 
 // Jobs and data.
+Command synth_command();
 
 // Models.
 

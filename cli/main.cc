@@ -16,6 +16,7 @@ std::vector<Command> all_commands() {
       // Training and the daemons.
 
       // Jobs and data.
+      synth_command(),
 
       // Models.
   };

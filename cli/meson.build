@@ -6,6 +6,7 @@ cli_sources = files(
   # Training and the daemons.
 
   # Jobs and data.
+  'synth.cc',
 
   # Models.
 )

@@ -1,0 +1,5 @@
+worker_sources += files(
+  'synth_files.cc',
+  'synthetic_rows.cc',
+  'workloads.cc',
+)

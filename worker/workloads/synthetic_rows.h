@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/batch.h"
+#include "worker/feed/batch_source.h"
+#include "worker/feed/random.h"
+
+namespace lockstep {
+
+struct SyntheticRow {
+  bool label = false;
+  // Uniform in [0, 1).
+  std::vector<float> dense;
+  // Those of each sparse field in turn, and where each field's end.
+  std::vector<uint32_t> ids;
+  std::vector<uint32_t> ends;
+};
+
+// Seeded clicks for a preset's schema. An id's rank in its table is log-uniform (Zipf, with an
+// exponent of about 1), and a ragged slot holds a Poisson number of ids, 3 on average. About a
+// quarter of the labels are 1, by a hidden logistic model of the row that every seed shares.
+class SyntheticRows {
+ public:
+  SyntheticRows(BatchSchema schema, uint64_t seed);
+
+  // Valid until the next call.
+  const SyntheticRow& next();
+
+  // Room that fill() needs for that many rows.
+  int64_t max_ragged_ids(int64_t rows) const;
+  // Packs the next layout.row_capacity rows into `data`, which holds
+  // layout.bytes(max_ragged_ids(layout.row_capacity)) bytes.
+  Batch fill(const BatchLayout& layout, std::byte* data);
+
+ private:
+  int draw_bag_size();
+
+  BatchSchema schema_;
+  Random random_;
+  std::vector<double> log_rows_;
+  std::vector<double> dense_weights_;
+  double id_weight_scale_ = 0;
+  SyntheticRow row_;
+};
+
+}  // namespace lockstep
