@@ -18,6 +18,10 @@ xxhash_dep = dependency('libxxhash', include_type: 'system')
 json_dep = dependency('nlohmann_json', include_type: 'system')
 protobuf_dep = dependency('protobuf', include_type: 'system')
 
+crypto_dep = dependency('libcrypto', version: '>=3.0', include_type: 'system')
+# For code that is off the data path, where the time to compile matters more than the time to run.
+control_build_options = ['optimization=0']
+
 subdir('core')
 subdir('proto')
 subdir('compiler')
@@ -31,7 +35,8 @@ endif
 subdir('worker')
 subdir('server')
 subdir('cli')
-lockstep_program = executable('lockstep', cli_sources, dependencies: cli_dependencies)
+lockstep_program = executable('lockstep', cli_sources, dependencies: cli_dependencies,
+  override_options: control_build_options)
 subdir('tests')
 
 summary('CUDA module', cuda_found, bool_yn: true)

@@ -1,5 +1,6 @@
 core_lib = static_library('core',
   files(
+    'address.cc',
     'batch.cc',
     'current_error.cc',
     'error.cc',
@@ -9,10 +10,12 @@ core_lib = static_library('core',
     'log.cc',
     'suggest.cc',
     'tensor_type.cc',
+    'token.cc',
+    'utf8.cc',
   ),
   configure_file(input: 'version.cc.in', output: 'version.cc',
     configuration: {'version': meson.project_version()}),
   include_directories: root_include,
-  dependencies: [fmt_dep, spdlog_dep])
+  dependencies: [fmt_dep, spdlog_dep, crypto_dep])
 core_dep = declare_dependency(link_with: core_lib, include_directories: root_include,
   dependencies: [fmt_dep, threads_dep])

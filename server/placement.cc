@@ -1,0 +1,71 @@
+#include "server/placement.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+namespace lockstep {
+
+RankRange rank_range(const control::JobRecord& job) {
+  int fixed = job.submission().ranks();
+  if (fixed == 0 && job.min_ranks() == 0) fixed = job.first_ranks();
+  const int most = job.max_ranks() > 0 ? job.max_ranks() : std::numeric_limits<int>::max();
+  const int wanted = fixed > 0 ? fixed : most;
+  return {job.min_ranks() > 0 ? std::min(job.min_ranks(), wanted) : std::max(fixed, 1), wanted};
+}
+
+std::string device_kind(const control::WorkerReport& worker) {
+  return worker.device().substr(0, worker.device().find(':'));
+}
+
+bool can_train_together(const control::WorkerReport& a, const control::WorkerReport& b) {
+  return a.version() == b.version() && device_kind(a) == device_kind(b);
+}
+
+Workers choose_workers(const control::JobRecord& job, const Workers& free) {
+  const auto wanted = static_cast<size_t>(rank_range(job).wanted);
+  std::map<std::pair<std::string, std::string>, Workers> alike;
+  for (const control::WorkerReport* worker : free) {
+    const std::string kind = device_kind(*worker);
+    if (!job.device_kind().empty() && kind != job.device_kind()) continue;
+    Workers& group = alike[{kind, worker->version()}];
+    if (group.size() < wanted) group.push_back(worker);
+  }
+  Workers best;
+  // "cuda" sorts after "cpu".
+  for (const auto& [key, group] : alike) {
+    if (group.size() >= best.size()) best = group;
+  }
+  return best;
+}
+
+std::string list_workers(const Workers& workers) {
+  std::string lines;
+  for (const control::WorkerReport* worker : workers) {
+    lines += fmt::format("\n  {} (pid {}): Lockstep {} on {}", worker->host(), worker->pid(),
+                         worker->version(), worker->device());
+  }
+  return lines;
+}
+
+std::vector<std::string> peer_addresses(const Workers& members) {
+  // A worker on the coordinator's host may have come in by any of its links, loopback included. The
+  // link by which the other hosts came in is the one that they share.
+  const auto is_remote = [](const control::WorkerReport* worker) {
+    return worker->address() != worker->coordinator_address();
+  };
+  const auto remote = std::ranges::find_if(members, is_remote);
+  std::vector<std::string> addresses;
+  for (const control::WorkerReport* worker : members) {
+    if (is_remote(worker)) {
+      addresses.push_back(worker->address());
+    } else {
+      addresses.push_back(remote == members.end() ? "127.0.0.1" : (*remote)->coordinator_address());
+    }
+  }
+  return addresses;
+}
+
+}  // namespace lockstep
