@@ -17,6 +17,7 @@ struct Argument {
   std::string name;
   // Holds the default, and then what was given. A bool is a switch, and a vector can be repeated.
   std::variant<bool*, int64_t*, std::string*, std::vector<std::string>*> value;
+  // Without it, the argument is left out of the help.
   std::string help;
   // What the help calls an option's value.
   std::string placeholder;

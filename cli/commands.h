@@ -6,6 +6,16 @@
 namespace lockstep {
 
 // Training and the daemons.
+Command run_command();
+Command coordinator_command();
+Command worker_command();
+Command trainer_command();
+Command submit_command();
+Command status_command();
+Command jobs_command();
+Command checkpoint_command();
+Command stop_command();
+Command cancel_command();
 
 // Jobs and data.
 Command synth_command();

@@ -14,6 +14,9 @@ namespace {
 std::vector<Command> all_commands() {
   return {
       // Training and the daemons.
+      run_command(),    coordinator_command(), worker_command(), trainer_command(),
+      submit_command(), status_command(),      jobs_command(),   checkpoint_command(),
+      stop_command(),   cancel_command(),
 
       // Jobs and data.
       synth_command(),

@@ -4,10 +4,24 @@ cli_sources = files(
   'main.cc',
   'parser.cc',
   # Training and the daemons.
+  'checkpoint.cc',
+  'connection.cc',
+  'coordinator.cc',
+  'daemon.cc',
+  'job_display.cc',
+  'local_daemons.cc',
+  'log_tail.cc',
+  'run.cc',
+  'status.cc',
+  'stop.cc',
+  'submit.cc',
+  'worker.cc',
 
   # Jobs and data.
   'synth.cc',
 
   # Models.
 )
-cli_dependencies = [worker_dep, server_dep, json_dep, dependency('CLI11', include_type: 'system')]
+cli_dependencies = [worker_control_dep, server_dep, json_dep,
+  dependency('libsystemd', include_type: 'system'),
+  dependency('CLI11', include_type: 'system')]

@@ -47,8 +47,9 @@ void store(const Argument& argument, const std::vector<std::string>& texts) {
 }
 
 void add_argument(CLI::App& app, const Argument& argument) {
+  const std::string group = argument.help.empty() ? "" : "Options";
   if (bool* const* on = std::get_if<bool*>(&argument.value)) {
-    app.add_flag_callback(argument.name, [on = *on] { *on = true; }, argument.help);
+    app.add_flag_callback(argument.name, [on = *on] { *on = true; }, argument.help)->group(group);
     return;
   }
   CLI::Option* option =
@@ -57,7 +58,7 @@ void add_argument(CLI::App& app, const Argument& argument) {
                        return true;
                      }),
                      argument.help);
-  option->required(argument.required);
+  option->required(argument.required)->group(group);
   option->type_name(argument.choices.empty() ? argument.placeholder
                                              : fmt::to_string(fmt::join(argument.choices, "|")));
   if (!std::holds_alternative<std::vector<std::string>*>(argument.value)) return;

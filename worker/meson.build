@@ -2,9 +2,12 @@ worker_sources = []
 worker_dependencies = [compiler_dep, comm_dep]
 worker_sources += files('metrics/score_statistics.cc', 'safetensors.cc')
 worker_dependencies += json_dep
+worker_sources += files('rank.cc')
 subdir('feed')
 subdir('job')
 subdir('workloads')
 
 worker_lib = static_library('worker', worker_sources, dependencies: worker_dependencies)
 worker_dep = declare_dependency(link_with: worker_lib, dependencies: [compiler_dep, comm_dep])
+
+subdir('control')

@@ -11,6 +11,7 @@ namespace lockstep {
 class Communicator;
 class Device;
 class Job;
+class Supervision;
 
 enum class Phase : uint8_t { kCompiling, kTraining, kEvaluating, kSaving };
 
@@ -33,6 +34,13 @@ struct RankContext {
   std::filesystem::path output;
   // Called on the training thread after every step, so it must be quick.
   std::function<void(const Progress&)> on_progress;
+  // Results are written here and then renamed into `output`. The coordinator takes it away from a
+  // generation that has ended. Default: `output`.
+  std::filesystem::path staging;
+  // For the report.
+  int restarts = 0;
+  // Null when no supervisor is listening.
+  Supervision* supervision = nullptr;
 };
 
 // Trains and evaluates a resolved job. All ranks call it. Rank 0 writes model.safetensors and then

@@ -1,3 +1,6 @@
 test_sources = files(
+  'launcher_test.cc',
+  'scheduler_test.cc',
+  'service_test.cc',
 )
-test_dependencies = [server_dep]
+test_dependencies = [server_dep, worker_control_dep]

@@ -31,6 +31,7 @@ class Validator {
   std::vector<JobProblem> run() && {
     check_range("epochs", job_.epochs(), 1, kMaxEpochs);
     check_range("strategy.bucket_bytes", job_.strategy().bucket_bytes(), 1, kUnlimited);
+    check_recovery();
     check_reading();
     check_format();
     if (job_.has_model() == job_.has_paddle()) {
@@ -70,6 +71,25 @@ class Validator {
   void check_epsilon(const std::string& field, double value) {
     if (value >= std::numeric_limits<float>::min() && std::isfinite(value)) return;
     add(field, fmt::format("is {}, but must be above 0, such as 1e-8.", value));
+  }
+
+  void check_seconds(const std::string& field, double value) {
+    if (value > 0 && value <= kMaxTimeoutSeconds) return;
+    add(field,
+        fmt::format("is {}, but must be above 0 and at most {}.", value, kMaxTimeoutSeconds));
+  }
+
+  void check_recovery() {
+    check_range("checkpoint.every_steps", job_.checkpoint().every_steps(), 0, kUnlimited);
+    check_not_negative("checkpoint.every_seconds", job_.checkpoint().every_seconds());
+    check_range("checkpoint.keep", job_.checkpoint().keep(), 1, kUnlimited);
+    const Recovery& recovery = job_.recovery();
+    check_range("recovery.max_restarts", recovery.max_restarts(), 0, kUnlimited);
+    if (recovery.has_min_ranks()) {
+      check_range("recovery.min_ranks", recovery.min_ranks(), 1, kUnlimited);
+    }
+    check_seconds("recovery.stall_seconds", recovery.stall_seconds());
+    check_seconds("recovery.wait_seconds", recovery.wait_seconds());
   }
 
   void check_reading() {

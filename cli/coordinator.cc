@@ -1,0 +1,97 @@
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/daemon.h"
+#include "core/log.h"
+#include "proto/job.pb.h"
+#include "server/server.h"
+#include "worker/control/channel.h"
+#include "worker/control/host_limits.h"
+#include "worker/control/outcome.h"
+#include "worker/control/policy.h"
+#include "worker/control/process.h"
+#include "worker/control/signals.h"
+
+namespace lockstep {
+namespace {
+
+constexpr auto kTick = std::chrono::milliseconds(100);
+
+struct Options {
+  std::string folder;
+  std::string listen = "127.0.0.1:0";
+  std::string metrics;
+  std::string certificate;
+  std::string key;
+  DaemonArguments daemon;
+};
+
+ServerOptions server_options(const Options& options) {
+  if (options.certificate.empty() != options.key.empty()) {
+    throw InputError("give both --tls-certificate and --tls-key, or neither");
+  }
+  ServerOptions server;
+  server.folder = options.folder;
+  server.listen = HostPort::parse(options.listen);
+  if (!options.key.empty()) server.certificate = load_certificate(options.certificate, options.key);
+  server.metrics = options.metrics;
+  server.for_one_run = options.daemon.for_run;
+  server.check = [policy = options.daemon.policy()](const Job& job, const std::string& output) {
+    permitted_job(policy, job, output);
+  };
+  return server;
+}
+
+// `run` hears on the channel that it listens, or why it does not. `run` also decides when it ends.
+[[noreturn]] void serve_run(const Options& options, const Signals& signals) {
+  Channel parent{Descriptor(kParentChannel)};
+  std::optional<Server> server;
+  try {
+    server.emplace(server_options(options));
+  } catch (...) {
+    parent.send(current_outcome());
+    throw;
+  }
+  parent.send(control::Outcome());
+  while (true) {
+    signals.wait(kTick);
+    server->tick();
+  }
+}
+
+ExitStatus serve(const Options& options) {
+  const Signals signals;
+  // Each worker takes a descriptor.
+  raise_host_limits();
+  if (options.daemon.for_run) serve_run(options, signals);
+  Server server(server_options(options));
+  log_info("listening on {}{}; the token is in {}/coordinator.json", server.endpoint().address(),
+           server.endpoint().certificate().empty() ? "" : " with TLS", options.folder);
+  ServiceNotifier notifier;
+  while (signals.stop_requests() == 0) {
+    server.tick();
+    notifier.tick();
+    signals.wait(kTick);
+  }
+  log_info("leaving; a running job goes on, and its workers wait for the next coordinator");
+  return ExitStatus::kDone;
+}
+
+}  // namespace
+
+Command coordinator_command() {
+  auto options = std::make_shared<Options>();
+  return {
+      "coordinator", "Runs the daemon that queues jobs and gives them to workers",
+      options->daemon.with({
+          {"--state", &options->folder, "Where it keeps its queue, port and token", "DIR", true},
+          {"--listen", &options->listen, "Default: a free port on loopback. Beyond it, TLS",
+           "HOST:PORT"},
+          {"--metrics", &options->metrics, "Serves Prometheus metrics here", "HOST:PORT"},
+          {"--tls-certificate", &options->certificate, "Replaces the generated one", "FILE"},
+          {"--tls-key", &options->key, "That certificate's private key", "FILE"},
+      }),
+      [options] { return serve(*options); }};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,243 @@
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/job_arguments.h"
+#include "cli/job_display.h"
+#include "cli/local_daemons.h"
+#include "cli/submission.h"
+#include "comm/backend.h"
+#include "core/log.h"
+#include "proto/job.pb.h"
+#include "server/scheduler.h"
+#include "server/server.h"
+#include "worker/control/client.h"
+#include "worker/control/launcher.h"
+#include "worker/control/signals.h"
+
+namespace lockstep {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+constexpr auto kTick = milliseconds(100);
+constexpr auto kCallLimit = seconds(2);
+// For all of a launcher's ranks to find the coordinator, or to find it again.
+constexpr double kJoinSeconds = 60;
+constexpr int kMaxLocalRanks = 256;
+
+struct Options {
+  JobArguments job;
+  std::string output;
+  int64_t ranks = 0;
+  std::string device = "auto";
+  std::string listen;
+  std::string metrics;
+};
+
+// This process's part in the run.
+struct Share {
+  int ranks = 1;
+  // It has the coordinator, and speaks for the job.
+  bool leads = true;
+  bool spans_hosts = false;
+  // Its workers' ranks and devices.
+  std::vector<std::pair<int, std::string>> workers;
+};
+
+Share find_share(const Options& options) {
+  DeviceRequest request = parse_device_request(options.device);
+  const std::optional<Launch> launch = find_launch([](const char* name) { return getenv(name); });
+  Share share;
+  if (launch && launch->size > 1) {
+    if (options.ranks != 0 && options.ranks != launch->size) {
+      throw InputError("--ranks is {}, but {} started {}; leave --ranks out", options.ranks,
+                       launch->launcher, launch->size);
+    }
+    share = {launch->size, launch->rank == 0, !launch->on_one_host};
+    share.workers.emplace_back(launch->rank, to_string(choose_device(request, launch->local_rank)));
+    return share;
+  }
+  share.ranks = std::max(static_cast<int>(options.ranks), 1);
+  for (int rank = 0; rank < share.ranks; ++rank) {
+    const DeviceId device = choose_device(request, rank);
+    // So that a fallback to the CPU is announced once.
+    request.kind = device.kind;
+    share.workers.emplace_back(rank, to_string(device));
+  }
+  return share;
+}
+
+// Holds the output folder for the leading process, and leaves no token in it.
+class RunLock {
+ public:
+  explicit RunLock(std::string output)
+      : output_(std::move(output)), lock_(lock_file(output_ + "/.run.lock", Clock::now())) {
+    if (!lock_ || !forget_run(output_)) {
+      throw InputError("another {} is using {}; wait for it, or choose another --output",
+                       lock_ ? "coordinator" : "run", output_);
+    }
+  }
+  RunLock(const RunLock&) = delete;
+  RunLock& operator=(const RunLock&) = delete;
+  ~RunLock() {
+    try {
+      forget_run(output_);
+    } catch (const Error& error) {
+      write_log(LogLevel::kWarning, error.what());
+    }
+  }
+
+ private:
+  std::string output_;
+  Descriptor lock_;
+};
+
+class Run {
+ public:
+  Run(const Options& options, const Job& job, Share share, control::Submission submission)
+      : share_(std::move(share)),
+        submission_(std::move(submission)),
+        join_seconds_(job.recovery().has_wait_seconds() ? job.recovery().wait_seconds()
+                                                        : kJoinSeconds),
+        display_(submission_.output()),
+        daemons_(submission_.output()),
+        client_({.folder = submission_.output()}) {
+    if (!share_.leads) return;
+    std::vector<std::string> arguments;
+    if (!options.listen.empty() || share_.spans_hosts) {
+      arguments = {"--listen", options.listen.empty() ? "0.0.0.0:0" : options.listen};
+    }
+    if (!options.metrics.empty()) arguments.insert(arguments.end(), {"--metrics", options.metrics});
+    daemons_.start_coordinator(arguments);
+  }
+
+  ExitStatus to_end() {
+    while (!is_finished(status_.job())) {
+      daemons_.tend();
+      try {
+        step();
+      } catch (const UnreachableError& error) {
+        if (seconds_since(last_heard_) > join_seconds_) throw;
+        if (signals_.stop_requests() > 1) throw RunError("interrupted: {}", error.what());
+        signals_.wait(kTick / 4, {daemons_.descriptor()});
+      }
+    }
+    // A launcher kills all ranks when one fails, so only the leader's status tells the outcome.
+    if (!share_.leads) return ExitStatus::kDone;
+    const ExitStatus status = display_.conclude(status_.job());
+    if (share_.ranks > std::ssize(share_.workers)) await_other_ranks();
+    return status;
+  }
+
+ private:
+  void step() {
+    if (share_.leads && !daemons_.coordinator_listens()) {
+      throw UnreachableError("the coordinator did not start");
+    }
+    if (!std::exchange(workers_started_, true)) {
+      for (const auto& [rank, device] : share_.workers) daemons_.start_worker(rank, device);
+    }
+    if (share_.leads && status_.job().id() == 0) {
+      *status_.mutable_job() = client_.submit(submission_, after(kCallLimit));
+    }
+    pass_on_signals();
+    control::StatusRequest request;
+    request.set_wait_ms(kTick.count());
+    const int64_t last_step = status_.job().step();
+    status_ = client_.status(request, after(kCallLimit));
+    last_heard_ = Clock::now();
+    if (status_.job().step() > last_step) daemons_.forgive();
+    if (!status_.has_job()) signals_.wait(kTick / 4);
+    if (!share_.leads) return;
+    display_.show(status_);
+    if (status_.job().generation() == 0 && seconds_since(started_) > join_seconds_) {
+      throw RunError(
+          "only {} of {} ranks reached the coordinator at {} in {:g} s; all need {} on a "
+          "shared file system, and --listen can name a link that they share",
+          status_.workers_size(), share_.ranks, client_.route().target, join_seconds_,
+          submission_.output());
+    }
+  }
+
+  void pass_on_signals() {
+    const int signals = signals_.stop_requests();
+    if (signals == signals_passed_ || status_.job().id() == 0) return;
+    try {
+      client_.stop(status_.job().id(), signals > 1, after(kCallLimit));
+    } catch (const InputError&) {
+      // It has just ended by itself.
+      return;
+    }
+    signals_passed_ = signals;
+    display_.erase_bar();
+    if (share_.leads && signals == 1) log_info("saving a checkpoint; interrupt again to skip that");
+  }
+
+  // They learn from the coordinator that the job is over, so it stays until they have gone.
+  void await_other_ranks() {
+    daemons_.end_workers();
+    const Deadline deadline = after(seconds(5));
+    try {
+      while (Clock::now() < deadline && client_.status({}, deadline).workers_size() > 0) {
+        signals_.wait(milliseconds(10));
+      }
+    } catch (const UnreachableError& error) {
+      log_warning("{}", error.what());
+    }
+  }
+
+  Share share_;
+  control::Submission submission_;
+  double join_seconds_;
+  Signals signals_;
+  int signals_passed_ = 0;
+  JobDisplay display_;
+  LocalDaemons daemons_;
+  bool workers_started_ = false;
+  Client client_;
+  control::ClusterStatus status_;
+  Clock::time_point started_ = Clock::now();
+  Clock::time_point last_heard_ = Clock::now();
+};
+
+ExitStatus run(const Options& options) {
+  const Job job = options.job.load();
+  const Share share = find_share(options);
+  const control::Submission submission = make_submission(job, options.output, share.ranks);
+  const std::string& output = submission.output();
+  if (const std::optional<std::string> report = finished_report(job, output)) {
+    if (!share.leads) return ExitStatus::kDone;
+    log_info("{} holds this job, and it is finished; raise `epochs` to train on", output);
+    fmt::print("{}", *report);
+    return ExitStatus::kDone;
+  }
+  make_folder(output + "/logs");
+  std::optional<RunLock> lock;
+  if (share.leads) lock.emplace(output);
+  return Run(options, job, share, submission).to_end();
+}
+
+}  // namespace
+
+Command run_command() {
+  auto options = std::make_shared<Options>();
+  return {"run", "Trains, evaluates and saves a job; under mpirun or srun, as one of its ranks",
+          options->job.with({
+              {"--output", &options->output, "The folder for its results", "OUT", true},
+              {.name = "--ranks",
+               .value = &options->ranks,
+               .help = "Processes to train with. Default: 1",
+               .placeholder = "N",
+               .minimum = 1,
+               .maximum = kMaxLocalRanks},
+              {"--device", &options->device, "Default: GPUs if there are any", "auto|cpu|cuda"},
+              {"--listen", &options->listen, "Where its coordinator listens", "HOST:PORT"},
+              {"--metrics", &options->metrics, "Serves Prometheus metrics here", "HOST:PORT"},
+          }),
+          [options] { return run(*options); }};
+}
+
+}  // namespace lockstep

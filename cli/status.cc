@@ -1,0 +1,156 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/connection.h"
+#include "core/suggest.h"
+#include "server/scheduler.h"
+
+namespace lockstep {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using google::protobuf::FieldDescriptor;
+
+struct Options {
+  ConnectArguments connect;
+  int64_t job = 0;
+  bool json = false;
+  bool watch = false;
+};
+
+// A message's single fields, with those of its parts beside them. Protobuf's own printer would
+// quote 64-bit numbers.
+void add_fields(const google::protobuf::Message& message, Json& object) {
+  const auto& type = *message.GetDescriptor();
+  const auto& get = *message.GetReflection();
+  for (int i = 0; i < type.field_count(); ++i) {
+    const FieldDescriptor* field = type.field(i);
+    if (field->is_repeated()) continue;
+    const std::string name(field->name());
+    switch (field->cpp_type()) {
+      case FieldDescriptor::CPPTYPE_INT32: object[name] = get.GetInt32(message, field); break;
+      case FieldDescriptor::CPPTYPE_INT64: object[name] = get.GetInt64(message, field); break;
+      case FieldDescriptor::CPPTYPE_DOUBLE: object[name] = get.GetDouble(message, field); break;
+      case FieldDescriptor::CPPTYPE_BOOL: object[name] = get.GetBool(message, field); break;
+      case FieldDescriptor::CPPTYPE_STRING: object[name] = get.GetString(message, field); break;
+      case FieldDescriptor::CPPTYPE_ENUM: object[name] = get.GetEnum(message, field)->name(); break;
+      case FieldDescriptor::CPPTYPE_MESSAGE:
+        add_fields(get.GetMessage(message, field), object);
+        break;
+      default: throw_bug("status has a field of a type that is not printed");
+    }
+  }
+}
+
+Json to_json(const google::protobuf::Message& message) {
+  Json object = Json::object();
+  add_fields(message, object);
+  object.erase("report");
+  return object;
+}
+
+template <typename Messages>
+Json to_array(const Messages& messages) {
+  Json array = Json::array();
+  for (const auto& message : messages) array.push_back(to_json(message));
+  return array;
+}
+
+std::string status_json(const control::ClusterStatus& status) {
+  Json object = to_json(status.job());
+  object["faults"] = std::vector(status.job().faults().begin(), status.job().faults().end());
+  object["ranks"] = to_array(status.ranks());
+  object["straggler"] = status.has_straggler() ? to_json(status.straggler()) : Json();
+  object["workers"] = to_array(status.workers());
+  return object.dump() + "\n";
+}
+
+std::string status_text(const control::ClusterStatus& status) {
+  const control::JobStatus& job = status.job();
+  const auto free = std::ranges::count(status.workers(), false, &control::WorkerStatus::busy);
+  std::string text = fmt::format("{} workers, {} of them free\n", status.workers_size(), free);
+  if (!status.has_job()) return text + "IDLE: no job has been submitted\n";
+  text += fmt::format("job {} {} is {} at step {} (checkpoint {}, generation {}, {} restarts)\n",
+                      job.id(), quote(job.name()), JobState_Name(job.state()), job.step(),
+                      job.checkpoint_step(), job.generation(), job.restarts());
+  if (!job.message().empty()) text += job.message() + "\n";
+  if (!job.faults().empty()) text += fmt::format("last fault: {}\n", *job.faults().rbegin());
+  if (status.ranks().empty()) return text;
+  text +=
+      "rank host                 pid device  phase            step   rows/s     loss    MiB "
+      "waited s file\n";
+  for (const control::RankStatus& rank : status.ranks()) {
+    const control::RankProgress& at = rank.progress();
+    text += fmt::format("{:4} {:16} {:7} {:7} {:10} {:10} {:8.0f} {:8.4f} {:6} {:8.1f} {}\n",
+                        rank.rank(), rank.host(), rank.pid(), rank.device(), at.phase(), at.step(),
+                        at.samples_per_s(), at.loss(), at.memory_bytes() >> 20,
+                        at.data_wait_seconds(), at.file().empty() ? "" : quote(at.file(), 200));
+  }
+  if (status.has_straggler()) {
+    text += fmt::format("held up by rank {}, which {}\n", status.straggler().rank(),
+                        status.straggler().reason());
+  }
+  return text;
+}
+
+ExitStatus show_status(const Options& options) {
+  Connection connection(options.connect);
+  const bool redraw = options.watch && !options.json && isatty(STDOUT_FILENO) != 0;
+  const auto show = [&](const control::ClusterStatus& status) {
+    fmt::print("{}{}", redraw ? "\x1b[H\x1b[2J" : "",
+               options.json ? status_json(status) : status_text(status));
+    return std::fflush(stdout) != 0;
+  };
+  control::StatusRequest request;
+  request.set_job_id(options.job);
+  const control::ClusterStatus first = connection.status(request);
+  show(first);
+  if (options.watch && !is_finished(first.job())) {
+    connection.follow(first.job().id(), std::chrono::seconds(1), show);
+  }
+  return ExitStatus::kDone;
+}
+
+ExitStatus list_jobs(const Options& options) {
+  control::StatusRequest request;
+  request.set_list_jobs(true);
+  const control::ClusterStatus status =
+      Connection(options.connect).client().status(request, after(std::chrono::seconds(10)));
+  if (options.json) {
+    fmt::print("{}\n", to_array(status.jobs()).dump());
+    return ExitStatus::kDone;
+  }
+  fmt::print(" job state            step restarts name                 output\n");
+  for (const control::JobStatus& job : status.jobs()) {
+    fmt::print("{:4} {:10} {:10} {:8} {:20} {}\n", job.id(), JobState_Name(job.state()), job.step(),
+               job.restarts(), quote(job.name()), quote(job.output(), job.output().size()));
+  }
+  return ExitStatus::kDone;
+}
+
+}  // namespace
+
+Command status_command() {
+  auto options = std::make_shared<Options>();
+  return {"status", "Shows what every rank is doing now",
+          options->connect.with({
+              job_argument(options->job),
+              {"--json", &options->json, "Prints one line of JSON"},
+              {"--watch", &options->watch, "Prints it again every second, until the job ends"},
+          }),
+          [options] { return show_status(*options); }};
+}
+
+Command jobs_command() {
+  auto options = std::make_shared<Options>();
+  return {"jobs", "Lists a coordinator's jobs",
+          options->connect.with({{"--json", &options->json, "Prints one line of JSON"}}),
+          [options] { return list_jobs(*options); }};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,44 @@
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/connection.h"
+
+namespace lockstep {
+namespace {
+
+struct Options {
+  ConnectArguments connect;
+  int64_t job = 0;
+};
+
+ExitStatus end_job(const Options& options, bool cancel) {
+  Connection connection(options.connect);
+  const control::JobStatus asked =
+      connection.client().stop(options.job, cancel, after(std::chrono::seconds(30)));
+  const control::JobStatus job = connection.follow(
+      asked.id(), std::chrono::seconds(1), [](const control::ClusterStatus&) { return false; });
+  if (job.state() == control::FAILED) throw RunError("job {} failed: {}", job.id(), job.message());
+  fmt::print("job {} {}\n", job.id(),
+             job.state() == control::SUCCEEDED ? "finished first" : job.message());
+  return ExitStatus::kDone;
+}
+
+}  // namespace
+
+Command stop_command() {
+  auto options = std::make_shared<Options>();
+  return {"stop", "Saves a job and stops it; running it again resumes it",
+          options->connect.with({job_argument(options->job)}),
+          [options] { return end_job(*options, false); }};
+}
+
+Command cancel_command() {
+  auto options = std::make_shared<Options>();
+  Argument job = job_argument(options->job);
+  job.help = "The job's number";
+  job.required = true;
+  return {"cancel", "Takes a job off the queue, or ends it at once without saving",
+          options->connect.with({job}), [options] { return end_job(*options, true); }};
+}
+
+}  // namespace lockstep

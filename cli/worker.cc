@@ -1,0 +1,52 @@
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/connection.h"
+#include "cli/daemon.h"
+#include "comm/backend.h"
+#include "worker/control/supervisor.h"
+#include "worker/control/trainer_process.h"
+
+namespace lockstep {
+namespace {
+
+struct Options {
+  ConnectArguments connect;
+  DaemonArguments daemon;
+  std::string device = "auto";
+  int64_t order = 0;
+};
+
+ExitStatus work(const Options& options) {
+  SupervisorOptions supervisor;
+  supervisor.coordinator = options.connect.source();
+  supervisor.policy = options.daemon.policy();
+  supervisor.order = static_cast<int>(options.order);
+  supervisor.device = options.daemon.for_run
+                          ? options.device
+                          : to_string(choose_device(parse_device_request(options.device)));
+  std::optional<ServiceNotifier> notifier;
+  supervisor.on_tick = [&] {
+    if (!notifier && !options.daemon.for_run) notifier.emplace();
+    if (notifier) notifier->tick();
+  };
+  return supervise(supervisor);
+}
+
+}  // namespace
+
+Command worker_command() {
+  auto options = std::make_shared<Options>();
+  return {"worker", "Runs the daemon for one device, which takes job after job",
+          options->daemon.with(options->connect.with({
+              {"--device", &options->device, "Default: the first GPU, or else the CPU",
+               "auto|cpu|cuda:N"},
+              {.name = "--order", .value = &options->order, .minimum = 0, .maximum = INT32_MAX},
+          })),
+          [options] { return work(*options); }};
+}
+
+// What a worker starts.
+Command trainer_command() { return {"trainer", "", {}, run_trainer_process}; }
+
+}  // namespace lockstep

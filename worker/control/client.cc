@@ -1,0 +1,165 @@
+#include "worker/control/client.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/security/tls_credentials_options.h>
+
+#include "core/token.h"
+#include "proto/control.grpc.pb.h"
+
+namespace lockstep {
+namespace {
+
+using Stub = control::Coordinator::Stub;
+
+constexpr auto kConnectLimit = std::chrono::seconds(2);
+constexpr auto kCallLimit = std::chrono::seconds(30);
+constexpr int kMaxReplyBytes = 64 << 20;
+
+class PinVerifier : public grpc::experimental::ExternalCertificateVerifier {
+ public:
+  using Request = grpc::experimental::TlsCustomVerificationCheckRequest;
+
+  explicit PinVerifier(std::string fingerprint) : fingerprint_(std::move(fingerprint)) {}
+
+  bool Verify(Request* request, std::function<void(grpc::Status)> /*later*/,
+              grpc::Status* verdict) override {
+    const grpc::string_ref pem = request->peer_cert();
+    if (certificate_fingerprint({pem.data(), pem.size()}) != fingerprint_) {
+      *verdict = {grpc::StatusCode::UNAUTHENTICATED,
+                  "its certificate is not the one that the token pins"};
+    }
+    return true;
+  }
+
+  void Cancel(Request* /*request*/) override {}
+
+ private:
+  std::string fingerprint_;
+};
+
+std::shared_ptr<grpc::ChannelCredentials> credentials(const std::string& token) {
+  const std::string fingerprint(pinned_fingerprint(token));
+  if (fingerprint.empty()) return grpc::InsecureChannelCredentials();
+  // The pin takes the place of authorities and host names.
+  grpc::experimental::TlsChannelCredentialsOptions options;
+  options.set_verify_server_certs(false);
+  options.set_check_call_host(false);
+  options.set_certificate_verifier(PinVerifier::Create<PinVerifier>(fingerprint));
+  return grpc::experimental::TlsCredentials(options);
+}
+
+std::shared_ptr<grpc::Channel> open_channel(const Route& route) {
+  grpc::ChannelArguments arguments;
+  // http_proxy would divert even loopback.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A shared subchannel would bring the back-off of an earlier failure with it.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 2000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetMaxReceiveMessageSize(kMaxReplyBytes);
+  if (!pinned_fingerprint(route.token).empty()) arguments.SetSslTargetNameOverride("lockstep");
+  const std::string scheme = route.target.starts_with('[') ? "ipv6:" : "ipv4:";
+  return grpc::CreateCustomChannel(scheme + route.target, credentials(route.token), arguments);
+}
+
+[[noreturn]] void throw_status(const grpc::Status& status, const std::string& target) {
+  const std::string message = status.error_message();
+  switch (status.error_code()) {
+    case grpc::StatusCode::INVALID_ARGUMENT: throw InputError("{}", message);
+    case grpc::StatusCode::ABORTED: throw RunError("{}", message);
+    case grpc::StatusCode::UNAUTHENTICATED:
+    case grpc::StatusCode::RESOURCE_EXHAUSTED:
+    case grpc::StatusCode::UNIMPLEMENTED:
+      throw InputError("the coordinator at {} refused the call: {}", target, message);
+    default: throw UnreachableError("no answer from the coordinator at {}: {}", target, message);
+  }
+}
+
+class GrpcWorkerStream : public WorkerStream {
+ public:
+  GrpcWorkerStream(Stub& stub, const Route& route) : target_(route.target) {
+    context_.AddMetadata("authorization", "Bearer " + route.token);
+    // Then creating the stream does not block, and so it can always be cancelled.
+    context_.set_initial_metadata_corked(true);
+    stream_ = stub.Attach(&context_);
+  }
+
+  bool write(const control::WorkerReport& report) override { return stream_->Write(report); }
+  bool read(control::Orders& orders) override { return stream_->Read(&orders); }
+  void cancel() override { context_.TryCancel(); }
+  [[noreturn]] void finish() override { throw_status(stream_->Finish(), target_); }
+
+ private:
+  std::string target_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReaderWriter<control::WorkerReport, control::Orders>> stream_;
+};
+
+}  // namespace
+
+struct Client::Connection {
+  Route route;
+  std::unique_ptr<Stub> stub;
+};
+
+Client::Client(EndpointSource source) : source_(std::move(source)) {}
+
+Client::~Client() = default;
+
+const Route& Client::route() {
+  if (!connection_) {
+    auto made = std::make_unique<Connection>();
+    made->route = find_route(source_.read(), after(kConnectLimit));
+    made->stub = control::Coordinator::NewStub(open_channel(made->route));
+    connection_ = std::move(made);
+  }
+  return connection_->route;
+}
+
+template <typename Reply, typename Method, typename Request>
+Reply Client::call(Method method, const Request& request, Deadline deadline) {
+  grpc::ClientContext context;
+  context.AddMetadata("authorization", "Bearer " + route().token);
+  context.set_deadline(std::chrono::system_clock::now() + (deadline - Clock::now()));
+  Reply reply;
+  const grpc::Status status = (*connection_->stub.*method)(&context, request, &reply);
+  if (status.ok()) return reply;
+  const std::string target = route().target;
+  connection_.reset();
+  throw_status(status, target);
+}
+
+std::unique_ptr<WorkerStream> Client::attach() {
+  const Route& way = route();
+  return std::make_unique<GrpcWorkerStream>(*connection_->stub, way);
+}
+
+std::string Client::relay(const control::RelayRequest& request, Deadline deadline) {
+  return call<control::RelayReply>(&Stub::RelayId, request, deadline).id();
+}
+
+control::JobStatus Client::submit(const control::Submission& submission, Deadline deadline) {
+  return call<control::JobStatus>(&Stub::Submit, submission, deadline);
+}
+
+control::ClusterStatus Client::status(const control::StatusRequest& request, Deadline deadline) {
+  return call<control::ClusterStatus>(&Stub::GetStatus, request, deadline);
+}
+
+control::JobStatus Client::checkpoint(int64_t job_id) {
+  control::CheckpointRequest request;
+  request.set_job_id(job_id);
+  return call<control::JobStatus>(&Stub::Checkpoint, request, after(kCallLimit));
+}
+
+control::JobStatus Client::stop(int64_t job_id, bool cancel, Deadline deadline) {
+  control::StopRequest request;
+  request.set_job_id(job_id);
+  request.set_cancel(cancel);
+  return call<control::JobStatus>(&Stub::Stop, request, deadline);
+}
+
+}  // namespace lockstep

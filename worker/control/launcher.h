@@ -1,0 +1,25 @@
+// The place that mpirun, srun or another PMI launcher has given to this process.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace lockstep {
+
+struct Launch {
+  std::string launcher;
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;
+  // False too if the launcher does not say.
+  bool on_one_host = false;
+};
+
+// Gives a variable's value, or null.
+using Environment = std::function<const char*(const char*)>;
+
+// Nothing if no launcher started this process. Partial or conflicting variables throw InputError.
+std::optional<Launch> find_launch(const Environment& environment);
+
+}  // namespace lockstep

@@ -1,0 +1,77 @@
+#include "worker/control/policy.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "core/error.h"
+#include "core/suggest.h"
+#include "proto/control.pb.h"
+#include "proto/job.pb.h"
+#include "worker/job/job_file.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The path, and every link below it.
+void check_tree(const control::Policy& policy, const std::string& path, int depth = 0) {
+  constexpr int kDeepestLinks = 8;
+  if (path.empty()) return;
+  check_path(policy, path);
+  if (depth > kDeepestLinks) throw InputError("the links around {} go in a circle", path);
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(path, error), end; entry != end;
+       entry.increment(error)) {
+    if (entry->is_symlink(error)) check_tree(policy, entry->path(), depth + 1);
+  }
+}
+
+void check_files(const control::Policy& policy, const Job& job) {
+  if (policy.root().empty()) return;
+  for (const std::string& path : job.data().train()) check_tree(policy, path);
+  for (const std::string& path : job.data().eval()) check_tree(policy, path);
+  const Paddle& paddle = job.paddle();
+  for (const std::string& path :
+       {paddle.main_program(), paddle.startup_program(), paddle.trainer_desc(),
+        paddle.data_feed_desc(), paddle.params(), job.warm_start()}) {
+    check_tree(policy, path);
+  }
+}
+
+}  // namespace
+
+void check_path(const control::Policy& policy, const std::string& path) {
+  if (policy.root().empty()) return;
+  std::error_code error;
+  const fs::path root = policy.root();
+  const fs::path real = fs::weakly_canonical(fs::path("/") / path, error);
+  // Past a missing name, links go unresolved; a dangling one could be made to lead anywhere.
+  fs::path walked;
+  const bool unresolved = std::ranges::any_of(real, [&](const fs::path& name) {
+    std::error_code missing;
+    return fs::is_symlink(walked /= name, missing);
+  });
+  if (error || unresolved || std::ranges::mismatch(root, real).in1 != root.end()) {
+    throw InputError("{} leads outside {}, the daemon's --root", path, policy.root());
+  }
+}
+
+Job permitted_job(const control::Policy& policy, const Job& job, const std::string& output) {
+  if (!policy.root().empty()) check_tree(policy, output);
+  // Before resolving, which opens some of the files; and after, for what globs and folders held.
+  check_files(policy, job);
+  Job resolved = resolve_job(job, "/");
+  check_files(policy, resolved);
+  // Paddle writes "cat" where there is no filter.
+  const std::string& filter = resolved.data().pipe_command();
+  if (!policy.allow_shell() && !filter.empty() && filter != "cat") {
+    throw InputError(
+        "the job runs the shell filter {}, but the daemon was started without "
+        "--allow-shell",
+        quote(filter));
+  }
+  return resolved;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,112 @@
+#include "worker/control/trainer_process.h"
+
+#include <unistd.h>
+
+#include "comm/backend.h"
+#include "core/log.h"
+#include "core/utf8.h"
+#include "proto/job.pb.h"
+#include "worker/control/client.h"
+#include "worker/control/heartbeat.h"
+#include "worker/control/host_limits.h"
+#include "worker/control/outcome.h"
+#include "worker/control/policy.h"
+
+namespace lockstep {
+namespace {
+
+// One ring's ids, through the coordinator.
+class RelayedIds : public IdExchange {
+ public:
+  RelayedIds(const control::TrainerOrders& orders, int ring)
+      : client_({.address = orders.endpoint().address(), .token = orders.endpoint().token()}) {
+    scope_.set_job_id(orders.assignment().job_id());
+    scope_.set_generation(orders.assignment().generation());
+    scope_.set_ring(ring);
+  }
+
+  void publish(const std::string& key, const std::string& id, Deadline deadline) override {
+    control::RelayRequest request = request_for(key);
+    request.set_id(id);
+    client_.relay(request, deadline);
+  }
+
+  std::string fetch(const std::string& key, Deadline deadline) override {
+    return client_.relay(request_for(key), deadline);
+  }
+
+ private:
+  control::RelayRequest request_for(const std::string& key) const {
+    control::RelayRequest request = scope_;
+    request.set_key(key);
+    return request;
+  }
+
+  Client client_;
+  control::RelayRequest scope_;
+};
+
+class TrainerProcess {
+ public:
+  ExitStatus run() {
+    control::Outcome outcome;
+    try {
+      outcome.set_report(valid_utf8(train()));
+      outcome.set_kind(control::Outcome::SUCCEEDED);
+    } catch (...) {
+      outcome = current_outcome();
+      if (outcome.kind() != control::Outcome::STOPPED) log_error("{}", outcome.message());
+    }
+    (void)std::fflush(stdout);
+    heartbeat_.finish(outcome);
+    return static_cast<ExitStatus>(outcome.exit_status());
+  }
+
+ private:
+  std::string train() {
+    const control::TrainerOrders& orders = heartbeat_.orders();
+    const control::Assignment& assignment = orders.assignment();
+    for (const std::string& warning : limit_warnings(raise_host_limits())) {
+      if (assignment.generation() == 1) log_warning("{}", warning);
+    }
+    Job sent;
+    expect(sent.ParseFromString(assignment.job()),
+           "the coordinator sends a job that it has parsed");
+    const Job job = permitted_job(orders.policy(), sent, assignment.output());
+
+    device_ = open_device(choose_device(parse_device_request(orders.device())));
+    log_info("generation {}: rank {} of {} on {} (pid {})", assignment.generation(),
+             assignment.rank(), assignment.ranks(), device_->description(), getpid());
+    if (assignment.ranks() > 1) connect_ranks(job);
+    heartbeat_.enter("compiling");
+    RankContext context{.device = *device_, .communicator = communicator_.get()};
+    context.output = assignment.output();
+    context.on_progress = [this](const Progress& progress) { heartbeat_.observe(progress); };
+    context.staging = assignment.staging();
+    context.restarts = assignment.restarts();
+    context.supervision = &supervision_;
+    return run_rank(job, context);
+  }
+
+  void connect_ranks(const Job& job) {
+    heartbeat_.enter("connecting");
+    const control::Assignment& assignment = heartbeat_.orders().assignment();
+    CommunicatorOptions options{
+        .rank = assignment.rank(), .size = assignment.ranks(), .address = assignment.address()};
+    // The stall watchdog can name the cause, so it must come first.
+    options.peer_timeout += std::chrono::seconds(static_cast<int>(job.recovery().stall_seconds()));
+    RelayedIds ids(heartbeat_.orders(), 0);
+    communicator_ = connect(*device_, options, ids);
+  }
+
+  Supervision supervision_;
+  Heartbeat heartbeat_{supervision_};
+  std::unique_ptr<Device> device_;
+  std::unique_ptr<Communicator> communicator_;
+};
+
+}  // namespace
+
+ExitStatus run_trainer_process() { return TrainerProcess().run(); }
+
+}  // namespace lockstep
