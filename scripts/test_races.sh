@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Runs the tests of streams, the feed and the executor under ThreadSanitizer, from build-tsan/.
+# Runs the stream, collective, feed and executor tests under ThreadSanitizer, from build-tsan/.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
 [[ -f build-tsan/build.ninja ]] ||
   meson setup build-tsan -Db_sanitize=thread -Doptimization=1 -Dcuda=disabled -Dcpp_args=-g1
-programs=(tests/devices_test tests/feed_test tests/worker_test)
+programs=(tests/comm_test tests/devices_test tests/feed_test tests/worker_test)
 ninja -C build-tsan -j "$(nproc)" "${programs[@]}"
 
 # GCC 12's sanitizer cannot start on kernels that randomise addresses widely.
