@@ -4,7 +4,23 @@ compiler_sources = files(
   'builder_shapes.cc',
   'builder_tables.cc',
   'import/job_schema.cc',
+  'compile.cc',
+  'lower/form_kernels.cc',
+  'lower/inline_stages.cc',
+  'lower/levels.cc',
+  'lower/lower.cc',
+  'lower/merge_stages.cc',
   'ops/optimizers.cc',
+  'passes/consensus.cc',
+  'passes/data_parallel.cc',
+  'passes/lookups.cc',
+  'passes/matmuls.cc',
+  'passes/rewriter.cc',
+  'passes/simplify.cc',
+  'schedule/arena.cc',
+  'schedule/schedule.cc',
+  'schedule/streams.cc',
+  'schedule/waits.cc',
 )
 compiler_dependencies = [core_dep, proto_dep]
 subdir('ops')

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "compiler/program.h"
+#include "core/graph.h"
+#include "core/plan.h"
+#include "core/target.h"
+
+namespace lockstep {
+
+enum class Precision : uint8_t { kFp32, kTf32, kBf16 };
+enum class EndOfData : uint8_t { kAllDone, kFirstDone };
+
+// A plain description of where the step runs, so that any rank's plan can be made anywhere.
+struct CompileOptions {
+  DeviceKind device = DeviceKind::kCpu;
+  int rank = 0;
+  int ranks = 1;
+  int64_t row_capacity = 1;
+  int64_t ragged_id_capacity = 0;
+  // Where this rank's rows begin in a full batch of all ranks.
+  int64_t first_row = 0;
+  uint64_t seed = 0;
+  Precision precision = Precision::kFp32;
+  EndOfData end_of_data = EndOfData::kAllDone;
+  int64_t bucket_bytes = 1 << 20;
+  // Streams for work that can run beside the main one.
+  int side_streams = 0;
+  bool fuse = true;
+};
+
+// The program's step, with the votes and the commit around it.
+Plan compile_step(const Program& program, Mode mode, const CompileOptions& options);
+// Gives each state its initializer's value.
+Plan compile_startup(const std::vector<StateSpec>& states, const CompileOptions& options);
+// The graph as it stands: its effects always happen.
+Plan compile_graph(const Graph& graph, const CompileOptions& options);
+
+}  // namespace lockstep

@@ -1,0 +1,278 @@
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "compiler/lower/levels.h"
+#include "compiler/lower/lowered.h"
+#include "compiler/lower/merge_stages.h"
+
+namespace lockstep {
+namespace {
+
+// How a device likes its tiles. These decide the order of sums, so they depend on its kind alone.
+struct Tiling {
+  // A batch is cut into about this many tiles, of no more than so many rows.
+  int64_t batch_tiles;
+  int64_t max_batch_rows;
+  // Elements that a tile of any other tensor works on.
+  int64_t elements;
+  int64_t scratch_floats;
+};
+constexpr Tiling kCpuTiling{1, 32, 4096, 1 << 17};
+constexpr Tiling kCudaTiling{256, 16, 1024, 12000};
+
+std::set<int> loaded_buffers(const std::vector<Stage>& stages) {
+  std::set<int> buffers;
+  for (const Stage& stage : stages) {
+    for (const Load& load : stage.loads) buffers.insert(load.at.operand);
+  }
+  return buffers;
+}
+
+// Stages that pass values to each other form a group, in their order.
+std::vector<std::vector<Stage>> connected_stages(std::vector<Stage> stages) {
+  const std::set<int> loaded = loaded_buffers(stages);
+  std::map<int, size_t> passed;
+  for (size_t i = 0; i < stages.size(); ++i) {
+    const int buffer = stages[i].stores[0].at.operand;
+    if (loaded.contains(buffer)) passed[buffer] = i;
+  }
+  std::vector<size_t> parent(stages.size());
+  std::iota(parent.begin(), parent.end(), 0);
+  const auto root = [&](size_t i) {
+    while (parent[i] != i) i = parent[i] = parent[parent[i]];
+    return i;
+  };
+  for (size_t i = 0; i < stages.size(); ++i) {
+    stages[i].for_each_access([&](const Access& at) {
+      if (passed.contains(at.operand)) parent[root(i)] = root(passed.at(at.operand));
+    });
+  }
+  std::map<size_t, std::vector<Stage>> by_root;
+  for (size_t i = 0; i < stages.size(); ++i) by_root[root(i)].push_back(std::move(stages[i]));
+  std::vector<std::vector<Stage>> groups;
+  groups.reserve(by_root.size());
+  for (auto& [key, group] : by_root) groups.push_back(std::move(group));
+  return groups;
+}
+
+class KernelFormer {
+ public:
+  KernelFormer(Lowered& lowered, const CompileOptions& options)
+      : lowered_(lowered),
+        fuse_(options.fuse),
+        tiling_(options.device == DeviceKind::kCuda ? kCudaTiling : kCpuTiling),
+        read_later_(lowered.buffers.size()) {}
+
+  std::vector<Task> run() {
+    std::vector<int> levels(lowered_.operations.size());
+    std::iota(levels.begin(), levels.end(), 0);
+    if (fuse_) levels = assign_levels(lowered_);
+    std::map<int, std::vector<Operation*>> by_level;
+    for (size_t i = 0; i < levels.size(); ++i) {
+      by_level[levels[i]].push_back(&lowered_.operations[i]);
+    }
+    for (auto level = by_level.rbegin(); level != by_level.rend(); ++level) {
+      note_reads(level->first, level->second);
+    }
+    std::vector<Task> tasks;
+    for (const auto& [level, operations] : by_level) {
+      level_ = level;
+      for (bool batched : {true, false}) {
+        if (auto task = loops_task(operations, batched)) tasks.push_back(std::move(*task));
+      }
+      for (Operation* operation : operations) {
+        if (operation->task) tasks.push_back(std::move(*operation->task));
+      }
+    }
+    return tasks;
+  }
+
+ private:
+  void note_reads(int level, const std::vector<Operation*>& operations) {
+    for (const Operation* operation : operations) {
+      for (const BufferUse& use : operation->uses()) {
+        if (use.reads) read_later_[use.buffer] = std::max(read_later_[use.buffer], level);
+      }
+    }
+  }
+
+  bool outlives_launch(int buffer) const {
+    return read_later_[buffer] > level_ || !lowered_.buffers[buffer].in_arena();
+  }
+
+  void drop_unread_stores(std::vector<Stage>& stages) const {
+    const std::set<int> loaded = loaded_buffers(stages);
+    for (Stage& stage : stages) {
+      for (size_t i = stage.stores.size(); i-- > 0;) {
+        const int buffer = stage.stores[i].at.operand;
+        if (outlives_launch(buffer) || loaded.contains(buffer)) continue;
+        stage.stores.erase(stage.stores.begin() + static_cast<int>(i));
+        stage.expr.results.erase(stage.expr.results.begin() + static_cast<int>(i));
+      }
+      stage.prune();
+    }
+    std::erase_if(stages, [](const Stage& stage) { return stage.stores.empty(); });
+  }
+
+  // Values that pass between the group's stages are read from scratch, as far as it has room.
+  void move_to_scratch(LoopGroup& group) const {
+    const std::set<int> loaded = loaded_buffers(group.stages);
+    std::map<int, int> scratch_of;
+    int64_t floats = 0;
+    const auto redirect = [&](Access& at) {
+      at.strides[0] = group.scratch[scratch_of.at(at.operand)];
+      at.operand = scratch_of.at(at.operand);
+      at.scratch = true;
+    };
+    std::set<int> seen;
+    for (Stage& stage : group.stages) {
+      for (Load& load : stage.loads) {
+        if (scratch_of.contains(load.at.operand)) redirect(load.at);
+      }
+      for (size_t i = stage.stores.size(); i-- > 0;) {
+        const int buffer = stage.stores[i].at.operand;
+        const BufferInfo& info = lowered_.buffers[buffer];
+        const int64_t row_floats = round_up(info.elements / group.rows, 4);
+        if (seen.insert(buffer).second && loaded.contains(buffer) && info.in_arena() &&
+            size_of(info.dtype) <= 4 && floats + row_floats <= tiling_.scratch_floats) {
+          scratch_of[buffer] = static_cast<int>(group.scratch.size());
+          group.scratch.push_back(row_floats);
+          floats += row_floats;
+        }
+        if (!scratch_of.contains(buffer)) continue;
+        if (outlives_launch(buffer)) {
+          stage.stores.push_back(stage.stores[i]);
+          stage.expr.results.push_back(stage.expr.results[i]);
+        }
+        redirect(stage.stores[i].at);
+      }
+    }
+  }
+
+  int64_t tile_rows(const LoopGroup& group) const {
+    int64_t rows = std::clamp<int64_t>(group.rows / tiling_.batch_tiles, 1, tiling_.max_batch_rows);
+    if (!group.batched) {
+      rows = group.rows;
+      for (const Stage& stage : group.stages) {
+        // A reduction gives each result up to a warp, where other stages give four to a thread.
+        const int64_t weight =
+            stage.reduces() ? 4 * std::min<int64_t>(stage.reduced_in_row(), 32) : 1;
+        rows = std::min(rows, tiling_.elements / (stage.kept_in_row() * weight));
+      }
+    }
+    const int64_t floats = std::accumulate(group.scratch.begin(), group.scratch.end(), int64_t{0});
+    if (floats > 0) rows = std::min(rows, tiling_.scratch_floats / floats);
+    return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(rows, 1)));
+  }
+
+  // Sizes the buffers of partial sums, and their readers, which come at later levels.
+  void size_partial_sums(LoopGroup& group) {
+    for (Stage& stage : group.stages) {
+      for (Store& store : stage.stores) {
+        if (store.at.scratch || !lowered_.buffers[store.at.operand].per_tile) continue;
+        BufferInfo& partials = lowered_.buffers[store.at.operand];
+        store.at.strides[0] = partials.elements;
+        partials.elements *= group.tiles();
+        partials.range.bytes *= group.tiles();
+        tiles_of_[store.at.operand] = group.tiles();
+      }
+    }
+  }
+
+  LoopGroup form_group(std::vector<Stage> stages, bool batched) {
+    LoopGroup group{.rows = stages[0].dims[0], .batched = batched};
+    for (Stage& stage : stages) {
+      if (!stage.loads.empty() && tiles_of_.contains(stage.loads[0].at.operand)) {
+        stage.dims.back() = tiles_of_.at(stage.loads[0].at.operand);
+      }
+    }
+    group.stages = merge_stages(std::move(stages));
+    drop_unread_stores(group.stages);
+    move_to_scratch(group);
+    group.tile_rows = tile_rows(group);
+    size_partial_sums(group);
+    for (Stage& stage : group.stages) stage.coalesce(1);
+    return group;
+  }
+
+  // Renumbers buffers as the kernel's operands.
+  Task bind_operands(LoopsKernel kernel, bool batched) const {
+    Task task;
+    KernelSpec spec{.batch = lowered_.batch};
+    std::map<int, int> operand_of;
+    const auto use = [&](int& buffer, bool writes) {
+      const auto [entry, is_new] = operand_of.try_emplace(buffer, task.uses.size());
+      if (is_new) task.uses.push_back({buffer});
+      (writes ? task.uses[entry->second].writes : task.uses[entry->second].reads) = true;
+      buffer = entry->second;
+    };
+    if (batched) {
+      use(spec.batch.operand, false);
+    } else {
+      spec.batch.operand = -1;
+    }
+    for (LoopGroup& group : kernel.groups) {
+      for (Stage& stage : group.stages) {
+        for (Load& load : stage.loads) {
+          if (!load.at.scratch && load.at.operand >= 0) use(load.at.operand, false);
+        }
+        for (Store& store : stage.stores) {
+          if (!store.at.scratch) use(store.at.operand, true);
+        }
+      }
+    }
+    for (const auto& [buffer, reads, writes] : task.uses) {
+      const BufferInfo& info = lowered_.buffers[buffer];
+      spec.operands.push_back({info.dtype, info.elements, reads, writes});
+    }
+    spec.body = std::move(kernel);
+    task.work = std::move(spec);
+    return task;
+  }
+
+  std::optional<Task> loops_task(const std::vector<Operation*>& operations, bool batched) {
+    std::vector<Stage> stages;
+    std::vector<std::string> sources;
+    for (const Operation* operation : operations) {
+      if (operation->task || operation->batched != batched) continue;
+      stages.insert(stages.end(), operation->stages.begin(), operation->stages.end());
+      if (std::find(sources.begin(), sources.end(), operation->source) == sources.end()) {
+        sources.push_back(operation->source);
+      }
+    }
+    if (stages.empty()) return std::nullopt;
+    LoopsKernel kernel;
+    for (auto& group :
+         batched ? std::vector<std::vector<Stage>>{stages} : connected_stages(stages)) {
+      kernel.groups.push_back(form_group(std::move(group), batched));
+    }
+    Task task = bind_operands(std::move(kernel), batched);
+    constexpr size_t kNamedSources = 4;
+    for (size_t i = 0; i < std::min(sources.size(), kNamedSources); ++i) {
+      task.source += (i > 0 ? ", " : "") + sources[i];
+    }
+    if (sources.size() > kNamedSources) {
+      task.source += " and " + std::to_string(sources.size() - kNamedSources) + " more";
+    }
+    return task;
+  }
+
+  Lowered& lowered_;
+  bool fuse_;
+  Tiling tiling_;
+  // For each buffer, the last level that reads it.
+  std::vector<int> read_later_;
+  std::map<int, int64_t> tiles_of_;
+  int level_ = 0;
+};
+
+}  // namespace
+
+std::vector<Task> form_kernels(Lowered& lowered, const CompileOptions& options) {
+  return KernelFormer(lowered, options).run();
+}
+
+}  // namespace lockstep

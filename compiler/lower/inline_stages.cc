@@ -1,0 +1,229 @@
+#include <algorithm>
+
+#include "compiler/lower/lowered.h"
+
+namespace lockstep {
+namespace {
+
+// A scalar this cheap is recomputed by everything that reads it.
+constexpr int kCheapScalarOperations = 4;
+// Keeps long chains from becoming one huge expression.
+constexpr size_t kMaxInlinedTerms = 200;
+
+// The coordinates of a producer, as an affine function of its consumer's.
+struct CoordinateMap {
+  Dims origin;
+  // For each consumer axis: the producer axis that it moves along, and how far a step.
+  std::vector<std::pair<int, int64_t>> moves;
+
+  Access compose(const Access& inner) const {
+    Access outer{inner.operand, inner.offset};
+    for (size_t axis = 0; axis < origin.size(); ++axis) {
+      outer.offset += origin[axis] * inner.strides[axis];
+    }
+    for (const auto& [axis, step] : moves) outer.strides.push_back(step * inner.strides[axis]);
+    return outer;
+  }
+};
+
+// Splits the consumer's axes where one of them spans several of the producer's. Gives nothing if a
+// step along some axis would carry from one producer axis into the next.
+std::optional<CoordinateMap> map_coordinates(Stage& consumer, size_t load, const Dims& dims) {
+  const Dims strides = contiguous_strides(dims);
+  CoordinateMap map;
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    map.origin.push_back(consumer.loads[load].at.offset / strides[axis] % dims[axis]);
+  }
+  Dims reach = map.origin;
+  for (int axis = 0; axis < consumer.rank(); ++axis) {
+    const int64_t stride = consumer.loads[load].at.strides[axis];
+    const int64_t size = consumer.dims[axis];
+    const auto along = static_cast<int>(
+        std::find_if(strides.begin(), strides.end(), [&](int64_t s) { return s <= stride; }) -
+        strides.begin());
+    if (stride == 0 || size == 1) {
+      map.moves.emplace_back(0, 0);
+      continue;
+    }
+    if (stride % strides[along] != 0) return std::nullopt;
+    const int64_t step = stride / strides[along];
+    if (axis > 0 && step == 1 && size > dims[along] && size % dims[along] == 0) {
+      consumer.split_axis(axis, dims[along]);
+      return map_coordinates(consumer, load, dims);
+    }
+    reach[along] += step * (size - 1);
+    if (reach[along] >= dims[along]) return std::nullopt;
+    map.moves.emplace_back(along, step);
+  }
+  return map;
+}
+
+// `consumer` with every load of the producer's buffer replaced by the producer's expression.
+std::optional<Stage> substitute(Stage consumer, Stage producer) {
+  producer.coalesce(0);
+  const int buffer = producer.stores[0].at.operand;
+  for (;;) {
+    const auto found = std::find_if(consumer.loads.begin(), consumer.loads.end(),
+                                    [&](const Load& load) { return load.at.operand == buffer; });
+    if (found == consumer.loads.end()) return consumer;
+    const auto replaced = static_cast<size_t>(found - consumer.loads.begin());
+    const std::optional<CoordinateMap> map = map_coordinates(consumer, replaced, producer.dims);
+    if (!map) return std::nullopt;
+
+    Expr expr;
+    std::vector<int> outer(consumer.loads.size());
+    for (int i = 0; i < std::ssize(outer); ++i) outer[i] = expr.argument(i);
+    std::vector<int> inner;
+    for (Load load : producer.loads) {
+      load.at = map->compose(load.at);
+      auto equal = std::find(consumer.loads.begin(), consumer.loads.end(), load);
+      if (equal == consumer.loads.end()) equal = consumer.loads.insert(equal, std::move(load));
+      inner.push_back(expr.argument(static_cast<int>(equal - consumer.loads.begin())));
+    }
+    outer[replaced] = expr.call(producer.expr, inner)[0];
+    expr.results = expr.call(consumer.expr, outer);
+    consumer.expr = std::move(expr);
+    consumer.prune();
+  }
+}
+
+class Inliner {
+ public:
+  explicit Inliner(Lowered& lowered) : lowered_(lowered) {}
+
+  // Views and constants go first, so that the rest see their true readers.
+  void run() {
+    for (bool views_only : {true, false}) {
+      remove_dead_operations();
+      index_readers();
+      for (const Operation& operation : lowered_.operations) {
+        if (operation.stages.size() != 1) continue;
+        const Stage& producer = operation.stages[0];
+        if (producer.reduces() || !lowered_.buffers[producer.stores[0].at.operand].in_arena()) {
+          continue;
+        }
+        if (is_view(producer)) {
+          inline_anywhere(producer);
+        } else if (!views_only) {
+          is_cheap_scalar(producer) ? inline_anywhere(producer) : inline_everywhere(producer);
+        }
+      }
+    }
+    remove_dead_operations();
+  }
+
+ private:
+  static bool is_view(const Stage& stage) {
+    return stage.expr.operation_count() == 0 &&
+           (stage.loads.empty() || stage.loads[0].kind == Load::Kind::kMemory ||
+            stage.loads[0].kind == Load::Kind::kIndex);
+  }
+
+  bool is_state(int buffer) const {
+    return buffer >= 0 && lowered_.buffers[buffer].range.space == Space::kState;
+  }
+
+  bool reads_state(const Stage& stage) const {
+    return std::any_of(stage.loads.begin(), stage.loads.end(),
+                       [&](const Load& load) { return is_state(load.at.operand); });
+  }
+
+  bool is_cheap_scalar(const Stage& stage) const {
+    const auto in_batch = [&](const Load& load) {
+      return load.kind == Load::Kind::kMemory &&
+             lowered_.buffers[load.at.operand].dtype == DType::kI64;
+    };
+    return element_count(stage.dims) == 1 && !reads_state(stage) &&
+           std::all_of(stage.loads.begin(), stage.loads.end(), in_batch) &&
+           stage.expr.operation_count() <= kCheapScalarOperations;
+  }
+
+  std::optional<Stage> inlined(const Stage& consumer, const Stage& producer) const {
+    // A write of state reads no state, so that the writes can come last in any order.
+    if (is_state(consumer.stores[0].at.operand) && reads_state(producer)) return std::nullopt;
+    if (producer.wide != consumer.wide && !is_view(producer)) return std::nullopt;
+    if (consumer.expr.terms.size() + producer.expr.terms.size() > kMaxInlinedTerms) {
+      return std::nullopt;
+    }
+    return substitute(consumer, producer);
+  }
+
+  void replace(Stage& consumer, Stage replacement) {
+    consumer = std::move(replacement);
+    index_reader(consumer);
+  }
+
+  void inline_anywhere(const Stage& producer) {
+    for (Stage* consumer : readers_[producer.stores[0].at.operand]) {
+      if (auto result = inlined(*consumer, producer)) replace(*consumer, std::move(*result));
+    }
+  }
+
+  // Only if the buffer is then not needed, and no element is computed twice.
+  void inline_everywhere(const Stage& producer) {
+    const int buffer = producer.stores[0].at.operand;
+    if (read_by_task_[buffer]) return;
+    int64_t evaluations = 0;
+    for (const Stage* consumer : readers_[buffer]) {
+      for (const Load& load : consumer->loads) {
+        if (load.at.operand == buffer) evaluations += element_count(consumer->dims);
+      }
+    }
+    if (evaluations > element_count(producer.dims)) return;
+    std::vector<Stage> results;
+    for (const Stage* consumer : readers_[buffer]) {
+      std::optional<Stage> result = inlined(*consumer, producer);
+      if (!result) return;
+      results.push_back(std::move(*result));
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      replace(*readers_[buffer][i], std::move(results[i]));
+    }
+  }
+
+  void index_reader(Stage& stage) {
+    for (const Load& load : stage.loads) {
+      if (load.at.operand < 0) continue;
+      std::vector<Stage*>& readers = readers_[load.at.operand];
+      if (std::find(readers.begin(), readers.end(), &stage) == readers.end()) {
+        readers.push_back(&stage);
+      }
+    }
+  }
+
+  void index_readers() {
+    readers_.assign(lowered_.buffers.size(), {});
+    read_by_task_.assign(lowered_.buffers.size(), false);
+    for (Operation& operation : lowered_.operations) {
+      for (Stage& stage : operation.stages) index_reader(stage);
+      if (!operation.task) continue;
+      for (const BufferUse& use : operation.task->uses) read_by_task_[use.buffer] = true;
+    }
+  }
+
+  void remove_dead_operations() {
+    std::vector<bool> needed(lowered_.buffers.size());
+    std::vector<Operation> kept;
+    for (size_t i = lowered_.operations.size(); i-- > 0;) {
+      const std::vector<BufferUse> uses = lowered_.operations[i].uses();
+      const bool live = std::any_of(uses.begin(), uses.end(), [&](const BufferUse& use) {
+        return use.writes && (needed[use.buffer] || !lowered_.buffers[use.buffer].in_arena());
+      });
+      if (!live) continue;
+      for (const BufferUse& use : uses) needed[use.buffer] = true;
+      kept.push_back(std::move(lowered_.operations[i]));
+    }
+    std::reverse(kept.begin(), kept.end());
+    lowered_.operations = std::move(kept);
+  }
+
+  Lowered& lowered_;
+  std::vector<std::vector<Stage*>> readers_;
+  std::vector<bool> read_by_task_;
+};
+
+}  // namespace
+
+void inline_stages(Lowered& lowered) { Inliner(lowered).run(); }
+
+}  // namespace lockstep

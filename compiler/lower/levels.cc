@@ -1,0 +1,114 @@
+#include "compiler/lower/levels.h"
+
+#include <algorithm>
+
+namespace lockstep {
+namespace {
+
+struct Dependency {
+  int on;
+  // The fewest levels between the two: 0 if they can share a launch.
+  int gap;
+};
+
+// Whether all of the operation's accesses to the buffer stay in rows, of which it has `rows`.
+bool stays_in_rows(const Lowered& lowered, const Operation& operation, int buffer, int64_t rows) {
+  const BufferInfo& info = lowered.buffers[buffer];
+  for (const Stage& stage : operation.stages) {
+    const auto escapes = [&](const Access& at) {
+      return at.operand == buffer && (stage.dims[0] != rows || !stays_in_row(stage, at, info));
+    };
+    for (const Load& load : stage.loads) {
+      if (escapes(load.at)) return false;
+      if (load.at.operand == buffer && load.kind != Load::Kind::kMemory) return false;
+    }
+    for (const Store& store : stage.stores) {
+      if (escapes(store.at)) return false;
+    }
+  }
+  return true;
+}
+
+int gap_between(const Lowered& lowered, const Operation& a, const Operation& b, int buffer) {
+  if (a.task || b.task || a.batched != b.batched || lowered.buffers[buffer].per_tile) return 1;
+  const int64_t rows = a.stages[0].dims[0];
+  return stays_in_rows(lowered, a, buffer, rows) && stays_in_rows(lowered, b, buffer, rows) ? 0 : 1;
+}
+
+std::vector<std::vector<Dependency>> find_dependencies(const Lowered& lowered) {
+  std::vector<std::vector<Dependency>> dependencies(lowered.operations.size());
+  std::vector<int> writer(lowered.buffers.size(), -1);
+  std::vector<std::vector<int>> readers(lowered.buffers.size());
+  for (int index = 0; index < std::ssize(lowered.operations); ++index) {
+    const Operation& operation = lowered.operations[index];
+    for (const auto& [buffer, reads, writes] : operation.uses()) {
+      std::vector<int> earlier = writes ? readers[buffer] : std::vector<int>{};
+      earlier.push_back(writer[buffer]);
+      for (int other : earlier) {
+        if (other < 0 || other == index) continue;
+        dependencies[index].push_back(
+            {other, gap_between(lowered, lowered.operations[other], operation, buffer)});
+      }
+      if (reads) readers[buffer].push_back(index);
+      if (writes) writer[buffer] = index;
+    }
+  }
+  return dependencies;
+}
+
+// For each operation, whether it needs nothing of this step's batch.
+std::vector<bool> find_batch_free(const Lowered& lowered,
+                                  const std::vector<std::vector<Dependency>>& dependencies) {
+  std::vector<bool> batch_free(lowered.operations.size());
+  for (size_t index = 0; index < batch_free.size(); ++index) {
+    const Operation& operation = lowered.operations[index];
+    bool free = !operation.task && !operation.batched;
+    for (const BufferUse& use : operation.uses()) {
+      free = free && lowered.buffers[use.buffer].range.space != Space::kBatch;
+    }
+    for (const Dependency& dependency : dependencies[index])
+      free = free && batch_free[dependency.on];
+    batch_free[index] = free;
+  }
+  return batch_free;
+}
+
+}  // namespace
+
+bool stays_in_row(const Stage& stage, const Access& access, const BufferInfo& buffer) {
+  const int64_t rows = stage.dims[0];
+  const int64_t row_size = buffer.elements / rows;
+  if (buffer.elements % rows != 0 || (rows > 1 && access.strides[0] != row_size)) return false;
+  int64_t last = access.offset;
+  for (int axis = 1; axis < stage.rank(); ++axis) {
+    last += access.strides[axis] * (stage.dims[axis] - 1);
+  }
+  return last < row_size;
+}
+
+std::vector<int> assign_levels(const Lowered& lowered) {
+  const auto dependencies = find_dependencies(lowered);
+  std::vector<int> levels(dependencies.size());
+  int last_level = 0;
+  for (size_t index = 0; index < levels.size(); ++index) {
+    for (const auto& [on, gap] : dependencies[index]) {
+      levels[index] = std::max(levels[index], levels[on] + gap);
+    }
+    last_level = std::max(last_level, levels[index]);
+  }
+
+  // Work on gradients and weights waits until it is needed, which gathers all updates in one
+  // launch. What needs no batch, such as casts of weights, stays together at the start.
+  const std::vector<bool> batch_free = find_batch_free(lowered, dependencies);
+  std::vector<int> latest(levels.size(), last_level);
+  for (size_t index = levels.size(); index-- > 0;) {
+    const Operation& operation = lowered.operations[index];
+    if (!operation.task && !operation.batched && !batch_free[index]) levels[index] = latest[index];
+    for (const auto& [on, gap] : dependencies[index]) {
+      latest[on] = std::min(latest[on], levels[index] - gap);
+    }
+  }
+  return levels;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,63 @@
+// The step as operations over buffers: the form between the Graph and the Plan.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/compile.h"
+
+namespace lockstep {
+
+struct BufferInfo {
+  DType dtype = DType::kF32;
+  int64_t elements = 0;
+  // An arena buffer gets its offset last of all.
+  Range range;
+  // Holds one partial sum for each tile. Its reader reduces them along its last axis.
+  bool per_tile = false;
+
+  bool in_arena() const { return range.space == Space::kArena; }
+};
+
+struct BufferUse {
+  int buffer = -1;
+  bool reads = false;
+  bool writes = false;
+};
+
+// One launch, whose operands are `uses`.
+struct Task {
+  Work work;
+  std::vector<BufferUse> uses;
+  std::string source;
+};
+
+// Either a task that fuses with nothing, or the stages that fill one buffer. Their accesses name
+// buffers where a kernel's name operands.
+struct Operation {
+  std::optional<Task> task;
+  std::vector<Stage> stages;
+  bool batched = false;
+  std::string source;
+
+  std::vector<BufferUse> uses() const;
+};
+
+struct Lowered {
+  std::vector<BufferInfo> buffers;
+  // Every read of a state comes before its write.
+  std::vector<Operation> operations;
+  // Its operand is the buffer that spans the whole batch.
+  BatchAccess batch;
+  // Everything but the instructions and the arena.
+  Plan plan;
+};
+
+Lowered lower(const Graph& graph, const CompileOptions& options);
+// Computes values where they are used, when that adds no work.
+void inline_stages(Lowered& lowered);
+// Joins stages into as few launches as their dependencies allow, in a valid order.
+std::vector<Task> form_kernels(Lowered& lowered, const CompileOptions& options);
+
+}  // namespace lockstep

@@ -1,0 +1,104 @@
+// The passes that choose how a matrix product runs.
+#include "compiler/passes/passes.h"
+#include "compiler/passes/rewriter.h"
+
+namespace lockstep {
+namespace {
+
+using namespace primitive;
+
+constexpr int64_t kThinSide = 2;
+// Rows of a tensor-core operand start at multiples of 16 bytes.
+constexpr int64_t kWidthMultiple = 8;
+
+bool is_thin(const TensorType& type) {
+  return type.dims[1] <= kThinSide || (!type.batched && type.dims[0] <= kThinSide);
+}
+
+Tensor matmul_as_loops(const Matmul& op, Tensor a, Tensor b) {
+  if (a.type().batched && op.transpose_a) {
+    return sum(reshape(a, {a.dim(0), -1, 1}) * reshape(b, {b.dim(0), 1, -1}), {0});
+  }
+  if (op.transpose_a) a = transpose(a, {1, 0});
+  if (!op.transpose_b) b = transpose(b, {1, 0});
+  return sum(reshape(a, {a.dim(0), 1, -1}) * reshape(b, {1, b.dim(0), -1}), {2});
+}
+
+// The row that `x` repeats, or a null tensor.
+Tensor repeated_row(Tensor x) {
+  if (!node_of(x).as<Broadcast>()) return {};
+  const Tensor row = input_of(x, 0);
+  return row.type() == TensorType{DType::kF32, {1, x.dim(1)}} ? row : Tensor{};
+}
+
+TensorType padded(TensorType type) {
+  if (!type.batched) type.dims[0] = round_up(type.dims[0], kWidthMultiple);
+  type.dims[1] = round_up(type.dims[1], kWidthMultiple);
+  return type;
+}
+
+}  // namespace
+
+Graph expand_thin_matmuls(const Graph& graph, const CompileOptions&) {
+  return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
+    const auto* op = graph[id].as<Matmul>();
+    if (!op) return {};
+    const std::vector<Tensor> x = rewriter.inputs(id);
+    if (!is_thin(x[0].type()) && !is_thin(x[1].type())) return {};
+    return matmul_as_loops(*op, x[0], x[1]);
+  });
+}
+
+Graph fuse_matmul_epilogues(const Graph& graph, const CompileOptions&) {
+  return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
+    const Node& node = graph[id];
+    const auto* op = node.as<Map>();
+    if (!op || !node.type.batched || rewriter.uses(node.inputs[0]) != 1) return {};
+    const Tensor product = rewriter(node.inputs[0]);
+    const auto* matmul = node_of(product).as<Matmul>();
+    if (!matmul || matmul->relu) return {};
+    Matmul fused = *matmul;
+    std::vector<int> operands = node_of(product).inputs;
+    if (op->op == ScalarOp::kRelu) {
+      fused.relu = true;
+    } else if (op->op == ScalarOp::kAdd && operands.size() == 2) {
+      const Tensor bias = repeated_row(rewriter(node.inputs[1]));
+      if (!bias) return {};
+      operands.push_back(bias.id);
+    } else {
+      return {};
+    }
+    return {product.graph, product.graph->add(fused, operands, node.type)};
+  });
+}
+
+Graph pad_matmuls(const Graph& graph, const CompileOptions& options) {
+  const bool tensor_cores =
+      options.device == DeviceKind::kCuda && options.precision != Precision::kFp32;
+  return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
+    const Node& node = graph[id];
+    if (!node.as<Matmul>() || !tensor_cores) return {};
+    std::vector<Tensor> x = rewriter.inputs(id);
+    for (size_t i = 0; i < x.size(); ++i) {
+      const Dims dims = padded(x[i].type()).dims;
+      x[i] = pad(x[i], 1, dims[1]);
+      if (i < 2) x[i] = pad(x[i], 0, dims[0]);
+    }
+    const Tensor product = emit(rewriter.graph(), node.op, x, padded(node.type));
+    return slice(slice(product, 1, 0, node.type.dims[1]), 0, 0, node.type.dims[0]);
+  });
+}
+
+Graph lower_precision(const Graph& graph, const CompileOptions& options) {
+  return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
+    const Node& node = graph[id];
+    if (!node.as<Matmul>() || options.precision != Precision::kBf16) return {};
+    std::vector<Tensor> x = rewriter.inputs(id);
+    for (Tensor& operand : x) operand = cast(operand, DType::kBF16);
+    TensorType type = node.type;
+    if (type.batched) type.dtype = DType::kBF16;
+    return cast(emit(rewriter.graph(), node.op, x, type), DType::kF32);
+  });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,145 @@
+#include <algorithm>
+
+#include "compiler/passes/passes.h"
+#include "compiler/passes/rewriter.h"
+
+namespace lockstep {
+namespace {
+
+using namespace primitive;
+
+bool is_constant(Tensor x, double value) {
+  const auto* number = node_of(x).as<Constant>();
+  return number && number->value == value;
+}
+
+bool is_cast(Tensor x) {
+  const auto* op = node_of(x).as<Map>();
+  return op && op->op == ScalarOp::kCopy;
+}
+
+Tensor fold_reshape(Tensor x, const Dims& dims) {
+  return reshape(node_of(x).as<Reshape>() ? input_of(x, 0) : x, dims);
+}
+
+Tensor flatten_rows(Tensor x) { return fold_reshape(x, {x.dim(0), -1}); }
+
+Tensor fold_slice(Tensor x, int axis, int64_t begin, int64_t end) {
+  // Slices of axis 1 become slices of columns, where neighbours are seen to be neighbours.
+  if (axis == 1 && x.rank() > 2) {
+    Dims dims = x.dims();
+    const int64_t inner = x.type().elements() / dims[0] / dims[1];
+    dims[1] = end - begin;
+    return fold_reshape(fold_slice(flatten_rows(x), 1, begin * inner, end * inner), dims);
+  }
+  const Node& node = node_of(x);
+  if (const auto* outer = node.as<Slice>(); outer && outer->axis == axis) {
+    return slice(input_of(x, 0), axis, outer->begin + begin, outer->begin + end);
+  }
+  if (const auto* joined = node.as<Concat>(); joined && joined->axis == axis) {
+    int64_t first = 0;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Tensor piece = input_of(x, i);
+      if (begin >= first && end <= first + piece.dim(axis)) {
+        return cast(fold_slice(piece, axis, begin - first, end - first), node.type.dtype);
+      }
+      first += piece.dim(axis);
+    }
+  }
+  return slice(x, axis, begin, end);
+}
+
+// The two as one slice, or a null tensor if `b` does not follow `a` in the same tensor.
+Tensor join_neighbours(Tensor a, Tensor b, int axis) {
+  const auto* first = node_of(a).as<Slice>();
+  const auto* second = node_of(b).as<Slice>();
+  if (!first || !second || first->axis != axis || second->axis != axis ||
+      node_of(a).inputs != node_of(b).inputs || first->begin + a.dim(axis) != second->begin) {
+    return {};
+  }
+  return slice(input_of(a, 0), axis, first->begin, second->begin + b.dim(axis));
+}
+
+Tensor fold_concat(std::vector<Tensor> pieces, int axis, const TensorType& type) {
+  const bool all_reshaped =
+      std::all_of(pieces.begin(), pieces.end(), [](Tensor x) { return node_of(x).as<Reshape>(); });
+  if (axis == 1 && type.rank() > 2 && all_reshaped) {
+    for (Tensor& piece : pieces) piece = flatten_rows(piece);
+    const TensorType flat{type.dtype, {type.dims[0], type.elements() / type.dims[0]}, type.batched};
+    return fold_reshape(fold_concat(pieces, 1, flat), type.dims);
+  }
+  std::vector<Tensor> kept;
+  for (Tensor piece : pieces) {
+    if (const Tensor both = kept.empty() ? Tensor{} : join_neighbours(kept.back(), piece, axis)) {
+      kept.back() = both;
+    } else {
+      kept.push_back(piece);
+    }
+  }
+  if (kept.size() == 1) return cast(kept[0], type.dtype);
+  return emit(*kept[0].graph, Concat{axis}, kept, type);
+}
+
+// A piece that is itself a concatenation, with no other use, is replaced by its own pieces.
+std::vector<Tensor> flattened_pieces(Rewriter& rewriter, const Node& node) {
+  std::vector<Tensor> pieces;
+  for (int input : node.inputs) {
+    const Tensor piece = rewriter(input);
+    const auto* inner = node_of(piece).as<Concat>();
+    if (!inner || *inner != *node.as<Concat>() || rewriter.uses(input) > 1) {
+      pieces.push_back(piece);
+      continue;
+    }
+    for (size_t i = 0; i < node_of(piece).inputs.size(); ++i) pieces.push_back(input_of(piece, i));
+  }
+  return pieces;
+}
+
+Tensor fold_cast(Tensor x, const TensorType& type, bool only_use) {
+  const bool widened = is_cast(x) && size_of(input_of(x, 0).type().dtype) < size_of(x.type().dtype);
+  if (widened) return cast(input_of(x, 0), type.dtype);
+  if (node_of(x).as<Concat>() && only_use) {
+    return {x.graph, x.graph->add(node_of(x).op, node_of(x).inputs, type)};
+  }
+  return cast(x, type.dtype);
+}
+
+Tensor fold_identity(ScalarOp op, const std::vector<Tensor>& x, DType dtype) {
+  const bool sums = op == ScalarOp::kAdd || op == ScalarOp::kSub;
+  if (!sums && op != ScalarOp::kMul && op != ScalarOp::kDiv) return {};
+  const double identity = sums ? 0 : 1;
+  if (is_constant(x[1], identity)) return cast(x[0], dtype);
+  const bool commutes = op == ScalarOp::kAdd || op == ScalarOp::kMul;
+  return commutes && is_constant(x[0], identity) ? cast(x[1], dtype) : Tensor{};
+}
+
+}  // namespace
+
+Graph simplify(const Graph& graph, const CompileOptions&) {
+  return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
+    const Node& node = graph[id];
+    if (node.inputs.empty()) return {};
+    const Tensor x = rewriter(node.inputs[0]);
+    if (node.as<CustomGradient>()) return x;
+    const bool only_moves =
+        node.as<Reshape>() || node.as<Slice>() || node.as<Transpose>() || node.as<Broadcast>();
+    if (const auto* number = node_of(x).as<Constant>(); number && only_moves) {
+      return constant(rewriter.graph(), number->value, node.type);
+    }
+    if (node.as<Reshape>()) return fold_reshape(x, node.type.dims);
+    if (const auto* op = node.as<Slice>()) {
+      return fold_slice(x, op->axis, op->begin, op->begin + node.type.dims[op->axis]);
+    }
+    if (const auto* op = node.as<Concat>()) {
+      return fold_concat(flattened_pieces(rewriter, node), op->axis, node.type);
+    }
+    if (const auto* op = node.as<Map>()) {
+      return op->op == ScalarOp::kCopy
+                 ? fold_cast(x, node.type, rewriter.uses(node.inputs[0]) == 1)
+                 : fold_identity(op->op, rewriter.inputs(id), node.type.dtype);
+    }
+    return {};
+  });
+}
+
+}  // namespace lockstep

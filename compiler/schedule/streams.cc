@@ -1,0 +1,81 @@
+#include <algorithm>
+
+#include "compiler/schedule/schedule.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kFirstSideStream = Plan::kCommunicationStream + 1;
+
+// Microseconds on a GPU, roughly: only the comparison between chains matters.
+double estimated_cost(const Task& task) {
+  constexpr double kLaunch = 3;
+  constexpr double kBytesPerMicrosecond = 2e6;
+  constexpr double kProductsPerMicrosecond = 1e8;
+  const auto* spec = std::get_if<KernelSpec>(&task.work);
+  if (!spec) return kLaunch;
+  if (const auto* matmul = std::get_if<MatmulKernel>(&spec->body)) {
+    return kLaunch +
+           static_cast<double>(matmul->m * matmul->n * matmul->k) / kProductsPerMicrosecond;
+  }
+  int64_t bytes = 0;
+  if (const auto* loops = std::get_if<LoopsKernel>(&spec->body)) {
+    for (const LoopGroup& group : loops->groups) {
+      for (const Stage& stage : group.stages) bytes += element_count(stage.dims) * 8;
+    }
+  } else if (std::holds_alternative<UpdateRowsKernel>(spec->body)) {
+    bytes = spec->operands[UpdateRowsKernel::kGradient].elements * 32;
+  }
+  return kLaunch + static_cast<double>(bytes) / kBytesPerMicrosecond;
+}
+
+std::vector<bool> longest_chain(const std::vector<Task>& tasks, const Dependencies& dependencies) {
+  std::vector<double> finish(tasks.size());
+  std::vector<int> held_up_by(tasks.size(), -1);
+  for (size_t index = 0; index < tasks.size(); ++index) {
+    for (int earlier : dependencies[index]) {
+      if (finish[earlier] <= finish[index]) continue;
+      finish[index] = finish[earlier];
+      held_up_by[index] = earlier;
+    }
+    finish[index] += estimated_cost(tasks[index]);
+  }
+  std::vector<bool> on_chain(tasks.size());
+  if (tasks.empty()) return on_chain;
+  auto last = static_cast<int>(std::max_element(finish.begin(), finish.end()) - finish.begin());
+  for (; last >= 0; last = held_up_by[last]) on_chain[last] = true;
+  return on_chain;
+}
+
+// The stream that adds no order of its own or, failing that, the one that was left longest ago.
+size_t pick_side_stream(const std::vector<int>& latest, const Precedence& order, int task) {
+  const auto followed = std::find_if(latest.begin(), latest.end(), [&](int before) {
+    return before >= 0 && order.precedes(before, task);
+  });
+  const auto chosen =
+      followed != latest.end() ? followed : std::min_element(latest.begin(), latest.end());
+  return chosen - latest.begin();
+}
+
+}  // namespace
+
+std::vector<int> assign_streams(const std::vector<Task>& tasks, const Dependencies& dependencies,
+                                int side_streams) {
+  const std::vector<bool> on_chain = longest_chain(tasks, dependencies);
+  Precedence order;
+  std::vector<int> latest(side_streams, -1);
+  std::vector<int> streams(tasks.size(), Plan::kMainStream);
+  for (int index = 0; index < std::ssize(tasks); ++index) {
+    order.append(dependencies[index]);
+    if (std::holds_alternative<Collective>(tasks[index].work)) {
+      streams[index] = Plan::kCommunicationStream;
+    } else if (!on_chain[index] && side_streams > 0) {
+      const size_t side = pick_side_stream(latest, order, index);
+      latest[side] = index;
+      streams[index] = kFirstSideStream + static_cast<int>(side);
+    }
+  }
+  return streams;
+}
+
+}  // namespace lockstep

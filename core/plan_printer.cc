@@ -1,0 +1,144 @@
+#include "core/plan_printer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace lockstep {
+namespace {
+
+std::string size_text(int64_t bytes) {
+  if (bytes < 1 << 14) return fmt::format("{} B", bytes);
+  if (bytes < 1 << 24) return fmt::format("{} KiB", bytes >> 10);
+  return fmt::format("{} MiB", bytes >> 20);
+}
+
+std::string describe_body(const LoopsKernel& loops, const KernelSpec&) {
+  size_t stages = 0;
+  size_t bags = 0;
+  int64_t tiles = 0;
+  for (const LoopGroup& group : loops.groups) {
+    stages += group.stages.size();
+    tiles += group.tiles();
+    for (const Stage& stage : group.stages) {
+      for (const Load& load : stage.loads) bags = std::max(bags, load.bags.size());
+    }
+  }
+  return fmt::format("{} {} stages, {} tiles{}", loops.groups[0].batched ? "rows" : "loops", stages,
+                     tiles, bags > 0 ? fmt::format(", lookup of {} slots", bags) : "");
+}
+
+std::string describe_body(const MatmulKernel& matmul, const KernelSpec& spec) {
+  return fmt::format("matmul {}x{}x{} {}{} {}{}{}", matmul.m, matmul.n, matmul.k,
+                     matmul.transpose_a ? 'T' : 'N', matmul.transpose_b ? 'T' : 'N',
+                     matmul.allow_tf32 ? "tf32" : name_of(spec.operands[0].dtype),
+                     matmul.bias ? " +bias" : "", matmul.relu ? " +relu" : "");
+}
+
+std::string describe_body(const RowEntriesKernel& entries, const KernelSpec&) {
+  return fmt::format("list ids of {} slots", entries.bags.size());
+}
+
+std::string describe_body(const SortEntriesKernel& sort, const KernelSpec& spec) {
+  return fmt::format("sort {} ids of {} bits", spec.operands[0].elements, sort.row_bits);
+}
+
+std::string describe_body(const UpdateRowsKernel& update, const KernelSpec&) {
+  return fmt::format("{} rows of width {}", update.clears ? "scatter" : "update", update.width);
+}
+
+std::string range_text(const Plan& plan, const Range& range) {
+  switch (range.space) {
+    case Space::kArena: return fmt::format("arena[{}+{}]", range.offset, range.bytes);
+    case Space::kBatch: return "batch";
+    case Space::kOutput: return fmt::format("output[{}+{}]", range.offset, range.bytes);
+    case Space::kState: return plan.states[range.state].name;
+  }
+  return {};
+}
+
+std::string operand_line(const Plan& plan, const Instruction& instruction, bool writes) {
+  std::vector<std::string> names;
+  for (const Use& use : instruction.operands) {
+    std::string name = range_text(plan, use.range);
+    if (use.writes == writes && std::find(names.begin(), names.end(), name) == names.end()) {
+      names.push_back(std::move(name));
+    }
+  }
+  if (names.empty()) return {};
+  return fmt::format("{:11}{} {}\n", "", writes ? "writes" : "reads ", fmt::join(names, " "));
+}
+
+std::string memory_text(const Plan& plan) {
+  int64_t parameters = 0;
+  int64_t other_state = 0;
+  for (const StateSpec& state : plan.states) {
+    (state.role == StateRole::kParameter ? parameters : other_state) += state.type.bytes();
+  }
+  return fmt::format("memory: parameters {}, optimizer and other state {}, arena {}, batch {}\n",
+                     size_text(parameters), size_text(other_state), size_text(plan.arena_bytes),
+                     size_text(plan.batch_bytes()));
+}
+
+std::string dot_escaped(const std::string& text) {
+  std::string escaped;
+  for (char c : text) {
+    if (c == '"' || c == '\\') escaped += '\\';
+    escaped += c;
+  }
+  return escaped;
+}
+
+}  // namespace
+
+std::string describe(const Work& work) {
+  if (const auto* collective = std::get_if<Collective>(&work)) {
+    return fmt::format("{} {}[{}]",
+                       collective->kind == Collective::Kind::kAllReduce ? "allreduce" : "allgather",
+                       name_of(collective->dtype), collective->count);
+  }
+  const auto& spec = std::get<KernelSpec>(work);
+  return std::visit([&](const auto& body) { return describe_body(body, spec); }, spec.body);
+}
+
+std::string stream_name(int stream) {
+  if (stream == Plan::kMainStream) return "main";
+  if (stream == Plan::kCommunicationStream) return "comm";
+  return fmt::format("side{}", stream - Plan::kCommunicationStream);
+}
+
+std::string to_text(const Plan& plan) {
+  std::string text = fmt::format("step: {} instructions, up to {} rows\n", plan.instructions.size(),
+                                 plan.batch_layout.row_capacity);
+  for (size_t index = 0; index < plan.instructions.size(); ++index) {
+    const Instruction& instruction = plan.instructions[index];
+    text += fmt::format("{:3} {:6} {}", index, stream_name(instruction.stream),
+                        describe(instruction.work));
+    if (!instruction.waits.empty()) {
+      text += fmt::format("; after {}", fmt::join(instruction.waits, ", "));
+    }
+    text += fmt::format("  # {}\n", instruction.source);
+    text += operand_line(plan, instruction, false) + operand_line(plan, instruction, true);
+  }
+  return text + memory_text(plan);
+}
+
+std::string to_dot(const Plan& plan) {
+  std::string text = "digraph step {\n  node [shape=box];\n";
+  std::vector<int> latest(plan.streams, -1);
+  for (int index = 0; index < std::ssize(plan.instructions); ++index) {
+    const Instruction& instruction = plan.instructions[index];
+    text += fmt::format("  n{} [label=\"{}: {}\\n{}\"];\n", index, stream_name(instruction.stream),
+                        describe(instruction.work), dot_escaped(instruction.source));
+    if (const int before = std::exchange(latest[instruction.stream], index); before >= 0) {
+      text += fmt::format("  n{} -> n{};\n", before, index);
+    }
+    for (int wait : instruction.waits) {
+      text += fmt::format("  n{} -> n{} [style=dashed];\n", wait, index);
+    }
+  }
+  return text + "}\n";
+}
+
+}  // namespace lockstep

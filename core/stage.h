@@ -1,0 +1,96 @@
+// Loop nests: what every primitive but matrix products, sorts and collectives becomes.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/expr.h"
+#include "core/primitives.h"
+#include "core/tensor_type.h"
+
+namespace lockstep {
+
+// The element at offset + sum(strides[axis] * coordinate[axis]).
+struct Access {
+  int operand = -1;
+  int64_t offset = 0;
+  Dims strides;
+  // `operand` numbers the group's scratch, and coordinate 0 counts from the tile's first row.
+  bool scratch = false;
+
+  bool operator==(const Access&) const = default;
+};
+
+struct Load {
+  enum class Kind : uint8_t {
+    kMemory,
+    kIndex,   // the index itself
+    kRandom,  // of the seed, the index, and the operand, a step counter, if there is one
+    kLookup,  // that element of [rows, bags, width], pooled from the operand, a table
+  };
+  Kind kind = Kind::kMemory;
+  Access at;
+  uint64_t seed = 0;
+  std::vector<BagSource> bags;
+  int64_t width = 0;
+
+  bool operator==(const Load&) const = default;
+};
+
+struct Store {
+  Access at;
+  // Combines over the stage's reduced axes. If axis 0 is one of them, each tile stores a partial
+  // result, and the tile's number is its coordinate 0.
+  bool reduces = false;
+
+  bool operator==(const Store&) const = default;
+};
+
+// At each point of `dims`: loads, evaluates `expr`, and stores each result.
+struct Stage {
+  Dims dims;
+  std::vector<bool> reduced;
+  Reduction reduction = Reduction::kSum;
+  // Computes in f64 rather than f32.
+  bool wide = false;
+  std::vector<Load> loads;
+  Expr expr;
+  std::vector<Store> stores;
+
+  int rank() const { return static_cast<int>(dims.size()); }
+  bool reduces() const;
+  // The product of the reduced dims, or of the others, leaving axis 0 out.
+  int64_t reduced_in_row() const;
+  int64_t kept_in_row() const;
+
+  template <typename Visit>
+  void for_each_access(const Visit& visit) {
+    for (Load& load : loads) visit(load.at);
+    for (Store& store : stores) visit(store.at);
+  }
+
+  // Removes the loads and terms that no store needs.
+  void prune();
+  void erase_axis(int axis);
+  // Splits `axis` in two, the inner of size `inner`.
+  void split_axis(int axis, int64_t inner);
+  // Joins neighbouring axes, from `first` on, that every access walks as one.
+  void coalesce(int first);
+
+  bool operator==(const Stage&) const = default;
+};
+
+// Stages that share axis 0, run in order on one tile of rows at a time. Tiles are independent.
+struct LoopGroup {
+  int64_t rows = 0;
+  int64_t tile_rows = 1;
+  // Rows past the batch's live count are not loaded, add nothing to sums, and are stored as zeros.
+  bool batched = false;
+  // Floats a row, for each value that lives only as long as its tile.
+  std::vector<int64_t> scratch;
+  std::vector<Stage> stages;
+
+  int64_t tiles() const { return ceil_div(rows, tile_rows); }
+};
+
+}  // namespace lockstep

@@ -1,0 +1,97 @@
+// Checks a Plan from its ranges, streams and waits alone. It shares no code with the scheduler.
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/plan.h"
+
+namespace lockstep {
+namespace {
+
+[[noreturn]] void reject(const Plan& plan, size_t index, const std::string& reason) {
+  throw_bug(fmt::format("instruction {} ({}) {}", index, plan.instructions[index].source, reason));
+}
+
+bool overlap(const Range& a, const Range& b) {
+  return a.space == b.space && a.state == b.state && a.offset < b.offset + b.bytes &&
+         b.offset < a.offset + a.bytes;
+}
+
+bool conflict(const Instruction& a, const Instruction& b) {
+  for (const Use& x : a.operands) {
+    for (const Use& y : b.operands) {
+      if ((x.writes || y.writes) && overlap(x.range, y.range)) return true;
+    }
+  }
+  return false;
+}
+
+int64_t size_of_space(const Plan& plan, const Range& range) {
+  switch (range.space) {
+    case Space::kArena: return plan.arena_bytes;
+    case Space::kBatch: return plan.batch_bytes();
+    case Space::kOutput: return plan.output_bytes;
+    case Space::kState: return plan.states.at(range.state).type.bytes();
+  }
+  return 0;
+}
+
+bool written_before(const Plan& plan, size_t index, const Range& range) {
+  for (size_t earlier = index; earlier-- > 0;) {
+    for (const Use& use : plan.instructions[earlier].operands) {
+      // The latest write to touch the range must be the value's own, not that of a reuse.
+      if (use.writes && overlap(use.range, range)) {
+        return use.range.offset == range.offset && use.range.bytes == range.bytes;
+      }
+    }
+  }
+  return false;
+}
+
+void check_operands(const Plan& plan, size_t index) {
+  for (const auto& [range, writes] : plan.instructions[index].operands) {
+    if (range.offset < 0 || range.offset % 16 != 0 ||
+        range.offset + range.bytes > size_of_space(plan, range)) {
+      reject(plan, index, "has a range that is misaligned or out of bounds");
+    }
+    if (writes && range.space == Space::kBatch) reject(plan, index, "writes to the batch");
+    if (!writes && range.space == Space::kArena && !written_before(plan, index, range)) {
+      reject(plan, index, "reads bytes that do not hold its operand");
+    }
+  }
+}
+
+}  // namespace
+
+void verify(const Plan& plan) {
+  const size_t count = plan.instructions.size();
+  // finished[i][j]: j has finished whenever i starts.
+  std::vector<std::vector<bool>> finished(count, std::vector<bool>(count));
+  std::vector<int> latest(plan.streams, -1);
+  for (size_t index = 0; index < count; ++index) {
+    const Instruction& instruction = plan.instructions[index];
+    check_operands(plan, index);
+    if (instruction.stream < 0 || instruction.stream >= plan.streams ||
+        std::holds_alternative<Collective>(instruction.work) !=
+            (instruction.stream == Plan::kCommunicationStream)) {
+      reject(plan, index, "is on the wrong stream");
+    }
+    std::vector<int> direct = instruction.waits;
+    if (latest[instruction.stream] >= 0) direct.push_back(latest[instruction.stream]);
+    latest[instruction.stream] = static_cast<int>(index);
+    for (int before : direct) {
+      if (before < 0 || before >= static_cast<int>(index)) {
+        reject(plan, index, "waits for an instruction that is not launched before it");
+      }
+      finished[index][before] = true;
+      for (int j = 0; j < before; ++j)
+        finished[index][j] = finished[index][j] || finished[before][j];
+    }
+    for (size_t earlier = 0; earlier < index; ++earlier) {
+      if (!finished[index][earlier] && conflict(instruction, plan.instructions[earlier])) {
+        reject(plan, index, fmt::format("races with instruction {}", earlier));
+      }
+    }
+  }
+}
+
+}  // namespace lockstep
