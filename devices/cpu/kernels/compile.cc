@@ -1,11 +1,47 @@
 #include "devices/cpu/kernels/compile.h"
 
-#include "core/error.h"
+#include <vector>
+
+#include "devices/cpu/kernels/kernels.h"
+#include "devices/cpu/stream.h"
 
 namespace lockstep {
+namespace {
 
-std::unique_ptr<Kernel> compile_cpu_kernel(const KernelSpec& /*spec*/) {
-  throw_bug("there are no CPU kernels");
+class BoundRoutine final : public Launchable {
+ public:
+  BoundRoutine(cpu::Routine& routine, cpu::Operands operands)
+      : routine_(routine), operands_(operands.begin(), operands.end()) {}
+
+  void launch(Stream& stream) override {
+    as_cpu(stream).enqueue([this] { routine_.run(operands_); });
+  }
+
+ private:
+  cpu::Routine& routine_;
+  std::vector<std::byte*> operands_;
+};
+
+class CpuKernel final : public Kernel {
+ public:
+  explicit CpuKernel(KernelSpec spec)
+      : spec_(std::move(spec)),
+        routine_(std::visit([this](const auto& body) { return cpu::prepare(body, spec_); },
+                            spec_.body)) {}
+
+  std::unique_ptr<Launchable> bind(cpu::Operands operands) override {
+    return std::make_unique<BoundRoutine>(*routine_, operands);
+  }
+
+ private:
+  KernelSpec spec_;
+  std::unique_ptr<cpu::Routine> routine_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> compile_cpu_kernel(const KernelSpec& spec) {
+  return std::make_unique<CpuKernel>(spec);
 }
 
 }  // namespace lockstep

@@ -1,0 +1,191 @@
+// A table's gradient: list the batch's ids, sort them, then sum repeats and update each row once.
+#include <algorithm>
+#include <numeric>
+
+#include "devices/cpu/kernels/evaluator.h"
+#include "devices/cpu/kernels/kernels.h"
+
+namespace lockstep::cpu {
+namespace {
+
+class RowEntries final : public Routine {
+ public:
+  RowEntries(const RowEntriesKernel& kernel, const KernelSpec& spec)
+      : kernel_(kernel),
+        spec_(spec),
+        one_id_bags_(std::count_if(kernel.bags.begin(), kernel.bags.end(),
+                                   [](const BagSource& bag) { return !bag.ragged; })) {}
+
+  void run(Operands operands) override {
+    const BatchView batch(spec_.batch, operands);
+    uint64_t* one_id_entry = as<uint64_t>(operands[0]);
+    uint64_t* ragged_entries = one_id_entry + one_id_bags_ * spec_.batch.layout.row_capacity;
+    std::fill_n(one_id_entry, spec_.operands[0].elements, kEmptyEntry);
+    uint64_t gradient_row = kernel_.first_gradient_row;
+    for (int64_t row = 0; row < batch.rows(); ++row) {
+      for (const BagSource& bag : kernel_.bags) {
+        for (const uint32_t& id : batch.ids(row, bag)) {
+          uint64_t& entry = bag.ragged ? ragged_entries[&id - batch.ragged_ids()] : *one_id_entry++;
+          if (id == bag.padding_id && !bag.trains_padding) continue;
+          entry = static_cast<uint64_t>(bag.first_row + id) << 32 | gradient_row;
+        }
+        ++gradient_row;
+      }
+    }
+  }
+
+ private:
+  const RowEntriesKernel& kernel_;
+  const KernelSpec& spec_;
+  int64_t one_id_bags_;
+};
+
+class SortEntries final : public Routine {
+ public:
+  SortEntries(const SortEntriesKernel& kernel, const KernelSpec& spec)
+      : passes_(ceil_div(kernel.row_bits, kMaxDigitBits)),
+        digit_bits_(ceil_div(kernel.row_bits, passes_)),
+        starts_(size_t{1} << digit_bits_),
+        spare_(spec.operands[0].elements) {}
+
+  void run(Operands operands) override {
+    const uint64_t* entries = as<uint64_t>(operands[0]);
+    uint64_t* sorted = as<uint64_t>(operands[1]);
+    uint64_t* from = passes_ % 2 == 0 ? sorted : spare_.data();
+    uint64_t* to = passes_ % 2 == 0 ? spare_.data() : sorted;
+    const int64_t count =
+        std::remove_copy(entries, entries + spare_.size(), from, kEmptyEntry) - from;
+    for (int64_t pass = 0; pass < passes_; ++pass) {
+      sort_by_digit({from, from + count}, to, 32 + pass * digit_bits_);
+      std::swap(from, to);
+    }
+    std::fill(sorted + count, sorted + spare_.size(), kEmptyEntry);
+
+    uint32_t* runs = as<uint32_t>(operands[2]);
+    uint32_t bounds = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      runs[bounds + 1] = i;
+      bounds += i == 0 || sorted[i] >> 32 != sorted[i - 1] >> 32 ? 1 : 0;
+    }
+    if (count > 0) runs[++bounds] = count;
+    runs[0] = bounds;
+  }
+
+ private:
+  static constexpr int kMaxDigitBits = 11;
+
+  void sort_by_digit(std::span<const uint64_t> from, uint64_t* to, int64_t shift) {
+    const uint64_t mask = starts_.size() - 1;
+    std::fill(starts_.begin(), starts_.end(), 0);
+    for (uint64_t entry : from) ++starts_[entry >> shift & mask];
+    std::exclusive_scan(starts_.begin(), starts_.end(), starts_.begin(), uint32_t{0});
+    for (uint64_t entry : from) to[starts_[entry >> shift & mask]++] = entry;
+  }
+
+  int64_t passes_;
+  int64_t digit_bits_;
+  std::vector<uint32_t> starts_;
+  std::vector<uint64_t> spare_;
+};
+
+class UpdateRows final : public Routine {
+  using Layout = UpdateRowsKernel;
+
+ public:
+  UpdateRows(const UpdateRowsKernel& kernel, const KernelSpec& spec)
+      : kernel_(kernel),
+        spec_(spec),
+        arguments_(static_cast<int>(spec.operands.size()) - Layout::kGradient -
+                   (kernel.gated ? 1 : 0)),
+        chunk_rows_(std::max<int64_t>(512 / kernel.width, 1)),
+        evaluator_(kernel.rule, arguments_, chunk_rows_ * kernel.width) {}
+
+  void run(Operands operands) override {
+    if (kernel_.gated && *as<float>(operands.back()) == 0) return;
+    for (int i = 0; kernel_.clears && i < kernel_.states; ++i) {
+      std::fill_n(state(operands, i), spec_.operands[Layout::kFirstState + i].elements, 0);
+    }
+    for (int i = 1 + kernel_.states; i < arguments_; ++i) {
+      std::fill_n(evaluator_.argument(i), chunk_rows_ * kernel_.width,
+                  *as<float>(operands[Layout::kGradient + i]));
+    }
+    const uint32_t* runs = as<uint32_t>(operands[Layout::kRuns]);
+    const int64_t count = std::max<int64_t>(runs[0], 1) - 1;
+    for (int64_t first = 0; first < count; first += chunk_rows_) {
+      const int64_t next = std::min(first + chunk_rows_, count);
+      prefetch(operands, {runs + 1 + next, runs + 1 + std::min(next + chunk_rows_, count)});
+      update(operands, runs + 1 + first, next - first);
+    }
+  }
+
+ private:
+  static float* state(Operands operands, int index) {
+    return as<float>(operands[Layout::kFirstState + index]);
+  }
+
+  float* row_of(Operands operands, int index, uint32_t entry) const {
+    const uint64_t row = as<uint64_t>(operands[Layout::kEntries])[entry] >> 32;
+    return state(operands, index) + row * kernel_.width;
+  }
+
+  void prefetch(Operands operands, std::span<const uint32_t> bounds) const {
+    for (uint32_t entry : bounds) {
+      for (int i = 0; i < kernel_.states; ++i) {
+        __builtin_prefetch(row_of(operands, i, entry));
+        __builtin_prefetch(row_of(operands, i, entry) + kernel_.width - 1);
+      }
+    }
+  }
+
+  void update(Operands operands, const uint32_t* bounds, int64_t rows) {
+    const int64_t width = kernel_.width;
+    const uint64_t* entries = as<uint64_t>(operands[Layout::kEntries]);
+    std::fill_n(evaluator_.argument(0), rows * width, 0);
+    with_elements(spec_.operands[Layout::kGradient].dtype, operands[Layout::kGradient],
+                  [&](const auto* gradient) {
+                    for (int64_t row = 0; row < rows; ++row) {
+                      float* total = evaluator_.argument(0) + row * width;
+                      for (uint32_t entry = bounds[row]; entry < bounds[row + 1]; ++entry) {
+                        const auto* values =
+                            gradient + static_cast<uint32_t>(entries[entry]) * width;
+                        for (int64_t j = 0; j < width; ++j)
+                          total[j] += static_cast<float>(values[j]);
+                      }
+                    }
+                  });
+    for (int i = 0; i < kernel_.states; ++i) {
+      for (int64_t row = 0; row < rows; ++row) {
+        std::copy_n(row_of(operands, i, bounds[row]), width,
+                    evaluator_.argument(1 + i) + row * width);
+      }
+    }
+    evaluator_.run(rows * width);
+    for (int i = 0; i < kernel_.states; ++i) {
+      for (int64_t row = 0; row < rows; ++row) {
+        std::copy_n(evaluator_.result(i) + row * width, width, row_of(operands, i, bounds[row]));
+      }
+    }
+  }
+
+  const UpdateRowsKernel& kernel_;
+  const KernelSpec& spec_;
+  int arguments_;
+  int64_t chunk_rows_;
+  Evaluator<float> evaluator_;
+};
+
+}  // namespace
+
+std::unique_ptr<Routine> prepare(const RowEntriesKernel& kernel, const KernelSpec& spec) {
+  return std::make_unique<RowEntries>(kernel, spec);
+}
+
+std::unique_ptr<Routine> prepare(const SortEntriesKernel& kernel, const KernelSpec& spec) {
+  return std::make_unique<SortEntries>(kernel, spec);
+}
+
+std::unique_ptr<Routine> prepare(const UpdateRowsKernel& kernel, const KernelSpec& spec) {
+  return std::make_unique<UpdateRows>(kernel, spec);
+}
+
+}  // namespace lockstep::cpu

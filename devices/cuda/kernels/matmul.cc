@@ -1,0 +1,122 @@
+// cuBLASLt is column-major, so it is asked for the transpose: result' = b' a'.
+#include <cublasLt.h>
+
+#include <vector>
+
+#include "core/error.h"
+#include "devices/cuda/kernels/kernels.h"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr uint64_t kMaxWorkspaceBytes = 32 << 20;
+
+void check(cublasStatus_t status, std::string_view action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw RunError("cuBLASLt cannot {}: {}", action, cublasLtGetStatusString(status));
+}
+
+cudaDataType_t data_type(const Operand& operand) {
+  return operand.dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F;
+}
+
+cublasLtMatrixLayoutOpaque_t row_major(const Operand& operand, int64_t rows, int64_t columns) {
+  cublasLtMatrixLayoutOpaque_t layout;
+  check(cublasLtMatrixLayoutInit(&layout, data_type(operand), columns, rows, columns),
+        "describe a matrix");
+  return layout;
+}
+
+template <typename Value>
+void set(cublasLtMatmulDescOpaque_t& operation, cublasLtMatmulDescAttributes_t attribute,
+         const Value& value) {
+  check(cublasLtMatmulDescSetAttribute(&operation, attribute, static_cast<const void*>(&value),
+                                       sizeof value),
+        "describe a product");
+}
+
+class Matmul final : public Kernel {
+ public:
+  Matmul(CudaDevice& device, cublasLtHandle_t blas, const KernelSpec& spec)
+      : blas_(blas), shape_(std::get<MatmulKernel>(spec.body)) {
+    const auto& [m, n, k, transpose_a, transpose_b, bias, relu, allow_tf32] = shape_;
+    a_ = transpose_a ? row_major(spec.operands[0], k, m) : row_major(spec.operands[0], m, k);
+    b_ = transpose_b ? row_major(spec.operands[1], n, k) : row_major(spec.operands[1], k, n);
+    result_ = row_major(spec.operands[2], m, n);
+    check(cublasLtMatmulDescInit(&operation_,
+                                 allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+                                 CUDA_R_32F),
+          "describe a product");
+    set(operation_, CUBLASLT_MATMUL_DESC_TRANSA, transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set(operation_, CUBLASLT_MATMUL_DESC_TRANSB, transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set(operation_, CUBLASLT_MATMUL_DESC_EPILOGUE,
+        bias ? (relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS)
+             : (relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT));
+    choose_algorithm();
+    if (choice_.workspaceSize > 0) {
+      workspace_ = device.allocate(static_cast<int64_t>(choice_.workspaceSize));
+    }
+  }
+
+  std::unique_ptr<Launchable> bind(std::span<std::byte* const> operands) override {
+    cublasLtMatmulDescOpaque_t operation = operation_;
+    if (shape_.bias) set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[3]);
+    return std::make_unique<BoundKernel>([this, operation, a = operands[0], b = operands[1],
+                                          result = operands[2]](cudaStream_t stream) mutable {
+      const float one = 1;
+      const float zero = 0;
+      check(
+          cublasLtMatmul(blas_, &operation, &one, b, &b_, a, &a_, &zero, result, &result_, result,
+                         &result_, &choice_.algo, workspace_.get(), choice_.workspaceSize, stream),
+          "multiply");
+    });
+  }
+
+ private:
+  // The heuristic's first choice, never a timed one, so that two runs sum in the same order.
+  void choose_algorithm() {
+    cublasLtMatmulPreferenceOpaque_t preference;
+    check(cublasLtMatmulPreferenceInit(&preference), "choose an algorithm");
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      check(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value),
+            "choose an algorithm");
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspaceBytes);
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    int found = 0;
+    check(cublasLtMatmulAlgoGetHeuristic(blas_, &operation_, &b_, &a_, &result_, &result_,
+                                         &preference, 1, &choice_, &found),
+          "choose an algorithm");
+    if (found == 0) {
+      throw RunError("cuBLASLt has no algorithm for a {}x{}x{} product", shape_.m, shape_.n,
+                     shape_.k);
+    }
+  }
+
+  cublasLtHandle_t blas_;
+  MatmulKernel shape_;
+  cublasLtMatmulDescOpaque_t operation_{};
+  cublasLtMatrixLayoutOpaque_t a_{};
+  cublasLtMatrixLayoutOpaque_t b_{};
+  cublasLtMatrixLayoutOpaque_t result_{};
+  cublasLtMatmulHeuristicResult_t choice_{};
+  Buffer workspace_;
+};
+
+}  // namespace
+
+cublasLtContext* start_blas() {
+  cublasLtHandle_t blas = nullptr;
+  check(cublasLtCreate(&blas), "start");
+  return blas;
+}
+
+void stop_blas(cublasLtContext* blas) noexcept { cublasLtDestroy(blas); }
+
+std::unique_ptr<Kernel> prepare_matmul(CudaDevice& device, cublasLtContext* blas,
+                                       const KernelSpec& spec) {
+  return std::make_unique<Matmul>(device, blas, spec);
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,33 @@
+// Writes CUDA source for kernels. Nothing here needs CUDA to build or run.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/kernel_spec.h"
+
+namespace lockstep::cuda {
+
+inline constexpr int kBlockThreads = 256;
+
+struct EntryPoint {
+  std::string name;
+  int64_t blocks = 1;
+};
+
+// Entry points run in order. Each takes all operands, and then the workspace.
+struct KernelSource {
+  std::string text;
+  std::vector<EntryPoint> entry_points;
+  int64_t workspace_bytes = 0;
+};
+
+KernelSource write_source(const LoopsKernel& kernel, const KernelSpec& spec);
+KernelSource write_source(const RowEntriesKernel& kernel, const KernelSpec& spec);
+KernelSource write_source(const UpdateRowsKernel& kernel, const KernelSpec& spec);
+
+// What every source needs before it.
+extern const char* const kPrelude;
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,94 @@
+#include "devices/cuda/kernels/source_writer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace lockstep::cuda {
+
+std::string literal(double value, const std::string& type) {
+  if (std::isfinite(value)) return fmt::format("{}({:.17e})", type, value);
+  return fmt::format("{}(__longlong_as_double({}ULL))", type, std::bit_cast<uint64_t>(value));
+}
+
+void SourceWriter::append(const std::string& text) {
+  body_.append(2 * depth_, ' ').append(text).append("\n");
+}
+
+void SourceWriter::close() {
+  --depth_;
+  append("}");
+}
+
+void SourceWriter::open_entry_point(const std::string& name, int64_t blocks) {
+  entry_points_.push_back({name, std::max<int64_t>(blocks, 1)});
+  std::string parameters;
+  for (size_t i = 0; i < spec_.operands.size(); ++i) {
+    const Operand& operand = spec_.operands[i];
+    // Threads pass values through an operand that is read and written, and __restrict__ would let
+    // the compiler move those loads across a barrier.
+    parameters +=
+        fmt::format("{}{}*{} o{}, ", operand.writes ? "" : "const ", name_of(operand.dtype),
+                    operand.reads && operand.writes ? "" : " __restrict__", i);
+  }
+  open("extern \"C\" __global__ void __launch_bounds__({}) {}({}f32* workspace)", kBlockThreads,
+       name, parameters);
+  line("__builtin_assume(threadIdx.x < {});", kBlockThreads);
+  const BatchAccess& batch = spec_.batch;
+  if (batch.operand < 0) return;
+  line("const u32 live = *(const i64*)o{};", batch.operand);
+  line("const u32* ids = (const u32*)(o{} + {});", batch.operand, batch.layout.ids);
+  line("const u32* offsets = (const u32*)(o{} + {});", batch.operand, batch.layout.offsets);
+  line("const u32* ragged_ids = (const u32*)(o{} + {});", batch.operand, batch.layout.ragged_ids);
+}
+
+std::vector<std::string> SourceWriter::evaluate(const Expr& expr,
+                                                const std::vector<std::string>& arguments,
+                                                const std::string& type) {
+  std::vector<std::string> names;
+  for (const auto& [kind, op, from, constant] : expr.terms) {
+    if (kind == Expr::Term::Kind::kArgument) {
+      names.push_back(arguments.at(from[0]));
+    } else if (kind == Expr::Term::Kind::kConstant) {
+      names.push_back(literal(constant, type));
+    } else {
+      std::vector<std::string> operands(operand_count(op));
+      for (size_t i = 0; i < operands.size(); ++i) operands[i] = names[from[i]];
+      names.push_back(fmt::format("t{}", names.size()));
+      line("const {} {} = m::{}({});", type, names.back(), name_of(op), fmt::join(operands, ", "));
+    }
+  }
+  std::vector<std::string> results;
+  results.reserve(expr.results.size());
+  for (int result : expr.results) results.push_back(names[result]);
+  return results;
+}
+
+std::string SourceWriter::element_of(const std::vector<int64_t>& values, const std::string& index) {
+  const int64_t step = values.size() > 1 ? values[1] - values[0] : 0;
+  bool evenly_spaced = true;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    evenly_spaced = evenly_spaced && values[i] == values[0] + i * step;
+  }
+  // Arithmetic modulo 2^32 is exact here, and turns -1 into an id that no row has.
+  if (evenly_spaced) {
+    return fmt::format("({}U + {}U * {})", static_cast<uint32_t>(values[0]),
+                       static_cast<uint32_t>(step), index);
+  }
+  auto table = std::find(tables_.begin(), tables_.end(), values);
+  if (table == tables_.end()) table = tables_.insert(table, values);
+  return fmt::format("table{}[{}]", table - tables_.begin(), index);
+}
+
+KernelSource SourceWriter::finish(int64_t workspace_bytes) const {
+  std::string text;
+  for (size_t i = 0; i < tables_.size(); ++i) {
+    const std::vector<uint32_t> values(tables_[i].begin(), tables_[i].end());
+    text += fmt::format("__device__ const u32 table{}[] = {{{}}};\n", i, fmt::join(values, ", "));
+  }
+  return {text + body_, entry_points_, workspace_bytes};
+}
+
+}  // namespace lockstep::cuda

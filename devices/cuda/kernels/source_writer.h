@@ -1,0 +1,63 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <vector>
+
+#include "devices/cuda/kernels/source.h"
+
+namespace lockstep::cuda {
+
+// The parts of a source that all generated kernels share. Operand i is called `o<i>`.
+class SourceWriter {
+ public:
+  explicit SourceWriter(const KernelSpec& spec) : spec_(spec) {}
+
+  const KernelSpec& spec() const { return spec_; }
+
+  template <typename... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    append(fmt::format(format, std::forward<Args>(args)...));
+  }
+  // A line that opens a block, which `close` ends.
+  template <typename... Args>
+  void open(fmt::format_string<Args...> format, Args&&... args) {
+    append(fmt::format(format, std::forward<Args>(args)...) + " {");
+    ++depth_;
+  }
+  void close();
+
+  // Opens a kernel. If it reads the batch, it can use `live`, `ids`, `offsets` and `ragged_ids`.
+  void open_entry_point(const std::string& name, int64_t blocks);
+
+  // Defines the expression's terms, of `type`, and returns the results' names.
+  std::vector<std::string> evaluate(const Expr& expr, const std::vector<std::string>& arguments,
+                                    const std::string& type);
+  // An expression for values[index]: arithmetic if they are evenly spaced, and else a table.
+  std::string element_of(const std::vector<int64_t>& values, const std::string& index);
+  template <typename Field>
+  std::string bag_field(const std::vector<BagSource>& bags, Field BagSource::* field,
+                        const std::string& index) {
+    std::vector<int64_t> values;
+    values.reserve(bags.size());
+    for (const BagSource& bag : bags) values.push_back(bag.*field);
+    return element_of(values, index);
+  }
+
+  KernelSource finish(int64_t workspace_bytes = 0) const;
+
+ private:
+  void append(const std::string& text);
+
+  const KernelSpec& spec_;
+  std::vector<std::vector<int64_t>> tables_;
+  std::vector<EntryPoint> entry_points_;
+  std::string body_;
+  size_t depth_ = 0;
+};
+
+// The exact value, as `type`.
+std::string literal(double value, const std::string& type);
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "devices/cuda/kernels/source_writer.h"
+
+namespace lockstep::cuda {
+
+// Writes the block's work on one stage of its tile. In scope are `tile`, `first_row`, and the
+// group's scratch as `s<i>`.
+void write_stage(SourceWriter& out, const LoopGroup& group, const Stage& stage);
+
+}  // namespace lockstep::cuda
