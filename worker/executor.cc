@@ -1,0 +1,192 @@
+#include "worker/executor.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "comm/host_collectives.h"
+#include "core/error.h"
+#include "core/plan_printer.h"
+#include "worker/state.h"
+
+namespace lockstep {
+
+Executor::Executor(Plan plan, Device& device, Communicator* communicator, const State& state,
+                   const ExecutorOptions& options)
+    : plan_(std::move(plan)),
+      device_(device),
+      communicator_(communicator),
+      state_(state),
+      options_(options),
+      delays_(options.delay_seed.value_or(0) + (communicator ? communicator->rank() : 0)),
+      arena_(device.allocate(plan_.arena_bytes)),
+      finished_(plan_.instructions.size()),
+      forked_(device.create_event()),
+      joined_(plan_.streams),
+      upload_(device.create_stream("upload", StreamPriority::kNormal)),
+      fetch_(device.create_stream("fetch", StreamPriority::kNormal)) {
+  for (const StateSpec& spec : plan_.states) states_.push_back(state.data(spec.name));
+  for (int stream = 0; stream < plan_.streams; ++stream) {
+    const bool urgent = stream == Plan::kMainStream || stream == Plan::kCommunicationStream;
+    streams_.push_back(device.create_stream(
+        stream_name(stream), urgent ? StreamPriority::kHigh : StreamPriority::kNormal));
+  }
+  for (const Instruction& instruction : plan_.instructions) {
+    for (int awaited : instruction.waits) finished_[awaited] = device.create_event();
+    if (instruction.stream != Plan::kMainStream && !joined_[instruction.stream]) {
+      joined_[instruction.stream] = device.create_event();
+    }
+  }
+  compile_kernels();
+  for (Slot& slot : slots_) prepare(slot);
+}
+
+void Executor::compile_kernels() {
+  kernels_.resize(plan_.instructions.size());
+  std::atomic<size_t> next = 0;
+  const auto compile_some = [&] {
+    for (size_t index = next++; index < kernels_.size(); index = next++) {
+      const auto* spec = std::get_if<KernelSpec>(&plan_.instructions[index].work);
+      if (spec) kernels_[index] = device_.compile(*spec);
+    }
+  };
+  std::vector<std::future<void>> helpers(
+      std::min<size_t>(std::max(std::thread::hardware_concurrency(), 1U), kernels_.size()));
+  for (auto& helper : helpers) helper = std::async(std::launch::async, compile_some);
+  for (auto& helper : helpers) helper.get();
+}
+
+void Executor::prepare(Slot& slot) {
+  slot.batch = device_.allocate(plan_.batch_bytes());
+  slot.outputs = device_.allocate(plan_.output_bytes);
+  slot.host_outputs = device_.allocate_pinned(plan_.output_bytes);
+  slot.uploaded = device_.create_event();
+  slot.computed = device_.create_event();
+  slot.fetched = device_.create_event();
+  for (size_t index = 0; index < kernels_.size(); ++index) {
+    std::vector<std::byte*> operands;
+    for (const Use& use : plan_.instructions[index].operands) {
+      operands.push_back(address(use.range, slot));
+    }
+    slot.kernels.push_back(kernels_[index] ? kernels_[index]->bind(operands) : nullptr);
+  }
+  if (options_.capture && !options_.host_waits) {
+    slot.captured =
+        device_.capture(*streams_[Plan::kMainStream], [this, &slot] { enqueue_step(slot); });
+  }
+}
+
+std::byte* Executor::address(const Range& range, const Slot& slot) const {
+  switch (range.space) {
+    case Space::kArena: return arena_.get() + range.offset;
+    case Space::kBatch: return slot.batch.get() + range.offset;
+    case Space::kOutput: return slot.outputs.get() + range.offset;
+    case Space::kState: return states_[range.state] + range.offset;
+  }
+  throw_bug("unknown space");
+}
+
+void Executor::enqueue_step(Slot& slot) {
+  Stream& main = *streams_[Plan::kMainStream];
+  if (options_.poison) main.fill(arena_.get(), 0xFF, plan_.arena_bytes);
+  main.record(*forked_);
+  for (int stream = 0; stream < plan_.streams; ++stream) {
+    if (joined_[stream]) order(*forked_, Plan::kMainStream, stream);
+  }
+  for (size_t index = 0; index < plan_.instructions.size(); ++index) {
+    const Instruction& instruction = plan_.instructions[index];
+    Stream& stream = *streams_[instruction.stream];
+    for (int awaited : instruction.waits) {
+      order(*finished_[awaited], plan_.instructions[awaited].stream, instruction.stream);
+    }
+    maybe_delay(stream);
+    if (slot.kernels[index]) {
+      slot.kernels[index]->launch(stream);
+    } else {
+      enqueue_collective(instruction, slot);
+    }
+    if (finished_[index]) stream.record(*finished_[index]);
+  }
+  for (int stream = 0; stream < plan_.streams; ++stream) {
+    if (!joined_[stream]) continue;
+    streams_[stream]->record(*joined_[stream]);
+    order(*joined_[stream], stream, Plan::kMainStream);
+  }
+}
+
+void Executor::enqueue_collective(const Instruction& instruction, const Slot& slot) {
+  const auto& [kind, dtype, count] = std::get<Collective>(instruction.work);
+  const std::byte* from = address(instruction.operands[0].range, slot);
+  std::byte* to = address(instruction.operands[1].range, slot);
+  Stream& stream = *streams_[instruction.stream];
+  if (kind == Collective::Kind::kAllReduce) {
+    communicator_->all_reduce(from, to, count, dtype, Reduction::kSum, stream);
+  } else {
+    communicator_->all_gather(from, to, count * size_of(dtype), stream);
+  }
+}
+
+void Executor::order(Event& event, int from_stream, int stream) {
+  if (options_.host_waits &&
+      (from_stream == Plan::kCommunicationStream || stream == Plan::kCommunicationStream)) {
+    wait_on_host(event);
+  } else {
+    streams_[stream]->wait(event);
+  }
+}
+
+void Executor::maybe_delay(Stream& stream) {
+  constexpr uint64_t kLongestMicroseconds = 600;
+  if (options_.delay_seed && delays_() % 3 == 0) {
+    stream.delay(std::chrono::microseconds(delays_() % kLongestMicroseconds));
+  }
+}
+
+void Executor::wait_on_host(Event& event) {
+  wait_for(event, communicator_, after(options_.step_timeout), "a step");
+}
+
+void Executor::upload(std::span<const std::byte> batch) {
+  expect(in_flight() < kSlots && std::ssize(batch) <= plan_.batch_bytes(), "an upload has no room");
+  Slot& slot = slots_[launched_ % kSlots];
+  maybe_delay(*upload_);
+  upload_->copy(slot.batch.get(), batch.data(), std::ssize(batch));
+  upload_->record(*slot.uploaded);
+}
+
+void Executor::withdraw_upload() { wait_on_host(*slots_[launched_ % kSlots].uploaded); }
+
+void Executor::launch() {
+  Slot& slot = slots_[launched_++ % kSlots];
+  Stream& main = *streams_[Plan::kMainStream];
+  main.wait(*slot.uploaded);
+  if (slot.captured) {
+    slot.captured->launch(main);
+  } else {
+    enqueue_step(slot);
+  }
+  main.record(*slot.computed);
+  fetch_->wait(*slot.computed);
+  maybe_delay(*fetch_);
+  fetch_->copy(slot.host_outputs.get(), slot.outputs.get(), plan_.output_bytes);
+  fetch_->record(*slot.fetched);
+}
+
+const std::byte* Executor::collect() {
+  expect(in_flight() > 0, "no step is in flight");
+  Slot& slot = slots_[collected_++ % kSlots];
+  wait_on_host(*slot.fetched);
+  return slot.host_outputs.get();
+}
+
+void Executor::clear_latch() {
+  expect(in_flight() == 0, "the latch is cleared between steps");
+  Stream& main = *streams_[Plan::kMainStream];
+  Event& cleared = *slots_[0].computed;
+  main.fill(state_.data(kLatchState), 0, sizeof(float));
+  main.record(cleared);
+  wait_on_host(cleared);
+}
+
+}  // namespace lockstep

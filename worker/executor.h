@@ -1,0 +1,105 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "comm/communicator.h"
+#include "core/plan.h"
+#include "devices/device.h"
+
+namespace lockstep {
+
+class State;
+
+struct ExecutorOptions {
+  // Replays each step as one launch.
+  bool capture = true;
+  // The host, not the stream, waits between compute and communication. Nothing is captured.
+  bool host_waits = false;
+  // Pauses streams for random times, to expose a missing wait.
+  std::optional<uint64_t> delay_seed;
+  // Fills the arena with NaN before each step, to expose a read of what the step did not write.
+  bool poison = false;
+  std::chrono::milliseconds step_timeout = std::chrono::minutes(30);
+};
+
+// Runs one Plan: owns its arena, streams, bound kernels and captured graphs.
+//
+// Each step is uploaded, launched and collected, and each of the three happens in step order. Steps
+// take turns in three slots, so one can be uploaded while two are in flight.
+class Executor {
+ public:
+  static constexpr int kSlots = 3;
+
+  // `state` holds the plan's states. The communicator may be null if there are no collectives.
+  Executor(Plan plan, Device& device, Communicator* communicator, const State& state,
+           const ExecutorOptions& options);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+
+  const Plan& plan() const { return plan_; }
+  int in_flight() const { return static_cast<int>(launched_ - collected_); }
+
+  // The bytes are pinned, and stay valid until the step is collected or the upload is withdrawn.
+  void upload(std::span<const std::byte> batch);
+  // Forgets an upload that will not be launched.
+  void withdraw_upload();
+  void launch();
+  // Waits for the oldest step. Its outputs, as Plan::outputs lays them out, last until the launch
+  // after the next.
+  const std::byte* collect();
+  // Lets steps commit again.
+  void clear_latch();
+
+ private:
+  struct Slot {
+    Buffer batch;
+    Buffer outputs;
+    Buffer host_outputs;
+    std::unique_ptr<Event> uploaded;
+    std::unique_ptr<Event> computed;
+    std::unique_ptr<Event> fetched;
+    // Null for a collective.
+    std::vector<std::unique_ptr<Launchable>> kernels;
+    std::unique_ptr<Launchable> captured;
+  };
+
+  void compile_kernels();
+  void prepare(Slot& slot);
+  std::byte* address(const Range& range, const Slot& slot) const;
+  void enqueue_step(Slot& slot);
+  void enqueue_collective(const Instruction& instruction, const Slot& slot);
+  void order(Event& event, int from_stream, int stream);
+  void maybe_delay(Stream& stream);
+  void wait_on_host(Event& event);
+
+  Plan plan_;
+  Device& device_;
+  Communicator* communicator_;
+  const State& state_;
+  ExecutorOptions options_;
+  std::mt19937_64 delays_;
+  int64_t launched_ = 0;
+  int64_t collected_ = 0;
+
+  Buffer arena_;
+  std::vector<std::byte*> states_;
+  std::vector<std::unique_ptr<Kernel>> kernels_;
+  // For each instruction that another stream waits for.
+  std::vector<std::unique_ptr<Event>> finished_;
+  std::unique_ptr<Event> forked_;
+  // For each stream that has work, but the main one.
+  std::vector<std::unique_ptr<Event>> joined_;
+  std::array<Slot, kSlots> slots_;
+  // Streams go first, while all that their work refers to still exists.
+  std::vector<std::unique_ptr<Stream>> streams_;
+  std::unique_ptr<Stream> upload_;
+  std::unique_ptr<Stream> fetch_;
+};
+
+}  // namespace lockstep

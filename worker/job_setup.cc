@@ -1,0 +1,87 @@
+#include "worker/job_setup.h"
+
+#include "compiler/import/paddle/import.h"
+#include "compiler/import/presets.h"
+#include "proto/job.pb.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kSideStreams = 6;
+
+struct BatchShape {
+  int lanes;
+  int64_t rows;
+};
+
+BatchShape batch_shape(const Job& job, const Program& program, Mode mode, int ranks) {
+  const int lanes = mode == Mode::kTrain && job.data().has_lanes() ? job.data().lanes() : ranks;
+  const bool from_program = program.lane_batch_size() > 0 && !job.data().has_batch_size();
+  const int64_t rows = from_program ? program.lane_batch_size() * lanes : job.data().batch_size();
+  return {lanes, mode == Mode::kTrain ? rows : std::max<int64_t>(rows, lanes)};
+}
+
+Precision precision_of(const Strategy& strategy, DeviceKind device) {
+  if (strategy.precision() == Strategy::BF16) return Precision::kBf16;
+  const bool tf32 = !strategy.has_precision() || strategy.precision() == Strategy::TF32;
+  return tf32 && device == DeviceKind::kCuda ? Precision::kTf32 : Precision::kFp32;
+}
+
+}  // namespace
+
+std::unique_ptr<Program> import_program(const Job& job) {
+  return job.has_paddle() ? import_paddle(job) : import_preset(job);
+}
+
+TrainerOptions trainer_options(const Job& job, const Program& program, Mode mode,
+                               const Placement& placement) {
+  const auto [lanes, rows] = batch_shape(job, program, mode, placement.ranks);
+  const Strategy& strategy = job.strategy();
+  const Debug& debug = job.debug();
+  // A CPU rank has one core to compute on, so its side streams serve only to test the waits.
+  const bool overlaps = placement.device == DeviceKind::kCuda || debug.has_stream_delay_seed();
+  TrainerOptions options{.mode = mode};
+  options.compile = {.device = placement.device,
+                     .rank = placement.rank,
+                     .ranks = placement.ranks,
+                     .row_capacity = row_capacity(rows, lanes, placement.ranks),
+                     .seed = job.seed(),
+                     .bucket_bytes = strategy.bucket_bytes(),
+                     .side_streams = overlaps ? kSideStreams : 0,
+                     .fuse = debug.fuse()};
+  for (int lane = 0; lane < lanes_of_rank(lanes, placement.rank, placement.ranks).first; ++lane) {
+    options.compile.first_row += lane_share(rows, lanes, lane);
+  }
+  if (mode == Mode::kTrain) {
+    options.compile.precision = precision_of(strategy, placement.device);
+    if (strategy.end_of_data() == Strategy::FIRST_DONE) {
+      options.compile.end_of_data = EndOfData::kFirstDone;
+    }
+  }
+  options.executor.host_waits = strategy.sync() == Strategy::STREAM_WAIT;
+  options.executor.poison = debug.poison();
+  if (debug.has_stream_delay_seed()) options.executor.delay_seed = debug.stream_delay_seed();
+  return options;
+}
+
+FeedOptions feed_options(const Job& job, const Program& program, Mode mode,
+                         const Placement& placement, Device& device) {
+  const auto [lanes, rows] = batch_shape(job, program, mode, placement.ranks);
+  const bool trains = mode == Mode::kTrain;
+  const auto& files = trains ? job.data().train() : job.data().eval();
+  FeedOptions options;
+  options.files = {files.begin(), files.end()};
+  options.schema = program.schema();
+  options.batch_size = rows;
+  options.lanes = lanes;
+  options.rank = placement.rank;
+  options.ranks = placement.ranks;
+  options.seed = job.seed();
+  options.shuffle = trains && job.data().shuffle();
+  options.epochs = trains ? job.epochs() : 1;
+  options.labels_optional = mode == Mode::kPredict;
+  options.allocate = [&device](int64_t bytes) { return device.allocate_pinned(bytes); };
+  return options;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+// From a resolved job to what the compiler, the executor and the feed need.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "worker/feed/feed.h"
+#include "worker/trainer.h"
+
+namespace lockstep {
+
+class Job;
+
+// Which rank this is, and on what kind of device.
+struct Placement {
+  DeviceKind device = DeviceKind::kCpu;
+  int rank = 0;
+  int ranks = 1;
+};
+
+std::unique_ptr<Program> import_program(const Job& job);
+
+// Evaluating and predicting run in FP32, over every row.
+TrainerOptions trainer_options(const Job& job, const Program& program, Mode mode,
+                               const Placement& placement);
+
+// Only training shuffles, and has epochs. Predicting keeps the input's order.
+FeedOptions feed_options(const Job& job, const Program& program, Mode mode,
+                         const Placement& placement, Device& device);
+
+}  // namespace lockstep

@@ -1,0 +1,77 @@
+#include "worker/model_file.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.h"
+#include "core/suggest.h"
+#include "worker/safetensors.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kFormatKey = "lockstep_format";
+constexpr const char* kFormat = "1";
+
+void require_finite(const StateView& view, std::span<const std::byte> chunk) {
+  if (view.type.dtype != DType::kF32) return;
+  const auto* values = reinterpret_cast<const float*>(chunk.data());
+  if (!std::all_of(values, values + chunk.size() / sizeof(float),
+                   [](float value) { return std::isfinite(value); })) {
+    throw RecurringError("{} is not finite: training diverged; lower the learning rate",
+                         quote(view.name));
+  }
+}
+
+}  // namespace
+
+void save_model(State& state, const std::string& path) {
+  std::vector<TensorSource> tensors;
+  for (const StateView& view : state.views()) {
+    if (view.role != StateRole::kParameter) continue;
+    tensors.push_back({view.name, view.type, [&state, view](int64_t offset, std::span<std::byte> chunk) {
+                         state.read(view, offset, chunk);
+                         require_finite(view, chunk);
+                       }});
+  }
+  write_safetensors(path, tensors, {{kFormatKey, kFormat}});
+}
+
+void load_model(State& state, const std::string& path) {
+  const SafetensorsReader file(path);
+  if (const auto format = file.metadata().find(kFormatKey);
+      format != file.metadata().end() && format->second != kFormat) {
+    throw InputError("{} has model format {}, and this Lockstep reads format {}; upgrade Lockstep",
+                     path, quote(format->second), kFormat);
+  }
+  std::vector<std::byte> chunk;
+  for (const StateView& view : state.views()) {
+    if (view.role != StateRole::kParameter) continue;
+    const StoredTensor& stored = file.at(view.name);
+    if (stored.type != view.type) {
+      throw InputError("{}: {} is {}, but the job's model needs {}; use the job that trained it",
+                       path, quote(view.name), to_string(stored.type), to_string(view.type));
+    }
+    for (int64_t offset = 0; offset < view.type.bytes(); offset += kTensorChunkBytes) {
+      chunk.resize(std::min(kTensorChunkBytes, view.type.bytes() - offset));
+      file.read(stored, offset, chunk);
+      state.write(view, offset, chunk);
+    }
+  }
+}
+
+void load_saved_values(State& state, const Program& program) {
+  const std::map<std::string, HostTensor> saved = program.saved_values();
+  for (const StateView& view : state.views()) {
+    const auto found = saved.find(view.name);
+    if (found == saved.end()) continue;
+    const TensorType& type = found->second.type;
+    if (type.dtype != view.type.dtype || type.elements() != view.type.elements()) {
+      throw InputError("the saved {} is {}, but the program needs {}; save the parameters again",
+                       quote(view.name), to_string(type), to_string(view.type));
+    }
+    state.write(view, 0, found->second.data);
+  }
+}
+
+}  // namespace lockstep

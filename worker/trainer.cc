@@ -1,0 +1,129 @@
+#include "worker/trainer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "comm/host_collectives.h"
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kStepsAhead = 2;
+static_assert(kStepsAhead < Executor::kSlots && kStepsAhead < kMaxHeldBatches);
+
+// Makes everything past the live rows NaN, or an id that no table has.
+void poison_tail(const Batch& batch, const BatchLayout& layout, const BatchSchema& schema) {
+  const auto poison = [&](int64_t begin, int64_t live_values, int64_t end) {
+    std::fill(batch.data + begin + live_values * 4, batch.data + end, std::byte{0xFF});
+  };
+  poison(layout.dense, batch.rows * schema.dense_columns(), layout.ids);
+  poison(layout.ids, batch.rows * schema.id_columns(), layout.offsets);
+  poison(layout.offsets, batch.rows * schema.ragged_slots() + 1, layout.ragged_ids);
+}
+
+}  // namespace
+
+Trainer::Trainer(const Program& program, TrainerOptions options, Device& device,
+                 Communicator* communicator, State& state)
+    : program_(program),
+      options_(options),
+      device_(device),
+      communicator_(communicator),
+      state_(state) {
+  state.declare(compile_step(program, options_.mode, options_.compile).states, options_.compile);
+}
+
+void Trainer::prepare_executor(int64_t ragged_ids_needed) {
+  executor_.reset();
+  const auto gather = [&](auto number) {
+    return all_gather_bytes(device_, communicator_, std::to_string(number),
+                            after(options_.executor.step_timeout));
+  };
+  int64_t& capacity = options_.compile.ragged_id_capacity;
+  int64_t most = 0;
+  for (const std::string& text : gather(ragged_ids_needed)) {
+    most = std::max<int64_t>(most, std::stoll(text));
+  }
+  // Sorting costs by the capacity, so there is little to spare unless batches are seen to vary.
+  if (most > capacity) capacity = most + most / (capacity == 0 ? 32 : 4) + 256;
+
+  Plan plan = compile_step(program_, options_.mode, options_.compile);
+  const std::vector<std::string> hashes = gather(plan.collective_hash());
+  for (size_t rank = 0; rank < hashes.size(); ++rank) {
+    if (hashes[rank] == hashes[0]) continue;
+    throw InputError(
+        "ranks 0 and {} would run different collectives; give all ranks the same job, program and "
+        "Lockstep version",
+        rank);
+  }
+  offsets_.votes = plan.output(kVotesOutput).offset;
+  offsets_.committed = plan.output(kCommittedOutput).offset;
+  if (options_.mode == Mode::kTrain) offsets_.loss = plan.output(kLossOutput).offset;
+  executor_ = std::make_unique<Executor>(std::move(plan), device_, communicator_, state_,
+                                         options_.executor);
+}
+
+void Trainer::upload(const Batch& batch, const StepHooks& hooks) {
+  const Plan& plan = executor_->plan();
+  // A batch with too many ids is never cut: it runs as an empty one that asks for more room.
+  const bool fits = batch.ragged_ids <= plan.ragged_id_capacity;
+  Votes votes{.rows = fits ? batch.rows : 0, .dry_lanes = batch.dry_lanes, .replan = fits ? 0 : 1};
+  if (hooks.vote) hooks.vote(votes);
+  std::memcpy(batch.data, &votes, sizeof votes);
+  if (options_.executor.poison) poison_tail(batch, plan.batch_layout, program_.schema());
+  executor_->upload({batch.data, batch.data + plan.batch_layout.bytes(fits ? batch.ragged_ids : 0)});
+}
+
+void Trainer::drain() {
+  while (executor_->in_flight() > 0) executor_->collect();
+  executor_->withdraw_upload();
+  executor_->clear_latch();
+}
+
+std::optional<Pause> Trainer::settle_oldest(BatchSource& source, const StepHooks& hooks) {
+  const std::byte* outputs = executor_->collect();
+  const auto votes = read<Votes>(outputs, offsets_.votes);
+  const float loss = offsets_.loss < 0 ? 0 : read<float>(outputs, offsets_.loss);
+  if (read<float>(outputs, offsets_.committed) != 0) {
+    const bool goes_on = votes.stop == 0 && votes.checkpoint == 0;
+    if (goes_on) executor_->launch();
+    if (hooks.observe) hooks.observe({executor_->plan(), outputs, held_.front(), votes, loss});
+    held_.pop_front();
+    source.commit();
+    ++steps_;
+    if (goes_on) return std::nullopt;
+    drain();
+    return votes.stop > 0 ? Pause::kStop : Pause::kCheckpoint;
+  }
+  drain();
+  if (votes.replan > 0) {
+    prepare_executor(held_.front().ragged_ids);
+    return std::nullopt;
+  }
+  const bool cut_short = options_.compile.end_of_data == EndOfData::kFirstDone && votes.dry_lanes > 0;
+  if (votes.rows > 0 && !cut_short) {
+    expect(!std::isfinite(loss), "a step did not commit, for no reason");
+    throw RecurringError("the loss is {} after {} steps: training diverged; lower the learning rate, "
+                         "or scale large dense values with `transform: LOG1P`",
+                         loss, steps_);
+  }
+  held_.clear();
+  return Pause::kEndOfEpoch;
+}
+
+Pause Trainer::run(BatchSource& source, const StepHooks& hooks) {
+  if (!executor_) prepare_executor(held_.emplace_back(source.next()).ragged_ids);
+  for (;;) {
+    const int in_flight = executor_->in_flight();
+    if (std::ssize(held_) == in_flight) held_.push_back(source.next());
+    upload(held_[in_flight], hooks);
+    if (in_flight < kStepsAhead) {
+      executor_->launch();
+    } else if (const std::optional<Pause> pause = settle_oldest(source, hooks)) {
+      return *pause;
+    }
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <memory>
+
+#include "compiler/compile.h"
+#include "worker/executor.h"
+#include "worker/feed/batch_source.h"
+#include "worker/state.h"
+
+namespace lockstep {
+
+// A step that took effect. It is valid during the call that receives it.
+struct CommittedStep {
+  const Plan& plan;
+  // Laid out as Plan::outputs says. A batched output has `batch.rows` live rows.
+  const std::byte* outputs;
+  // This rank's.
+  const Batch& batch;
+  // Summed over all ranks.
+  Votes votes;
+  // Of the batch of all ranks; 0 unless training.
+  float loss;
+};
+
+struct StepHooks {
+  // Called for each committed step, in order, on every rank.
+  std::function<void(const CommittedStep&)> observe;
+  // Asked before each launch. It may set `stop` and `checkpoint`, and should keep setting them
+  // until `run` returns for that reason, since a vote in a step that does not commit is lost.
+  std::function<void(Votes&)> vote;
+};
+
+// Why the step loop returned. It is the same on all ranks, and no step is then in flight.
+enum class Pause : uint8_t { kEndOfEpoch, kCheckpoint, kStop };
+
+struct TrainerOptions {
+  Mode mode = Mode::kTrain;
+  CompileOptions compile;
+  ExecutorOptions executor;
+};
+
+// The only step loop, for training, evaluating and predicting.
+//
+// The device decides whether each step commits. The host runs two steps ahead: before it launches
+// step n, it reads the result of exactly step n - 2, so all ranks stop after equally many launches.
+class Trainer {
+ public:
+  // Declares the program's states in `state`. Kernels are compiled when the first batch is seen.
+  Trainer(const Program& program, TrainerOptions options, Device& device, Communicator* communicator,
+          State& state);
+
+  // All ranks call it. After kEndOfEpoch, finish the source's epoch. After the other two, the
+  // source's committed rows are exactly those in `state`, and another call goes on from there.
+  Pause run(BatchSource& source, const StepHooks& hooks);
+
+ private:
+  void prepare_executor(int64_t ragged_ids_needed);
+  void upload(const Batch& batch, const StepHooks& hooks);
+  // Reads the oldest step's result and, unless that latched, launches the uploaded one. Gives the
+  // reason to pause, if there is one.
+  std::optional<Pause> settle_oldest(BatchSource& source, const StepHooks& hooks);
+  void drain();
+
+  template <typename T>
+  static T read(const std::byte* outputs, int64_t offset) {
+    T value;
+    std::memcpy(&value, outputs + offset, sizeof value);
+    return value;
+  }
+
+  const Program& program_;
+  TrainerOptions options_;
+  Device& device_;
+  Communicator* communicator_;
+  State& state_;
+  // Batches that are not yet committed, oldest first. The first in_flight() have been launched.
+  std::deque<Batch> held_;
+  int64_t steps_ = 0;
+  struct {
+    int64_t votes = 0;
+    int64_t committed = 0;
+    int64_t loss = -1;
+  } offsets_;
+  std::unique_ptr<Executor> executor_;
+};
+
+}  // namespace lockstep
