@@ -21,5 +21,8 @@ Command cancel_command();
 Command synth_command();
 
 // Models.
+Command eval_command();
+Command predict_command();
+Command plan_command();
 
 }  // namespace lockstep

@@ -16,8 +16,8 @@ std::vector<Argument> JobArguments::with(const std::vector<Argument>& others) {
   return all;
 }
 
-Job JobArguments::load() const {
-  return load_job(path, {.set = settings, .train = train, .eval = eval});
+Job JobArguments::load(bool needs_data) const {
+  return load_job(path, {.set = settings, .train = train, .eval = eval, .needs_data = needs_data});
 }
 
 }  // namespace lockstep

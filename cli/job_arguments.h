@@ -19,7 +19,7 @@ struct JobArguments {
   // These and the command's own.
   std::vector<Argument> with(const std::vector<Argument>& others);
   // The resolved job.
-  Job load() const;
+  Job load(bool needs_data = true) const;
 };
 
 }  // namespace lockstep

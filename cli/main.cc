@@ -22,6 +22,9 @@ std::vector<Command> all_commands() {
       synth_command(),
 
       // Models.
+      eval_command(),
+      predict_command(),
+      plan_command(),
   };
 }
 

@@ -21,6 +21,10 @@ cli_sources = files(
   'synth.cc',
 
   # Models.
+  'eval.cc',
+  'model_arguments.cc',
+  'plan.cc',
+  'predict.cc',
 )
 cli_dependencies = [worker_control_dep, server_dep, json_dep,
   dependency('libsystemd', include_type: 'system'),

@@ -1,4 +1,13 @@
-worker_sources = []
+worker_sources = files(
+  'evaluation.cc',
+  'executor.cc',
+  'job_setup.cc',
+  'model_file.cc',
+  'rank.cc',
+  'report.cc',
+  'state.cc',
+  'trainer.cc',
+)
 worker_dependencies = [compiler_dep, comm_dep]
 worker_sources += files('metrics/score_statistics.cc', 'safetensors.cc')
 worker_dependencies += json_dep

@@ -49,7 +49,7 @@ CudaDevice::CudaDevice(int ordinal) : context_(ordinal) {
         properties.major, properties.minor);
   }
   check(status, "load kernels");
-  kernels_ = std::make_unique<KernelFactory>(ordinal);
+  kernels_ = std::make_unique<KernelFactory>(*this);
 }
 
 CudaDevice::~CudaDevice() = default;

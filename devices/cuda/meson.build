@@ -1,12 +1,18 @@
+subdir('kernels')
+
 cuda_host_sources = files(
   'context.cc',
   'device.cc',
   'kernels/factory.cc',
+  'kernels/generated.cc',
+  'kernels/matmul.cc',
+  'kernels/sort.cc',
   'status.cc',
   'stream.cc',
 )
 cuda_device_sources = files(
   'delay.cu',
+  'kernels/sort_entries.cu',
 )
 
 cuda_option = get_option('cuda')
@@ -28,17 +34,20 @@ foreach name, header : {'cudart': 'cuda_runtime_api.h', 'nvrtc': 'nvrtc.h',
   cuda_libraries += {name: library}
 endforeach
 if cuda_found
-  # Earlier compilers have no C++20.
-  cuda_found = cpp.compiles('#include <cuda_runtime_api.h>\nstatic_assert(CUDART_VERSION >= 12000);',
-    dependencies: cuda_headers_dep, name: 'CUDA 12 or later')
-  assert(cuda_found or not cuda_option.enabled(), 'the CUDA module needs CUDA 12 or later')
+  # Earlier runtimes cannot load generated kernels.
+  cuda_found = cpp.compiles('#include <cuda_runtime_api.h>\nstatic_assert(CUDART_VERSION >= 12080);',
+    dependencies: cuda_headers_dep, name: 'CUDA 12.8 or later')
+  assert(cuda_found or not cuda_option.enabled(), 'the CUDA module needs CUDA 12.8 or later')
 endif
 if not cuda_found
   subdir_done()
 endif
 
-nvrtc_dep = declare_dependency(dependencies: [cuda_headers_dep, cuda_libraries['nvrtc']])
-cuda_dependencies = [core_dep, cuda_headers_dep]
+nvrtc_dependencies = [cuda_source_dep, cuda_headers_dep, cuda_libraries['nvrtc']]
+nvrtc_dep = declare_dependency(dependencies: nvrtc_dependencies,
+  link_with: static_library('nvrtc_compiler', 'kernels/nvrtc_compiler.cc',
+    dependencies: [nvrtc_dependencies, xxhash_dep]))
+cuda_dependencies = [nvrtc_dep]
 foreach name, library : cuda_libraries
   cuda_dependencies += library
 endforeach

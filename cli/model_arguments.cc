@@ -1,0 +1,61 @@
+#include "cli/model_arguments.h"
+
+#include <filesystem>
+
+#include "comm/backend.h"
+#include "proto/job.pb.h"
+#include "worker/evaluation.h"
+#include "worker/job/job_file.h"
+#include "worker/model_file.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The file with a run's parameters. Empty if the job's program brings its own.
+std::string parameter_file(const std::string& model, const Job& job) {
+  if (fs::is_directory(model)) return fs::path(model) / kModelFileName;
+  if (job.has_warm_start()) {
+    const fs::path start = job.warm_start();
+    return fs::is_directory(start) ? start / kModelFileName : start;
+  }
+  if (job.paddle().has_params()) return {};
+  throw InputError("{} names no saved parameters; give the output folder of a run, or set "
+                   "`warm_start` or `paddle.params`",
+                   model);
+}
+
+}  // namespace
+
+std::vector<Argument> ModelArguments::arguments() {
+  return {
+      {.name = "MODEL", .value = &model,
+       .help = "A run's output folder, or a job file that names saved parameters", .required = true},
+      {.name = "FILE", .value = &files, .help = "Data, in the job's format", .required = true},
+      {.name = "--set", .value = &settings, .help = "Change a field of the job",
+       .placeholder = "FIELD=VALUE"},
+      {.name = "--device", .value = &device, .help = "auto, cpu, cuda or cuda:N", .placeholder = "D"},
+  };
+}
+
+void ModelArguments::score(Mode mode, const std::function<void(Scorer&)>& use) const {
+  const bool is_run = fs::is_directory(model);
+  if (is_run && !fs::exists(fs::path(model) / kModelFileName)) {
+    throw InputError("{} holds no {}; give the output folder of a run that has finished", model,
+                     kModelFileName);
+  }
+  // The training files may be long gone, so the files to score stand in for them.
+  const Job job = load_job(is_run ? (fs::path(model) / "job.pbtxt").string() : model,
+                           {.set = settings, .train = files, .eval = files});
+  const std::string parameters = parameter_file(model, job);
+  const std::unique_ptr<Program> program = import_program(job);
+  const std::unique_ptr<Device> opened = open_device(choose_device(parse_device_request(device)));
+  State state(*opened);
+  Scorer scorer(job, *program, mode, *opened, nullptr, state);
+  load_saved_values(state, *program);
+  if (!parameters.empty()) load_model(state, parameters);
+  use(scorer);
+}
+
+}  // namespace lockstep

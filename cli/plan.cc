@@ -1,0 +1,57 @@
+#include "cli/commands.h"
+#include "cli/job_arguments.h"
+#include "comm/backend.h"
+#include "core/plan_printer.h"
+#include "proto/job.pb.h"
+#include "worker/job_setup.h"
+
+namespace lockstep {
+namespace {
+
+// A run sizes this from its first batch.
+constexpr int64_t kAssumedIdsInBag = 4;
+
+struct Options {
+  JobArguments job;
+  int64_t ranks = 1;
+  int64_t rank = 0;
+  std::string device = "auto";
+  bool dot = false;
+};
+
+ExitStatus print_plan(const Options& options) {
+  if (options.rank >= options.ranks) {
+    throw InputError("--rank {} is not below --ranks {}; ranks count from 0", options.rank,
+                     options.ranks);
+  }
+  const Job job = options.job.load(/*needs_data=*/false);
+  const DeviceRequest request = parse_device_request(options.device);
+  const Placement placement{request.kind ? *request.kind : choose_device(request).kind,
+                            static_cast<int>(options.rank), static_cast<int>(options.ranks)};
+  const std::unique_ptr<Program> program = import_program(job);
+  CompileOptions compile = trainer_options(job, *program, Mode::kTrain, placement).compile;
+  compile.ragged_id_capacity =
+      kAssumedIdsInBag * compile.row_capacity * program->schema().ragged_slots();
+  const Plan plan = compile_step(*program, Mode::kTrain, compile);
+  fmt::print("{}", options.dot ? to_dot(plan) : to_text(plan));
+  return ExitStatus::kDone;
+}
+
+}  // namespace
+
+Command plan_command() {
+  auto options = std::make_shared<Options>();
+  return {"plan", "Print one rank's compiled step and its memory",
+          options->job.with({
+              {.name = "--ranks", .value = &options->ranks, .help = "Ranks in the job",
+               .placeholder = "N", .minimum = 1, .maximum = 1 << 16},
+              {.name = "--rank", .value = &options->rank, .help = "The rank to print",
+               .placeholder = "R", .minimum = 0},
+              {.name = "--device", .value = &options->device,
+               .help = "auto, cpu or cuda; no GPU is needed", .placeholder = "D"},
+              {.name = "--dot", .value = &options->dot, .help = "Print a Graphviz graph"},
+          }),
+          [options] { return print_plan(*options); }};
+}
+
+}  // namespace lockstep
