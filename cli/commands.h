@@ -24,5 +24,6 @@ Command synth_command();
 Command eval_command();
 Command predict_command();
 Command plan_command();
+Command bench_command();
 
 }  // namespace lockstep

@@ -14,9 +14,16 @@ namespace {
 std::vector<Command> all_commands() {
   return {
       // Training and the daemons.
-      run_command(),    coordinator_command(), worker_command(), trainer_command(),
-      submit_command(), status_command(),      jobs_command(),   checkpoint_command(),
-      stop_command(),   cancel_command(),
+      run_command(),
+      coordinator_command(),
+      worker_command(),
+      trainer_command(),
+      submit_command(),
+      status_command(),
+      jobs_command(),
+      checkpoint_command(),
+      stop_command(),
+      cancel_command(),
 
       // Jobs and data.
       synth_command(),
@@ -25,6 +32,7 @@ std::vector<Command> all_commands() {
       eval_command(),
       predict_command(),
       plan_command(),
+      bench_command(),
   };
 }
 

@@ -21,6 +21,7 @@ cli_sources = files(
   'synth.cc',
 
   # Models.
+  'bench.cc',
   'eval.cc',
   'model_arguments.cc',
   'plan.cc',

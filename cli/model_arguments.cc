@@ -21,21 +21,29 @@ std::string parameter_file(const std::string& model, const Job& job) {
     return fs::is_directory(start) ? start / kModelFileName : start;
   }
   if (job.paddle().has_params()) return {};
-  throw InputError("{} names no saved parameters; give the output folder of a run, or set "
-                   "`warm_start` or `paddle.params`",
-                   model);
+  throw InputError(
+      "{} names no saved parameters; give the output folder of a run, or set "
+      "`warm_start` or `paddle.params`",
+      model);
 }
 
 }  // namespace
 
 std::vector<Argument> ModelArguments::arguments() {
   return {
-      {.name = "MODEL", .value = &model,
-       .help = "A run's output folder, or a job file that names saved parameters", .required = true},
+      {.name = "MODEL",
+       .value = &model,
+       .help = "A run's output folder, or a job file that names saved parameters",
+       .required = true},
       {.name = "FILE", .value = &files, .help = "Data, in the job's format", .required = true},
-      {.name = "--set", .value = &settings, .help = "Change a field of the job",
+      {.name = "--set",
+       .value = &settings,
+       .help = "Change a field of the job",
        .placeholder = "FIELD=VALUE"},
-      {.name = "--device", .value = &device, .help = "auto, cpu, cuda or cuda:N", .placeholder = "D"},
+      {.name = "--device",
+       .value = &device,
+       .help = "auto, cpu, cuda or cuda:N",
+       .placeholder = "D"},
   };
 }
 

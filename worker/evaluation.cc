@@ -32,7 +32,8 @@ struct RowValues {
   int64_t width;
 };
 
-void warn_of_missing_class(const ScoreStatistics& statistics, const std::vector<std::string>& seen) {
+void warn_of_missing_class(const ScoreStatistics& statistics,
+                           const std::vector<std::string>& seen) {
   std::set<std::string> values;
   for (const std::string& lines : seen) {
     for (size_t begin = 0, end = 0; begin < lines.size(); begin = end + 1) {
@@ -40,9 +41,10 @@ void warn_of_missing_class(const ScoreStatistics& statistics, const std::vector<
       values.insert(lines.substr(begin, end - begin));
     }
   }
-  log_warning("AUC is undefined, because {} evaluation row is positive. Label values seen: {}. "
-              "Check data.label",
-              statistics.positives() == 0 ? "no" : "every", fmt::join(values, ", "));
+  log_warning(
+      "AUC is undefined, because {} evaluation row is positive. Label values seen: {}. "
+      "Check data.label",
+      statistics.positives() == 0 ? "no" : "every", fmt::join(values, ", "));
 }
 
 }  // namespace

@@ -11,7 +11,6 @@ worker_sources = files(
 worker_dependencies = [compiler_dep, comm_dep]
 worker_sources += files('metrics/score_statistics.cc', 'safetensors.cc')
 worker_dependencies += json_dep
-worker_sources += files('rank.cc')
 subdir('feed')
 subdir('job')
 subdir('workloads')

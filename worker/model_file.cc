@@ -29,10 +29,11 @@ void save_model(State& state, const std::string& path) {
   std::vector<TensorSource> tensors;
   for (const StateView& view : state.views()) {
     if (view.role != StateRole::kParameter) continue;
-    tensors.push_back({view.name, view.type, [&state, view](int64_t offset, std::span<std::byte> chunk) {
-                         state.read(view, offset, chunk);
-                         require_finite(view, chunk);
-                       }});
+    tensors.push_back(
+        {view.name, view.type, [&state, view](int64_t offset, std::span<std::byte> chunk) {
+           state.read(view, offset, chunk);
+           require_finite(view, chunk);
+         }});
   }
   write_safetensors(path, tensors, {{kFormatKey, kFormat}});
 }

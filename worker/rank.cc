@@ -86,29 +86,31 @@ class RankRun {
   void count_rows(const RowCounts& own) {
     const int64_t rejected_before = report_.rows.rejected;
     RowCounts& all = report_.rows = {};
-    for (const std::string& bytes :
-         all_gather_bytes(context_.device, context_.communicator,
-                          {reinterpret_cast<const char*>(&own), sizeof own},
-                          after(std::chrono::minutes(30)))) {
+    for (const std::string& bytes : all_gather_bytes(
+             context_.device, context_.communicator,
+             {reinterpret_cast<const char*>(&own), sizeof own}, after(std::chrono::minutes(30)))) {
       RowCounts part;
       std::memcpy(&part, bytes.data(), sizeof part);
       all = {all.read + part.read, all.trained + part.trained, all.rejected + part.rejected,
              all.dropped + part.dropped};
     }
     if (all.rejected - rejected_before > job_.data().max_bad_rows()) {
-      throw InputError("{} rows of one epoch are bad, and data.max_bad_rows is {}; they are listed "
-                       "in {}. Mend them, or raise the limit",
-                       all.rejected - rejected_before, job_.data().max_bad_rows(),
-                       (context_.output / "logs").string());
+      throw InputError(
+          "{} rows of one epoch are bad, and data.max_bad_rows is {}; they are listed "
+          "in {}. Mend them, or raise the limit",
+          all.rejected - rejected_before, job_.data().max_bad_rows(),
+          (context_.output / "logs").string());
     }
     if (all.trained == 0 && all.dropped > 0) {
-      throw InputError("a lane has no rows, so FIRST_DONE trains nothing; lower data.lanes, or use "
-                       "strategy.end_of_data ALL_DONE");
+      throw InputError(
+          "a lane has no rows, so FIRST_DONE trains nothing; lower data.lanes, or use "
+          "strategy.end_of_data ALL_DONE");
     }
     if (all.trained == 0) {
-      throw InputError("data.train gave no rows to train on, from {} and any files after it; check "
-                       "the files and data.pipe_command",
-                       job_.data().train(0));
+      throw InputError(
+          "data.train gave no rows to train on, from {} and any files after it; check "
+          "the files and data.pipe_command",
+          job_.data().train(0));
     }
   }
 

@@ -50,7 +50,8 @@ std::vector<StateView> State::views() const {
       view.data += view.type.bytes();
     }
   }
-  std::sort(views.begin(), views.end(), [](const auto& a, const auto& b) { return a.name < b.name; });
+  std::sort(views.begin(), views.end(),
+            [](const auto& a, const auto& b) { return a.name < b.name; });
   return views;
 }
 

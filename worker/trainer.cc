@@ -72,7 +72,8 @@ void Trainer::upload(const Batch& batch, const StepHooks& hooks) {
   if (hooks.vote) hooks.vote(votes);
   std::memcpy(batch.data, &votes, sizeof votes);
   if (options_.executor.poison) poison_tail(batch, plan.batch_layout, program_.schema());
-  executor_->upload({batch.data, batch.data + plan.batch_layout.bytes(fits ? batch.ragged_ids : 0)});
+  executor_->upload(
+      {batch.data, batch.data + plan.batch_layout.bytes(fits ? batch.ragged_ids : 0)});
 }
 
 void Trainer::drain() {
@@ -101,12 +102,14 @@ std::optional<Pause> Trainer::settle_oldest(BatchSource& source, const StepHooks
     prepare_executor(held_.front().ragged_ids);
     return std::nullopt;
   }
-  const bool cut_short = options_.compile.end_of_data == EndOfData::kFirstDone && votes.dry_lanes > 0;
+  const bool cut_short =
+      options_.compile.end_of_data == EndOfData::kFirstDone && votes.dry_lanes > 0;
   if (votes.rows > 0 && !cut_short) {
     expect(!std::isfinite(loss), "a step did not commit, for no reason");
-    throw RecurringError("the loss is {} after {} steps: training diverged; lower the learning rate, "
-                         "or scale large dense values with `transform: LOG1P`",
-                         loss, steps_);
+    throw RecurringError(
+        "the loss is {} after {} steps: training diverged; lower the learning rate, "
+        "or scale large dense values with `transform: LOG1P`",
+        loss, steps_);
   }
   held_.clear();
   return Pause::kEndOfEpoch;

@@ -49,8 +49,8 @@ struct TrainerOptions {
 class Trainer {
  public:
   // Declares the program's states in `state`. Kernels are compiled when the first batch is seen.
-  Trainer(const Program& program, TrainerOptions options, Device& device, Communicator* communicator,
-          State& state);
+  Trainer(const Program& program, TrainerOptions options, Device& device,
+          Communicator* communicator, State& state);
 
   // All ranks call it. After kEndOfEpoch, finish the source's epoch. After the other two, the
   // source's committed rows are exactly those in `state`, and another call goes on from there.

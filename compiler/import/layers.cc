@@ -6,7 +6,8 @@
 
 namespace lockstep {
 
-Tensor Layers::parameter(const std::string& name, const Dims& dims, const Initializer& initializer) {
+Tensor Layers::parameter(const std::string& name, const Dims& dims,
+                         const Initializer& initializer) {
   const TensorType type{DType::kF32, dims};
   return parameters_.emplace_back(state(graph_, {name, type, StateRole::kParameter, initializer}));
 }

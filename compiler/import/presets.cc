@@ -49,14 +49,16 @@ Tensor deepfm(Graph& graph, Layers& layers, const Model::DeepFm& model) {
   graph.set_source("fm");
   if (const Tensor dense = layers.dense_values()) {
     const int64_t count = dense.dim(1);
-    first_order = plus(first_order, row_sum(dense * layers.parameter("dense/weight", {count}, kSmall)));
+    first_order =
+        plus(first_order, row_sum(dense * layers.parameter("dense/weight", {count}, kSmall)));
     factors.push_back(reshape(dense, {-1, count, 1}) *
                       layers.parameter("dense/factors", {count, dim}, kSmall));
   }
   const Tensor v = join(factors);
   const Tensor total = sum(v, {1});
   const Tensor fm = first_order + 0.5 * row_sum(total * total - sum(v * v, {1}));
-  return fm + layers.linear("output", layers.tower("hidden", flatten(v), widths(model.hidden())), 1);
+  return fm +
+         layers.linear("output", layers.tower("hidden", flatten(v), widths(model.hidden())), 1);
 }
 
 Tensor dlrm(Graph& graph, Layers& layers, const Model::Dlrm& model) {
@@ -75,7 +77,8 @@ Tensor dlrm(Graph& graph, Layers& layers, const Model::Dlrm& model) {
   std::vector<Tensor> features{bottom};
   for (int64_t i = 1; i < count; ++i) features.push_back(slice(dots, 1, i * count, i * count + i));
   if (!bottom && count == 1) {
-    throw InputError("model.dlrm needs a dense field or two sparse ones; add one, or use model.dnn");
+    throw InputError(
+        "model.dlrm needs a dense field or two sparse ones; add one, or use model.dnn");
   }
   return layers.linear("output", layers.tower("top", join(features), widths(model.top())), 1);
 }

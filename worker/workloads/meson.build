@@ -1,4 +1,4 @@
-worker_sources += files(
+worker_sources += files('benchmark.cc', 
   'synth_files.cc',
   'synthetic_rows.cc',
   'workloads.cc',

@@ -1,0 +1,105 @@
+#include <charconv>
+#include <cstdio>
+#include <filesystem>
+
+#include "cli/commands.h"
+#include "comm/backend.h"
+#include "core/suggest.h"
+#include "proto/job.pb.h"
+#include "worker/job/job_file.h"
+#include "worker/workloads/benchmark.h"
+#include "worker/workloads/workloads.h"
+
+namespace lockstep {
+namespace {
+
+struct Options {
+  std::vector<std::string> cases;
+  std::vector<std::string> settings;
+  std::string device = "auto";
+  int64_t rounds = 7;
+};
+
+struct Case {
+  std::string workload;
+  Job job;
+};
+
+Case parse_case(const std::string& text, DeviceKind device,
+                const std::vector<std::string>& settings) {
+  const size_t colon = text.find(':');
+  const char* end = text.data() + text.size();
+  int64_t batch = 0;
+  if (colon == std::string::npos || std::from_chars(&text[colon] + 1, end, batch).ptr != end) {
+    throw InputError("{} is not WORKLOAD:BATCH; write, for example, deepfm:512", quote(text));
+  }
+  const std::string workload = text.substr(0, colon);
+  return {workload,
+          resolve_job(workload_job(workload, batch, device), std::filesystem::current_path(),
+                      {.set = settings, .needs_data = false})};
+}
+
+std::string precision_name(const Job& job, DeviceKind device) {
+  const Strategy::Precision precision = job.strategy().precision();
+  if (precision == Strategy::TF32 || !job.strategy().has_precision()) {
+    return device == DeviceKind::kCuda ? "TF32" : "FP32";
+  }
+  return Strategy::Precision_Name(precision);
+}
+
+ExitStatus bench(Options options) {
+  if (options.cases.empty()) options.cases = {"deepfm:512", "deepfm:8192"};
+  const DeviceId id = choose_device(parse_device_request(options.device));
+  std::vector<Case> cases;
+  cases.reserve(options.cases.size());
+  for (const std::string& text : options.cases) {
+    cases.push_back(parse_case(text, id.kind, options.settings));
+  }
+  const std::unique_ptr<Device> device = open_device(id);
+  for (const auto& [workload, job] : cases) {
+    const BenchmarkResult result = run_benchmark(job, *device, static_cast<int>(options.rounds));
+    const int batch = job.data().batch_size();
+    fmt::print(R"({{"workload": "{}", "batch": {}, "step_us": {:.1f}, "fastest_us": {:.1f}, )"
+               R"("slowest_us": {:.1f}, "samples_per_s": {:.0f}, "precision": "{}", )"
+               R"("first_loss": {:.4f}, "loss": {:.4f}, "ids": {}, "distinct_ids": {}, )"
+               R"("first_step_s": {:.2f}, "device": "{}"}})"
+               "\n",
+               workload, batch, result.step_us, result.fastest_us, result.slowest_us,
+               batch * 1e6 / result.step_us, precision_name(job, id.kind), result.first_loss,
+               result.loss, result.ids, result.distinct_ids, result.first_step_s,
+               device->description());
+    (void)std::fflush(stdout);
+  }
+  return ExitStatus::kDone;
+}
+
+}  // namespace
+
+Command bench_command() {
+  auto options = std::make_shared<Options>();
+  return {
+      "bench",
+      "Time the training step, and print one JSON line a case",
+      {
+          {.name = "CASE",
+           .value = &options->cases,
+           .help = "WORKLOAD:BATCH, with deepfm, dlrm or slotdnn. Default: deepfm:512 deepfm:8192"},
+          {.name = "--device",
+           .value = &options->device,
+           .help = "auto, cpu, cuda or cuda:N",
+           .placeholder = "D"},
+          {.name = "--rounds",
+           .value = &options->rounds,
+           .help = "Timed passes over the batches",
+           .placeholder = "N",
+           .minimum = 1,
+           .maximum = 100000},
+          {.name = "--set",
+           .value = &options->settings,
+           .help = "Change a field of the workloads' jobs",
+           .placeholder = "FIELD=VALUE"},
+      },
+      [options] { return bench(*options); }};
+}
+
+}  // namespace lockstep

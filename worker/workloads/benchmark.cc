@@ -1,0 +1,101 @@
+#include "worker/workloads/benchmark.h"
+
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
+#include "worker/job_setup.h"
+#include "worker/workloads/synthetic_rows.h"
+
+namespace lockstep {
+namespace {
+
+// The same batches, round after round.
+class Rounds final : public BatchSource {
+ public:
+  Rounds(const BatchSchema& schema, const BatchLayout& layout, Device& device, int rounds)
+      : batches_(device.kind() == DeviceKind::kCuda ? 256 : 32), steps_(rounds * size()) {
+    SyntheticRows rows(schema, 1);
+    const int64_t bytes = layout.bytes(rows.max_ragged_ids(layout.row_capacity));
+    for (Batch& batch : batches_) {
+      batch = rows.fill(layout, memory_.emplace_back(device.allocate_pinned(bytes)).get());
+    }
+    empty_ = {.data = memory_.emplace_back(device.allocate_pinned(bytes)).get(), .dry_lanes = 1};
+    std::fill_n(empty_.data, bytes, std::byte{0});
+  }
+
+  int64_t size() const { return std::ssize(batches_); }
+  const Batch& front() const { return batches_.front(); }
+
+  Batch next() override { return given_ < steps_ ? batches_[given_++ % size()] : empty_; }
+  void commit() override {}
+  void finish_epoch() override {}
+  RowCounts counts() const override { return {}; }
+
+ private:
+  std::vector<Buffer> memory_;
+  std::vector<Batch> batches_;
+  Batch empty_;
+  int64_t steps_;
+  int64_t given_ = 0;
+};
+
+void count_ids(const Batch& batch, const BatchSchema& schema, const BatchLayout& layout,
+               BenchmarkResult& result) {
+  const auto section = [&](int64_t offset) {
+    return reinterpret_cast<const uint32_t*>(batch.data + offset);
+  };
+  std::unordered_set<int64_t> distinct;
+  const int64_t columns = schema.id_columns();
+  for (int64_t i = 0; i < batch.rows * columns; ++i) {
+    distinct.insert((i % columns) << 32 | section(layout.ids)[i]);
+  }
+  const uint32_t* offsets = section(layout.offsets);
+  for (int64_t bag = 0; bag < batch.rows * schema.ragged_slots(); ++bag) {
+    for (uint32_t i = offsets[bag]; i < offsets[bag + 1]; ++i) {
+      distinct.insert((columns + bag % schema.ragged_slots()) << 32 |
+                      section(layout.ragged_ids)[i]);
+    }
+  }
+  result.ids = batch.rows * columns + batch.ragged_ids;
+  result.distinct_ids = std::ssize(distinct);
+}
+
+}  // namespace
+
+BenchmarkResult run_benchmark(const Job& job, Device& device, int rounds) {
+  const std::unique_ptr<Program> program = import_program(job);
+  const TrainerOptions options = trainer_options(job, *program, Mode::kTrain, {device.kind()});
+  const BatchLayout layout(program->schema(), options.compile.row_capacity);
+  Rounds source(program->schema(), layout, device, rounds + 1);
+  BenchmarkResult result;
+  count_ids(source.front(), program->schema(), layout, result);
+
+  Clock::time_point mark = Clock::now();
+  State state(device);
+  Trainer trainer(*program, options, device, nullptr, state);
+  const auto round_steps = static_cast<double>(source.size());
+  std::vector<double> times;
+  int64_t steps = 0;
+  double loss = 0;
+  const auto observe = [&](const CommittedStep& step) {
+    if (steps == 0) result.first_step_s = seconds_since(mark);
+    loss += step.loss / round_steps;
+    if (++steps % source.size() != 0) return;
+    if (steps == source.size()) {
+      result.first_loss = loss;
+    } else {
+      times.push_back(seconds_since(mark) * 1e6 / round_steps);
+    }
+    mark = Clock::now();
+    result.loss = std::exchange(loss, 0);
+  };
+  trainer.run(source, {.observe = observe});
+  std::sort(times.begin(), times.end());
+  result.step_us = times[times.size() / 2];
+  result.fastest_us = times.front();
+  result.slowest_us = times.back();
+  return result;
+}
+
+}  // namespace lockstep

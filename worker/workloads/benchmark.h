@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "devices/device.h"
+
+namespace lockstep {
+
+class Job;
+
+struct BenchmarkResult {
+  // The median round's, and the fastest and slowest.
+  double step_us = 0;
+  double fastest_us = 0;
+  double slowest_us = 0;
+  // From the start of compiling to the first step's result.
+  double first_step_s = 0;
+  // Means of the first and the last round.
+  double first_loss = 0;
+  double loss = 0;
+  // Of the first batch.
+  int64_t ids = 0;
+  int64_t distinct_ids = 0;
+};
+
+// Trains a workload's job on one rank, through the step loop that runs take. Different batches
+// (256, or 32 on a CPU) wait in host memory, and a round trains each once. One round is not timed.
+BenchmarkResult run_benchmark(const Job& job, Device& device, int rounds);
+
+}  // namespace lockstep
