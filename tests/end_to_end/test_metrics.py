@@ -1,0 +1,110 @@
+"""The report's numbers, against arithmetic."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from small_jobs import (
+    click_job,
+    click_rows,
+    exact_auc,
+    linear_job,
+    logistic_regression,
+    predict,
+    sigmoid,
+    train_on,
+    with_settings,
+    write_rows,
+)
+
+# One step on these, from zeros, sets the weight to half the learning rate and leaves the bias at 0.
+OPPOSITES = [[1, 1], [0, -1]]
+
+
+def test_m1_auc_is_over_all_ranks(lockstep, device, tmp_path):
+    """The weight is 1, so x is the logit. Each rank's own AUC is 1."""
+    job = linear_job(tmp_path, features=1, learning_rate=2, batch_size=4)
+    arguments = train_on(write_rows(tmp_path / "train.csv", OPPOSITES))
+    for name, scores in [("low.gz", [0.1, 0.2]), ("high.gz", [0.8, 0.9])]:
+        rows = [[label, math.log(score / (1 - score))] for label, score in enumerate(scores)]
+        arguments += ["--eval", write_rows(tmp_path / name, rows)]
+    report = lockstep.train(job, tmp_path / "out", *arguments, device=device, ranks=2)
+    assert report["train"]["loss"] == pytest.approx(math.log(2), rel=1e-5)
+    assert report["eval"]["rows"] == 4
+    assert report["eval"]["auc"] == 0.75
+    assert report["eval"]["logloss"] == pytest.approx(-math.log(0.9 * 0.2 * 0.2 * 0.9) / 4, 1e-5)
+
+
+def test_m2_a_misspelt_positive_gives_no_auc_and_a_warning(lockstep, device, tmp_path):
+    job = linear_job(tmp_path, features=1, learning_rate=0.1, batch_size=4)
+    rows = write_rows(tmp_path / "rows.csv", [["clicked", 1], ["ignored", 2]] * 5)
+    arguments = ["--train", rows, "--eval", rows, "--set", "data.label.positive=cliked"]
+    output = tmp_path / "out"
+    result = lockstep("run", job, "--output", output, "--device", device, "--ranks", 2, *arguments)
+    report = json.loads((output / "report.json").read_text())
+    assert (report["eval"]["rows"], report["eval"]["auc"]) == (10, None)
+    assert "clicked" in result.stderr
+    assert "ignored" in result.stderr
+
+
+def test_m3_auc_is_exact_when_all_scores_are_tiny(lockstep, device, tmp_path):
+    batch = [[0, -0.05], [0, -0.05]]
+    random = np.random.default_rng(3)
+    xs = random.uniform(-2, 2, size=3000).round(4)
+    labels = (random.random(3000) < sigmoid(xs)).astype(int)
+    weight, bias = logistic_regression([batch], 20)
+    scores = sigmoid(weight * xs + bias)
+    assert scores.max() < 0.001
+
+    job = linear_job(tmp_path, features=1, learning_rate=20, batch_size=64)
+    arguments = train_on(write_rows(tmp_path / "train.csv", batch))
+    arguments += ["--eval", write_rows(tmp_path / "eval.csv", zip(labels, xs, strict=True))]
+    report = lockstep.train(job, tmp_path / "out", *arguments, device=device, ranks=2)
+    assert report["eval"]["auc"] == pytest.approx(exact_auc(scores, labels), abs=1e-4)
+    printed = predict(lockstep, tmp_path / "out", tmp_path / "eval.csv")
+    np.testing.assert_allclose(printed, scores, rtol=1e-5)
+
+
+def test_n3_logits_of_100_give_a_finite_loss(lockstep, device, tmp_path):
+    """The first step sets the weight to 100, and the second batch contradicts it."""
+    job = linear_job(tmp_path, features=1, learning_rate=200, batch_size=2)
+    rows = write_rows(tmp_path / "rows.csv", [*OPPOSITES, [0, 1], [1, -1]])
+    report = lockstep.train(job, tmp_path / "out", "--train", rows, "--eval", rows, device=device)
+    assert report["train"]["loss"] == pytest.approx((math.log(2) + 100) / 2, rel=1e-5)
+    assert 1 < report["eval"]["logloss"] <= 50
+
+
+def test_n3_a_dense_nan_is_a_bad_row(lockstep, device, tmp_path):
+    job = linear_job(tmp_path, features=1, learning_rate=2, batch_size=4)
+    arguments = train_on(
+        write_rows(tmp_path / "rows.csv", [OPPOSITES[0], [1, "nan"], OPPOSITES[1]])
+    )
+    refused = tmp_path / "refused"
+    result = lockstep("run", job, "--output", refused, "--device", device, *arguments, status=2)
+    assert "rows.csv:2" in result.stderr
+    assert "x0" in result.stderr
+    assert not (refused / "model.safetensors").exists()
+
+    arguments += with_settings("data.max_bad_rows=1")
+    report = lockstep.train(job, tmp_path / "out", *arguments, device=device)
+    assert report["rows"] == {"read": 3, "trained": 2, "rejected": 1, "dropped": 0}
+    scores = predict(lockstep, tmp_path / "out", write_rows(tmp_path / "one.csv", [[0, 1]]))
+    assert scores == pytest.approx([sigmoid(1)], rel=1e-5)
+
+
+def test_the_report_eval_and_predict_tell_one_story(lockstep, device, tmp_path):
+    job = click_job(tmp_path, click_rows(3000, seed=1))
+    output, rows = tmp_path / "out", tmp_path / "eval.csv"
+    arguments = with_settings("strategy.precision=FP32")
+    reported = lockstep.train(job, output, *arguments, device=device, ranks=2)["eval"]
+
+    labels = np.loadtxt(rows, delimiter=",", usecols=0)
+    scores = predict(lockstep, output, rows)
+    expected = {
+        "rows": len(labels),
+        "auc": exact_auc(scores, labels),
+        "logloss": -np.mean(np.log(np.where(labels == 1, scores, 1 - scores))),
+    }
+    assert reported == pytest.approx(expected, abs=1e-5)
+    assert json.loads(lockstep("eval", output, rows).stdout) == pytest.approx(expected, abs=1e-5)
