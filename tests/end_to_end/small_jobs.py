@@ -82,8 +82,8 @@ def tensors_of(output):
     return load_file(output / "model.safetensors")
 
 
-def predict(lockstep, output, path):
-    return np.array(lockstep("predict", output, path).stdout.split(), dtype=float)
+def predict(lockstep, output, path, *arguments):
+    return np.array(lockstep("predict", output, path, *arguments).stdout.split(), dtype=float)
 
 
 def sigmoid(logits):
