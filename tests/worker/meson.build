@@ -1,5 +1,10 @@
 test_sources = files(
+  'fusion_test.cc',
+  'graph_runner.cc',
+  'primitives_test.cc',
   'safetensors_test.cc',
+  'tables_test.cc',
+  'trainer_test.cc',
   'score_statistics_test.cc',
 )
 test_dependencies = [worker_dep]

@@ -1,0 +1,48 @@
+// NVRTC needs no GPU, so the generated kernels are compiled wherever the CUDA toolkit is.
+
+#include "devices/cuda/kernels/nvrtc_compiler.h"
+#include "devices/cuda/kernels/source.h"
+#include "tests/compiler/preset_plans.h"
+#include "tests/support/test.h"
+
+namespace lockstep::test {
+namespace {
+
+void compile_kernels(const Plan& plan) {
+  int compiled = 0;
+  for (const Instruction& instruction : plan.instructions) {
+    const auto* spec = std::get_if<KernelSpec>(&instruction.work);
+    if (!spec) continue;
+    std::visit(
+        [&](const auto& body) {
+          if constexpr (requires { cuda::write_source(body, *spec); }) {
+            CHECK(cuda::compile_cubin(cuda::write_source(body, *spec).text, 90)
+                      .starts_with("\177ELF"));
+            ++compiled;
+          }
+        },
+        spec->body);
+  }
+  CHECK(compiled > 0);
+}
+
+TEST_CASE("NVRTC compiles the presets' kernels") {
+  CompileOptions options{.device = DeviceKind::kCuda,
+                         .ranks = 2,
+                         .row_capacity = 1001,
+                         .ragged_id_capacity = 9000,
+                         .precision = Precision::kTf32};
+  const Plan deepfm = preset_plan(kDeepFm, options);
+  compile_kernels(deepfm);
+  compile_kernels(compile_startup(deepfm.states, options));
+  options.ranks = 1;
+  options.precision = Precision::kBf16;
+  compile_kernels(
+      preset_plan("model { dnn { hidden: 32 } } optimizer { adagrad {} }", options, true));
+  compile_kernels(
+      preset_plan("model { dlrm { bottom: 8 top: 32 } } optimizer { sgd {} }", options));
+  compile_kernels(preset_plan("model { linear {} }", options, true, Mode::kEvaluate));
+}
+
+}  // namespace
+}  // namespace lockstep::test

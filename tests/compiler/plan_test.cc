@@ -1,0 +1,128 @@
+#include <algorithm>
+
+#include "compiler/builder.h"
+#include "core/error.h"
+#include "core/plan_printer.h"
+#include "tests/compiler/preset_plans.h"
+#include "tests/support/test.h"
+
+namespace lockstep::test {
+namespace {
+
+constexpr CompileOptions kTwoGpus{.device = DeviceKind::kCuda,
+                                  .ranks = 2,
+                                  .row_capacity = 512,
+                                  .precision = Precision::kTf32,
+                                  .bucket_bytes = 1024,
+                                  .side_streams = 6};
+
+// The instructions whose description has `text` in it.
+std::vector<size_t> find(const Plan& plan, const std::string& text) {
+  std::vector<size_t> found;
+  for (size_t index = 0; index < plan.instructions.size(); ++index) {
+    if (describe(plan.instructions[index].work).find(text) != std::string::npos)
+      found.push_back(index);
+  }
+  return found;
+}
+
+TEST_CASE("the verifier rejects a plan with any one wait removed") {
+  const Plan plan = preset_plan(kDeepFm, kTwoGpus);
+  int removed = 0;
+  for (size_t index = 0; index < plan.instructions.size(); ++index) {
+    for (int wait : plan.instructions[index].waits) {
+      Plan broken = plan;
+      std::erase(broken.instructions[index].waits, wait);
+      CHECK_THROWS_WITH(verify(broken), ContainsSubstring("races with"));
+      ++removed;
+    }
+  }
+  CHECK(removed > 10);
+}
+
+TEST_CASE("the verifier rejects wrong memory and wrong streams") {
+  Plan plan = preset_plan(kDeepFm, kTwoGpus);
+  SECTION("an arena that is too small") {
+    plan.arena_bytes /= 2;
+    CHECK_THROWS_WITH(verify(plan), ContainsSubstring("out of bounds"));
+  }
+  SECTION("an operand that nothing wrote") {
+    plan.instructions[find(plan, "matmul").back()].operands[0].range.offset += 16;
+    CHECK_THROWS_WITH(verify(plan), ContainsSubstring("do not hold its operand"));
+  }
+  SECTION("a collective on a compute stream") {
+    plan.instructions[find(plan, "allreduce").front()].stream = Plan::kMainStream;
+    CHECK_THROWS_WITH(verify(plan), ContainsSubstring("wrong stream"));
+  }
+}
+
+TEST_CASE("a step opens with the vote, and buckets start during the backward pass") {
+  const Plan plan = preset_plan(kDeepFm, kTwoGpus);
+  const std::vector<size_t> sums = find(plan, "allreduce");
+  REQUIRE(sums.size() > 2);
+  CHECK(describe(plan.instructions[sums[0]].work) == "allreduce i64[5]");
+  CHECK(sums[0] < find(plan, "allgather")[0]);
+  CHECK(sums[1] < find(plan, "update rows")[0]);
+  const std::vector<size_t> products = find(plan, "matmul");
+  CHECK(sums[1] < products.back());
+}
+
+TEST_CASE("ranks launch the same collectives, and the hash shows when they would not") {
+  CompileOptions other = kTwoGpus;
+  other.rank = 1;
+  const uint64_t hash = preset_plan(kDeepFm, kTwoGpus).collective_hash();
+  CHECK(preset_plan(kDeepFm, other).collective_hash() == hash);
+  other.bucket_bytes = 1 << 20;
+  CHECK(preset_plan(kDeepFm, other).collective_hash() != hash);
+}
+
+TEST_CASE("fusion leaves a few launches beside the matrix products, and one rank no collective") {
+  CompileOptions options{.row_capacity = 512};
+  const Plan plan = preset_plan(kDeepFm, options);
+  CHECK(find(plan, "matmul").size() == 6);
+  CHECK(find(plan, "+bias +relu").size() == 2);
+  CHECK(find(plan, "lookup of 5 slots").size() == 1);
+  CHECK(find(plan, "all").empty());
+  CHECK(plan.instructions.size() <= 16);
+  options.fuse = false;
+  CHECK(preset_plan(kDeepFm, options).instructions.size() > 100);
+}
+
+TEST_CASE("the arena reuses the memory of values that are dead") {
+  const Plan plan = preset_plan(kDeepFm, {.row_capacity = 512, .fuse = false});
+  int64_t written = 0;
+  for (const Instruction& instruction : plan.instructions) {
+    for (const auto& [range, writes] : instruction.operands) {
+      written += writes && range.space == Space::kArena ? range.bytes : 0;
+    }
+  }
+  CHECK(plan.arena_bytes < written / 3);
+}
+
+TEST_CASE("lookups of 400 slots in one table become one") {
+  Graph graph({.sparse = std::vector<SparseField>(400, {.rows = 10, .ragged = true})}, 64);
+  const Tensor table = state(graph, {"table", {DType::kF32, {10, 8}}});
+  std::vector<Tensor> slots(400);
+  for (int field = 0; field < 400; ++field) {
+    slots[field] = reshape(lookup(table, {{.field = field}}), {64, 1, 8});
+  }
+  output("all", concat(slots, 1));
+  const Plan plan = compile_graph(graph, {});
+  REQUIRE(plan.instructions.size() == 1);
+  CHECK_THAT(describe(plan.instructions[0].work),
+             ContainsSubstring("1 stages") && ContainsSubstring("400 slots"));
+}
+
+TEST_CASE("shapes that do not fit are refused by name") {
+  Graph graph({.dense = {{.width = 6}}}, 4);
+  const Tensor x = dense_input(graph, 0);
+  const Tensor w = state(graph, {"w", {DType::kF32, {4, 6}}});
+  CHECK_THROWS_WITH(x + w, ContainsSubstring("cannot broadcast f32[4,6] to f32[<=4,6]"));
+  CHECK_THROWS_WITH(matmul(x, w), ContainsSubstring("cannot multiply f32[<=4,6] by f32[4,6]"));
+  CHECK_THROWS_WITH(reshape(x, {8, 3}), ContainsSubstring("across its rows"));
+  CHECK_THROWS_WITH(slice(x, 1, 2, 7), ContainsSubstring("no slice 2:7"));
+  CHECK_THROWS_AS(assign(w, x), InputError);
+}
+
+}  // namespace
+}  // namespace lockstep::test
