@@ -18,6 +18,8 @@ Command stop_command();
 Command cancel_command();
 
 // Jobs and data.
+Command check_command();
+Command init_command();
 Command synth_command();
 
 // Models.

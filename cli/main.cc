@@ -26,6 +26,8 @@ std::vector<Command> all_commands() {
       cancel_command(),
 
       // Jobs and data.
+      init_command(),
+      check_command(),
       synth_command(),
 
       // Models.

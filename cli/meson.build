@@ -18,6 +18,8 @@ cli_sources = files(
   'worker.cc',
 
   # Jobs and data.
+  'check.cc',
+  'init.cc',
   'synth.cc',
 
   # Models.

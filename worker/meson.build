@@ -13,6 +13,7 @@ worker_sources += files('metrics/score_statistics.cc', 'safetensors.cc')
 worker_dependencies += json_dep
 subdir('feed')
 subdir('job')
+subdir('survey')
 subdir('workloads')
 
 worker_lib = static_library('worker', worker_sources, dependencies: worker_dependencies)

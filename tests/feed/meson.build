@@ -1,4 +1,5 @@
 test_sources = files(
+  'cache_test.cc',
   'csv_test.cc',
   'filter_test.cc',
   'fixture.cc',

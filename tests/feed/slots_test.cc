@@ -94,9 +94,15 @@ TEST_CASE_METHOD(MultiSlot, "each of Paddle's feeds has its rule for zeros") {
   CHECK(read_text(text) == Rows{row_with({0, 4, 0}), row_with({0, 0}), row_with({0})});
 }
 
-TEST_CASE_METHOD(MultiSlot, "line prefixes are passed over") {
+TEST_CASE_METHOD(MultiSlot, "line prefixes become the rows' tags") {
   use_multislot("parse_ins_id: true parse_content: true");
   CHECK(read_text("1 row-17 1 hello " + good) == Rows{row_with({7, 9})});
+  add_file("more", "1 abcd 1 x " + good);
+  Ranks ranks = start();
+  const Batch batch = ranks[0].next();
+  REQUIRE(batch.rows == 2);
+  CHECK((batch.tags[0].id == "row-17" && batch.tags[0].content == "hello"));
+  CHECK((batch.tags[1].id == "abcd" && batch.tags[1].content == "x"));
   CHECK_THAT(refusal_of("1 row-17 2 a b " + good), ContainsSubstring("parse_content"));
 }
 

@@ -134,6 +134,7 @@ void Assembler::copy_rows(std::span<const uint32_t* const> rows, size_t count, B
     std::memcpy(batch.data + layout_.dense + batch.rows * dense_bytes, row, dense_bytes);
     std::memcpy(batch.data + layout_.ids + batch.rows * id_bytes, row + shape_.dense, id_bytes);
     if (shape_.ragged > 0) copy_ragged(row + shape_.dense + shape_.ids, slot);
+    if (input_.tagged()) copy_tag(row, slot);
   }
 }
 
@@ -153,6 +154,18 @@ void Assembler::copy_ragged(const uint32_t* ends, BatchSlot& slot) {
   for (size_t i = 0; i < slots; ++i) offsets[i] = base + ends[i];
   std::memcpy(batch.data + layout_.bytes(batch.ragged_ids), ends + slots, 4 * count);
   batch.ragged_ids += count;
+}
+
+void Assembler::copy_tag(const uint32_t* row, BatchSlot& slot) const {
+  const uint32_t* word = row + shape_.fixed_words();
+  if (shape_.ragged > 0) word += word[-1];
+  slot.tags.resize(layout_.row_capacity);
+  slot.batch.tags = slot.tags.data();
+  RowTag& tag = slot.tags[slot.batch.rows];
+  for (std::string* text : {&tag.id, &tag.content}) {
+    text->assign(reinterpret_cast<const char*>(word + 1), *word);
+    word += 1 + (*word + 3) / 4;
+  }
 }
 
 }  // namespace lockstep

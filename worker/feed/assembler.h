@@ -38,6 +38,7 @@ class Assembler {
   void take_share(size_t index, BatchSlot& slot);
   void copy_rows(std::span<const uint32_t* const> rows, size_t count, BatchSlot& slot);
   void copy_ragged(const uint32_t* ends, BatchSlot& slot);
+  void copy_tag(const uint32_t* row, BatchSlot& slot) const;
   void close();
 
   InputSet& input_;

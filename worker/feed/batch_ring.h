@@ -27,6 +27,7 @@ struct LanePosition {
 struct BatchSlot {
   Batch batch;
   int64_t ragged_capacity = 0;
+  std::vector<RowTag> tags;
   std::vector<LanePosition> lanes;
   int64_t rejected_in_epoch = 0;
   double epoch_fraction = 0;

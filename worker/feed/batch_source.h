@@ -2,8 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 namespace lockstep {
+
+// What a MultiSlot line's prefixes say of its row. A log key replaces the id.
+struct RowTag {
+  std::string id;
+  std::string content;
+};
 
 // One rank's rows for one step, packed as BatchLayout says, in pinned memory.
 struct Batch {
@@ -13,6 +20,8 @@ struct Batch {
   int64_t ragged_ids = 0;
   // This rank's lanes that had no row left to give.
   int64_t dry_lanes = 0;
+  // One for each row, if lines have prefixes.
+  const RowTag* tags = nullptr;
 };
 
 // This rank's rows. When an epoch has finished, read = trained + rejected + dropped.

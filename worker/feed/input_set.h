@@ -9,6 +9,7 @@
 #include "worker/feed/deal.h"
 #include "worker/feed/feed.h"
 #include "worker/feed/input/input_file.h"
+#include "worker/feed/row_cache.h"
 
 namespace lockstep {
 
@@ -25,6 +26,8 @@ class InputSet {
   const DealSpec& spec() const { return spec_; }
   ReadSettings& settings() { return settings_; }
   InputFile& file(int32_t index) { return files_[index]; }
+  RowCache& cache() { return cache_; }
+  bool tagged() const { return tagged_; }
   int64_t max_bad_rows() const { return max_bad_rows_; }
 
   std::shared_ptr<const LaneWork> work(int epoch, int lane);
@@ -38,6 +41,8 @@ class InputSet {
   std::deque<InputFile> files_;
   DealSpec spec_;
   int64_t max_bad_rows_;
+  bool tagged_;
+  RowCache cache_;
   std::mutex mutex_;
   std::pair<int, Deal> resumed_;
   std::map<int, Deal> recent_;

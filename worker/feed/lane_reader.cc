@@ -30,9 +30,14 @@ void look_ahead(LanePlace& place, size_t units) {
   }
 }
 
+ParsedChunk parse(ChunkId id, const TextChunk& text, int64_t file_position, InputSet& input) {
+  ParsedChunk chunk = {id, text.first_line, std::ssize(text.text), file_position};
+  chunk.rows = text.parser->parse(text.text, input.max_bad_rows());
+  input.cache().store(input.file(id.file), chunk);
+  return chunk;
+}
+
 Window collect(Window window, std::vector<std::future<ParsedChunk>> parts, InputSet& input) {
-  // Every part is awaited before any throws, so none outlives the window.
-  for (const auto& part : parts) part.wait();
   size_t rows = 0;
   for (auto& part : parts) rows += window.chunks.emplace_back(part.get()).rows.starts.size();
   std::ranges::sort(window.chunks, {}, &ParsedChunk::id);
@@ -43,7 +48,8 @@ Window collect(Window window, std::vector<std::future<ParsedChunk>> parts, Input
     }
   }
   const WindowPlan& plan = window.place->window;
-  if (plan.rows_taken > std::ssize(window.rows)) throw_rows_changed(input.file(plan.chunks[0].file));
+  if (plan.rows_taken > std::ssize(window.rows))
+    throw_rows_changed(input.file(plan.chunks[0].file));
   if (input.spec().shuffle) Random({plan.seed}).shuffle(std::span(window.rows));
   return window;
 }
@@ -148,13 +154,14 @@ LaneReader::Parts LaneReader::read_again(const WindowPlan& window) {
   for (const ChunkId id : window.chunks) {
     current_file_ = id.file;
     const InputFile& file = input_.file(id.file);
-    std::optional<TextChunk> text;
-    if (!file.splittable()) {
-      if (std::exchange(open_file, id.file) != id.file) stream.emplace(file, input_.settings());
-      text = stream.value().read(id.index);
-      if (!text) throw_rows_changed(file);
+    if (file.splittable()) {
+      parts.push_back(read_range(id));
+      continue;
     }
-    parts.push_back(parse(id, std::move(text)));
+    if (std::exchange(open_file, id.file) != id.file) stream.emplace(file, input_.settings());
+    std::optional<StreamPart> part = read_stream(stream.value(), id);
+    if (!part) throw_rows_changed(file);
+    parts.push_back(std::move(part->parsed));
   }
   return parts;
 }
@@ -172,7 +179,7 @@ LaneReader::Parts LaneReader::draw(LanePlace& place) {
       continue;
     }
     place.window.chunks.push_back(unit);
-    parts.push_back(parse(unit, std::nullopt));
+    parts.push_back(read_range(unit));
     bytes += spec.unit_bytes(unit);
     bytes_left_ -= spec.unit_bytes(unit);
   }
@@ -185,31 +192,56 @@ int64_t LaneReader::draw_from_stream(ChunkId unit, LanePlace& place, Parts& part
   const InputFile& file = input_.file(unit.file);
   OpenStream& open = streams_[unit.file];
   if (!open.stream) open.stream = std::make_unique<ChunkStream>(file, input_.settings());
-  std::optional<TextChunk> text = open.stream->read(unit.index);
+  std::optional<StreamPart> part = read_stream(*open.stream, unit);
 
   const int64_t whole = input_.spec().unit_bytes(unit);
   const int64_t ratio = whole / std::max<int64_t>(file.stamp().bytes, 1);
-  const int64_t done = text ? std::min(open.stream->file_position() * ratio, whole) : whole;
+  const int64_t done = part ? std::min(part->file_position * ratio, whole) : whole;
   bytes_left_ -= done - std::exchange(open.bytes_counted, done);
-  if (!text) {
+  if (!part) {
     streams_.erase(unit.file);
     return 0;
   }
-  const int64_t bytes = std::ssize(text->text);
   place.window.chunks.push_back(unit);
-  parts.push_back(parse(unit, std::move(text)));
+  parts.push_back(std::move(part->parsed));
   const size_t ahead = input_.spec().shuffle ? kStreamsInterleaved - 1 : 0;
   look_ahead(place, ahead);
   const auto turn = static_cast<ptrdiff_t>(std::min(ahead, place.upcoming.size()));
   place.upcoming.insert(place.upcoming.begin() + turn, {unit.file, unit.index + 1});
-  return bytes;
+  return part->text_bytes;
 }
 
-std::future<ParsedChunk> LaneReader::parse(ChunkId id, std::optional<TextChunk> text) {
-  return pool_.submit([id, text = std::move(text), &input = input_]() mutable {
-    const TextChunk chunk = text ? std::move(*text) : input.file(id.file).read_range(id.index);
-    return ParsedChunk{id, chunk.first_line, chunk.parser->parse(chunk.text, input.max_bad_rows())};
+std::future<ParsedChunk> LaneReader::read_range(ChunkId id) {
+  return pool_.submit([id, &input = input_] {
+    InputFile& file = input.file(id.file);
+    if (std::optional<ParsedChunk> kept = input.cache().load(file, id)) return std::move(*kept);
+    return parse(id, file.read_range(id.index), 0, input);
   });
+}
+
+std::optional<LaneReader::StreamPart> LaneReader::read_stream(ChunkStream& stream, ChunkId id) {
+  const InputFile& file = input_.file(id.file);
+  StreamPart part;
+  if (std::optional<ParsedChunk> kept = input_.cache().load(file, id)) {
+    if (kept->text_bytes == 0) return std::nullopt;
+    std::promise<ParsedChunk> parsed;
+    part = {kept->text_bytes, kept->file_position, parsed.get_future()};
+    parsed.set_value(std::move(*kept));
+    return part;
+  }
+  std::optional<TextChunk> text = stream.read(id.index);
+  if (!text) {
+    input_.cache().store(file, {.id = id});
+    return std::nullopt;
+  }
+  part.text_bytes = std::ssize(text->text);
+  part.file_position = stream.file_position();
+  part.parsed = pool_.submit(
+      [id, text = std::move(*text), position = part.file_position, &input = input_]() mutable {
+        // The future keeps this function, but should not keep the text.
+        return parse(id, std::exchange(text, {}), position, input);
+      });
+  return part;
 }
 
 }  // namespace lockstep

@@ -32,13 +32,6 @@ struct LanePlace {
   LaneWork remainder(int64_t rows_taken) const;
 };
 
-struct ParsedChunk {
-  ChunkId id;
-  // As in TextChunk.
-  int64_t first_line = 0;
-  ParsedRows rows;
-};
-
 struct Window {
   std::shared_ptr<const LanePlace> place;
   // In file order.
@@ -69,12 +62,20 @@ class LaneReader {
  private:
   using Parts = std::vector<std::future<ParsedChunk>>;
 
+  struct StreamPart {
+    int64_t text_bytes = 0;
+    int64_t file_position = 0;
+    std::future<ParsedChunk> parsed;
+  };
+
   void run(int first_epoch, int epochs);
   void read_epoch(int epoch);
   Parts read_again(const WindowPlan& window);
   Parts draw(LanePlace& place);
   int64_t draw_from_stream(ChunkId unit, LanePlace& place, Parts& parts);
-  std::future<ParsedChunk> parse(ChunkId id, std::optional<TextChunk> text);
+  std::future<ParsedChunk> read_range(ChunkId id);
+  // Nothing past the file's end.
+  std::optional<StreamPart> read_stream(ChunkStream& stream, ChunkId id);
   void hand_over(std::future<Window> window);
 
   InputSet& input_;

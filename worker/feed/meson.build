@@ -22,6 +22,7 @@ worker_sources += files(
   'lane_reader.cc',
   'lanes.cc',
   'row_audit.cc',
+  'row_cache.cc',
   'task_pool.cc',
 )
 compression_dependencies = [

@@ -85,6 +85,7 @@ std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOp
   if (problems.empty() && job.paddle().has_data_feed_desc()) {
     adopt_data_feed_desc(job.paddle().data_feed_desc(), data);
   }
+  if (!data.cache().empty()) data.set_cache(absolute_path(data.cache(), folder));
   if (data.has_pipe_command()) data.set_pipe_folder(absolute_path(data.pipe_folder(), folder));
   return problems;
 }

@@ -116,7 +116,7 @@ Header accept_header(const HeaderQuery& query, const Candidate& header, const st
     message += fmt::format("{} has no column {}. {}", i == 0 ? "" : " It", quote(header.missing[i]),
                            suggest(header.missing[i], header.row->fields));
     if (header.missing.size() == query.needed.size()) {
-      message += " If the file has no header, list its columns in data.csv.columns.";
+      message += " " + query.headerless_cure;
       break;
     }
   }

@@ -23,6 +23,7 @@ struct HeaderQuery {
   std::string optional_column;
   // For a message about a file that lacks it.
   std::string label;
+  std::string headerless_cure = "If the file has no header, list its columns in data.csv.columns.";
 };
 
 struct Header {

@@ -11,6 +11,11 @@ size_t RowParser::row_boundary(std::string_view text, size_t target) const {
   return newline == std::string_view::npos ? newline : newline + 1;
 }
 
+bool rows_are_tagged(const Data& data) {
+  const Data::MultiSlot& format = data.multislot();
+  return format.parse_ins_id() || format.parse_content() || format.parse_logkey();
+}
+
 std::unique_ptr<RowFormat> make_row_format(const Data& data, const BatchSchema& schema,
                                            bool labels_optional) {
   if (data.has_csv() || data.has_criteo()) {

@@ -17,7 +17,8 @@ inline constexpr size_t kMaxRowBytes = size_t{16} << 20;
 inline constexpr size_t kMaxLabelValues = 12;
 
 // A row is its dense values, its fixed-width ids, the end of each ragged slot's ids counted from
-// the row's first, and then those ids.
+// the row's first, and then those ids. A tagged row ends with two texts, each a length in bytes and
+// then whole words.
 struct RowShape {
   explicit RowShape(const BatchSchema& schema)
       : dense(schema.dense_columns()), ids(schema.id_columns()), ragged(schema.ragged_slots()) {}
@@ -73,6 +74,8 @@ class RowFormat {
   // `head` is a file's first lines. Throws InputError if they show that no row can be read.
   virtual FileLayout inspect(std::string_view head, const std::string& name) const = 0;
 };
+
+bool rows_are_tagged(const Data& data);
 
 std::unique_ptr<RowFormat> make_row_format(const Data& data, const BatchSchema& schema,
                                            bool labels_optional);

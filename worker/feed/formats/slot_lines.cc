@@ -73,23 +73,43 @@ bool add_value(const LineSlot& slot, std::string_view text, SlotValues& values,
   return false;
 }
 
+struct Line {
+  std::vector<SlotValues> values;
+  std::string_view id;
+  std::string_view content;
+};
+
+void append_text(std::string_view text, std::vector<uint32_t>& words) {
+  words.push_back(text.size());
+  const size_t start = words.size();
+  words.resize(start + (text.size() + 3) / 4);
+  std::ranges::copy(text, reinterpret_cast<char*>(words.data() + start));
+}
+
 class SlotParser : public RowParser {
  public:
   SlotParser(const Data& data, const BatchSchema& schema, bool labels_optional)
-      : slots_(schema.line_slots), writer_(data, schema, labels_optional) {}
+      : slots_(schema.line_slots),
+        writer_(data, schema, labels_optional),
+        tagged_(rows_are_tagged(data)) {}
 
   ParsedRows parse(std::string_view text, int64_t max_bad_rows) const final {
     ParsedRows rows;
-    std::vector<SlotValues> values(slots_.size());
+    Line parsed;
+    parsed.values.resize(slots_.size());
     std::string reason;
     for (int64_t number = 0; !text.empty() && std::ssize(rows.bad) <= max_bad_rows; ++number) {
       std::string_view line = text.substr(0, text.find('\n'));
       text.remove_prefix(std::min(line.size() + 1, text.size()));
       if (line.starts_with(kUtf8Bom)) line.remove_prefix(kUtf8Bom.size());
       if (trim(line).empty()) continue;
-      for (SlotValues& slot : values) slot.clear();
-      if (!read_line(Tokens(trim(line)), values, reason) || !writer_.append(values, rows, reason)) {
+      for (SlotValues& slot : parsed.values) slot.clear();
+      if (!read_line(Tokens(trim(line)), parsed, reason) ||
+          !writer_.append(parsed.values, rows, reason)) {
         rows.bad.push_back({number, reason, std::string(line)});
+      } else if (tagged_) {
+        append_text(parsed.id, rows.words);
+        append_text(parsed.content, rows.words);
       }
     }
     rows.words.shrink_to_fit();
@@ -97,14 +117,14 @@ class SlotParser : public RowParser {
   }
 
  protected:
-  virtual bool read_line(Tokens tokens, std::vector<SlotValues>& values,
-                         std::string& reason) const = 0;
+  virtual bool read_line(Tokens tokens, Line& line, std::string& reason) const = 0;
 
   const std::vector<LineSlot>& slots() const { return slots_; }
 
  private:
   std::vector<LineSlot> slots_;
   SlotRowWriter writer_;
+  bool tagged_;
 };
 
 // For each slot in order, a count and that many values.
@@ -118,15 +138,16 @@ class MultiSlotParser final : public SlotParser {
   }
 
  private:
-  bool read_line(Tokens tokens, std::vector<SlotValues>& values,
-                 std::string& reason) const override {
+  bool read_line(Tokens tokens, Line& line, std::string& reason) const override {
     for (const std::string_view prefix : prefixes_) {
-      if (tokens.next() == "1" && !tokens.next().empty()) continue;
+      std::string_view& text = prefix == "content" ? line.content : line.id;
+      text = tokens.next() == "1" ? tokens.next() : "";
+      if (!text.empty()) continue;
       reason = fmt::format(R"(the line lacks the "1 TEXT" that parse_{} asks for)", prefix);
       return false;
     }
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (!read_slot(slots()[i], tokens, values[i], reason)) return false;
+    for (size_t i = 0; i < slots().size(); ++i) {
+      if (!read_slot(slots()[i], tokens, line.values[i], reason)) return false;
     }
     const std::string_view extra = tokens.next();
     if (extra.empty()) return true;
@@ -140,10 +161,11 @@ class MultiSlotParser final : public SlotParser {
     uint64_t count = 0;
     if (!tokens.next_short_integer(count)) {
       const std::string_view text = tokens.next();
-      reason = text.empty() ? fmt::format("the line ends before slot {}. An empty slot is written 0",
-                                          quote(slot.name))
-                            : fmt::format("slot {} must open with its number of values, not {}",
-                                          quote(slot.name), quote(text));
+      reason = text.empty()
+                   ? fmt::format("the line ends before slot {}. An empty slot is written 0",
+                                 quote(slot.name))
+                   : fmt::format("slot {} must open with its number of values, not {}",
+                                 quote(slot.name), quote(text));
       return false;
     }
     for (uint64_t i = 0; i < count; ++i) {
@@ -199,13 +221,14 @@ class PairParser final : public SlotParser {
  private:
   std::string_view field() const { return name_first_ ? "slot_value" : "value_slot"; }
 
-  bool read_line(Tokens tokens, std::vector<SlotValues>& values,
-                 std::string& reason) const override {
+  bool read_line(Tokens tokens, Line& line, std::string& reason) const override {
+    std::vector<SlotValues>& values = line.values;
     bool any_known = false;
     for (std::string_view pair = tokens.next(); !pair.empty(); pair = tokens.next()) {
       const size_t colon = name_first_ ? pair.rfind(':') : pair.find(':');
       if (colon == std::string_view::npos) {
-        reason = fmt::format("{} is not a pair with a colon, as data.{} expects", quote(pair), field());
+        reason =
+            fmt::format("{} is not a pair with a colon, as data.{} expects", quote(pair), field());
         return false;
       }
       std::string_view name = pair.substr(0, colon);

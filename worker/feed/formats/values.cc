@@ -83,7 +83,7 @@ bool is_same_label(std::string_view a, std::string_view b) {
     if (truth && text.size() > 1) return *truth ? 1 : 0;
     return parse_whole_text<double>(text);
   };
-  return equal_ignoring_case(a, b) || (meaning(a) && meaning(a) == meaning(b));
+  return a == b || (meaning(a) && meaning(a) == meaning(b));
 }
 
 }  // namespace
@@ -104,8 +104,9 @@ bool equal_ignoring_case(std::string_view a, std::string_view b) {
 }
 
 bool is_missing(std::string_view text) {
-  return text.empty() || (!is_digit(text.back()) &&
-                          is_one_of(text, {"na", "n/a", "#n/a", "null", "none", "nan", "\\n", "?", "-"}));
+  return text.empty() ||
+         (!is_digit(text.back()) &&
+          is_one_of(text, {"na", "n/a", "#n/a", "null", "none", "nan", "\\n", "?", "-"}));
 }
 
 std::optional<bool> parse_boolean(std::string_view text) {

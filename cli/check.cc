@@ -1,0 +1,48 @@
+#include <fmt/format.h>
+
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/job_arguments.h"
+#include "core/log.h"
+#include "proto/job.pb.h"
+#include "worker/survey/check.h"
+#include "worker/survey/read_speed.h"
+
+namespace lockstep {
+namespace {
+
+struct CheckOptions {
+  JobArguments job;
+  bool time = false;
+};
+
+ExitStatus check(const CheckOptions& options) {
+  const Job job = options.job.load();
+  if (options.time) {
+    fmt::print("{}\n", time_reading(job));
+    return ExitStatus::kDone;
+  }
+  const CheckReport report = check_job(job);
+  fmt::print("{}", report.summary);
+  std::fflush(stdout);
+  for (const std::string& warning : report.warnings) log_warning("{}", warning);
+  if (!report.problems.empty()) {
+    throw InputError("the job cannot run:\n{}", fmt::join(report.problems, "\n"));
+  }
+  fmt::print("No problems.\n");
+  return ExitStatus::kDone;
+}
+
+}  // namespace
+
+Command check_command() {
+  auto options = std::make_shared<CheckOptions>();
+  return {"check", "Read a job, its program and all its data, and list every problem",
+          options->job.with({{.name = "--time",
+                              .value = &options->time,
+                              .help = "Only time the reading of the training batches"}}),
+          [options] { return check(*options); }};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,141 @@
+"""check, init and synth."""
+
+import gzip
+import json
+import random
+
+import pytest
+
+ADULT_HEADER = (
+    "age,workclass,fnlwgt,education,education_num,marital,occupation,relationship,race,sex,"
+    "gain,loss,hours,country,income\n"
+)
+JOB = """
+data {
+  train: "parts" csv {} label { name: "y" } dense { name: "x" } sparse { name: "city" rows: 5000 }
+}
+model { dnn {} }
+"""
+
+
+@pytest.fixture
+def job(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/a.csv").write_text("y,x,city\n1,2,Rome\n0,4,Oslo\n0,,Rome\n0,10,Bern\n")
+    (tmp_path / "job.pbtxt").write_text(JOB)
+    return tmp_path / "job.pbtxt"
+
+
+def draft(lockstep, folder, *arguments):
+    job = folder / "job.pbtxt"
+    job.write_text(lockstep("init", *arguments).stdout)
+    return job
+
+
+def test_check_summarises_each_column(lockstep, job):
+    summary = lockstep("check", job).stdout
+    assert "4 rows and 0 bad rows in 1 file" in summary
+    assert "1 positive (25.0%)" in summary
+    assert "0 to 10, mean 4, 25.0% zero or missing" in summary
+    assert "uses 3 of 5000 table rows" in summary
+    assert summary.endswith("No problems.\n")
+
+
+def test_check_lists_every_problem_at_once(lockstep, job):
+    parts = job.parent / "parts"
+    (parts / "b.csv").write_text("y,x,city\n" + "1,abc,Rome\n" * 500)
+    (parts / "c.csv").write_text("y,x,cty\n1,2,Rome\n")
+    (parts / "d.gz").write_bytes(gzip.compress(b"y,x,city\n1,2,Rome\n")[:-5])
+    (parts / "e.csv").write_text("y,x,city\n1,2\n")
+    errors = lockstep("check", job, status=2).stderr
+    for expected in ("b.csv:2:", "b.csv:101:", "c.csv:1:", "d.gz is damaged", "e.csv:2:", "501"):
+        assert expected in errors
+
+
+def test_check_allows_the_bad_rows_that_the_job_allows(lockstep, job):
+    (job.parent / "parts/b.csv").write_text("y,x,city\n1,nan,Rome\n")
+    assert "b.csv:2:" in lockstep("check", job, "--set", "data.max_bad_rows=1").stderr
+    lockstep("check", job, status=2)
+
+
+def test_check_warns_of_a_label_that_matches_nothing(lockstep, job):
+    result = lockstep("check", job, "--set", "data.label.positive=clicked")
+    assert "Check data.label.positive" in result.stderr
+    assert 'label values: "0", "1"' in result.stdout
+
+
+def test_check_times_the_reader(lockstep, job):
+    assert json.loads(lockstep("check", job, "--time", "--set", "epochs=3").stdout)["rows"] == 12
+
+
+@pytest.mark.parametrize("command", ["false", "false | cat", "true"])
+def test_p5_a_failed_or_empty_filter_writes_no_model(lockstep, job, tmp_path, command):
+    setting = ("--set", f"data.pipe_command={command}")
+    lockstep("check", job, *setting, status=2)
+    lockstep("run", job, "--output", tmp_path / "out", "--device", "cpu", *setting, status=2)
+    assert not (tmp_path / "out/model.safetensors").exists()
+
+
+def test_synth_then_run_learns(lockstep, tmp_path):
+    lockstep("synth", "deepfm", "--rows", 30000, "--to", tmp_path)
+    small = ("--set", "model.deepfm.hidden=32", "--set", "data.batch_size=128")
+    report = lockstep.train(tmp_path / "job.pbtxt", tmp_path / "out", *small, ranks=2)
+    assert report["rows"]["trained"] == 30000
+    assert report["eval"]["auc"] > 0.7
+
+
+def test_init_sorts_the_columns(lockstep, tmp_path):
+    rng = random.Random(1)
+    rows = [
+        f"u{n};{rng.choice(['Köln', 'Oslo'])};{rng.randrange(10**4)},5;{n % 3};x;{'ab'[n % 4 > 0]}"
+        for n in range(400)
+    ]
+    text = "Report\n" + 'user;"the ""city""";price;floor;same;Outcome\n' + "\n".join(rows)
+    (tmp_path / "my rows.csv").write_bytes(text.encode("utf-16"))
+    job = draft(lockstep, tmp_path, tmp_path / "my rows.csv", "--label", "outcome")
+    drafted = " ".join(job.read_text().split())
+    assert 'label { name: "Outcome" positive: ["a"] }' in drafted
+    assert 'dense { name: ["price"] transform: LOG1P }' in drafted
+    assert 'sparse { name: ["the \\"city\\"", "floor"] rows: 1000 }' in drafted
+    assert '"user" differs in nearly every row' in drafted
+    assert '"same" never varies' in drafted
+    assert "100 positive" in lockstep("check", job).stdout
+
+
+def test_init_says_what_it_cannot_decide(lockstep, tmp_path):
+    rows = tmp_path / "rows.csv"
+    rows.write_text("kind,x\na,1\nb,2\nc,3\n")
+    assert 'Did you mean "kind"' in lockstep("init", rows, "--label", "knd", status=2).stderr
+    assert "--positive" in lockstep("init", rows, "--label", "kind", status=2).stderr
+    job = draft(lockstep, tmp_path, rows, "--label", "kind", "--positive", "c")
+    assert "1 positive" in lockstep("check", job).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "found"),
+    [
+        ("adult/adult.data", "15", "7841 positive"),
+        ("paddle/criteo-slot-value/sample_train.txt", "click", 'dense  "dense_feature"'),
+        ("paddle/slot-dnn-sample/demo_10", "1", "10 rows"),
+    ],
+)
+def test_init_finds_the_format(lockstep, data_dir, tmp_path, name, label, found):
+    job = draft(lockstep, tmp_path, data_dir / name, "--label", label)
+    assert found in lockstep("check", job).stdout
+
+
+def test_init_then_run_on_adult(lockstep, data_dir, tmp_path):
+    train, test = tmp_path / "train.csv", tmp_path / "test.csv"
+    train.write_text(ADULT_HEADER + (data_dir / "adult/adult.data").read_text())
+    test.write_text(ADULT_HEADER + (data_dir / "adult/adult.test").read_text().split("\n", 1)[1])
+    job = draft(lockstep, tmp_path, train, "--label", "income", "--eval", test)
+    assert lockstep.train(job, tmp_path / "out")["eval"]["auc"] > 0.927 - 0.01
+
+
+def test_init_then_run_on_criteo(lockstep, data_dir, tmp_path):
+    lines = (data_dir / "criteo/sample.train").read_text().splitlines(keepends=True)
+    train, test = tmp_path / "train.txt", tmp_path / "test.txt"
+    train.write_text("".join(lines[:8000]))
+    test.write_text("".join(lines[8000:]))
+    job = draft(lockstep, tmp_path, train, "--label", "label")
+    assert lockstep.train(job, tmp_path / "out", "--eval", test)["eval"]["auc"] > 0.728 - 0.01

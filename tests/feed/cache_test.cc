@@ -1,0 +1,87 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "tests/feed/fixture.h"
+#include "tests/support/test.h"
+
+namespace lockstep::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Cached : FeedFixture {
+  Cached() {
+    options.shuffle = true;
+    options.lanes = 2;
+    options.batch_size = 100;
+  }
+
+  void use_cache(std::string_view settings = "", std::string_view folder = "cache") {
+    use(fmt::format("{} {} cache: {:?}", kNumberedCsv, settings, (dir / folder).string()));
+  }
+
+  std::vector<fs::path> entries() const {
+    std::vector<fs::path> paths;
+    for (const auto& entry : fs::recursive_directory_iterator(dir / "cache")) {
+      if (entry.is_regular_file()) paths.push_back(entry.path());
+    }
+    return paths;
+  }
+
+  int filter_runs() const { return static_cast<int>(read_file(dir / "runs").size()); }
+};
+
+TEST_CASE_METHOD(Cached, "a cache changes no batch, whether it is empty, full or damaged") {
+  add_file("a", numbered_rows(0, 300) + "bad \"row\\\n");
+  add_file("b.gz", gzip(numbered_rows(300, 900, 1000)));
+  use(fmt::format("{} max_bad_rows: 1", kNumberedCsv));
+  const Rows expected = read_all();
+  use_cache("max_bad_rows: 1");
+  CHECK((read_all() == expected));
+
+  options.rejected_path = dir / "rejected";
+  Ranks ranks = start();
+  CHECK((joined(ranks.epoch()) == expected));
+  CHECK(ranks.counts().rejected == 1);
+  CHECK(ranks[0].label_values() == std::vector<std::string>{"0", "1"});
+  CHECK_THAT(read_file(dir / "rejected"),
+             ContainsSubstring("a:301") && ContainsSubstring(R"("bad \"row\\")"));
+
+  size_t turn = 0;
+  for (const fs::path& path : entries()) {
+    std::string bytes = read_file(path);
+    bytes[++turn * 7 % bytes.size()] ^= 1;
+    if (turn % 3 == 0) bytes.resize(bytes.size() / 2);
+    std::ofstream(path, std::ios::binary) << bytes;
+  }
+  CHECK((read_all() == expected));
+}
+
+TEST_CASE_METHOD(Cached, "a filter runs again only when its input, script or rules change") {
+  dir.write("filter.sh", "printf x >> runs; cat");
+  add_file("a", numbered_rows(0, 50));
+  use_cache(R"(pipe_command: "sh filter.sh")");
+  CHECK(read_all().size() == 50);
+  CHECK(read_all().size() == 50);
+  CHECK(filter_runs() == 1);
+
+  dir.write("a", numbered_rows(0, 60));
+  CHECK(read_all().size() == 60);
+  dir.write("filter.sh", "printf x >> runs; head -n 40");
+  CHECK(read_all().size() == 40);
+  options.schema.sparse[0].rows = 1;
+  CHECK(std::ranges::all_of(read_all(), [](const Row& row) { return row.ids[0] == 0; }));
+  CHECK(read_all().size() == 40);
+  CHECK(filter_runs() == 4);
+}
+
+TEST_CASE_METHOD(Cached, "a cache that cannot be written is only turned off") {
+  add_file("a", numbered_rows(0, 50));
+  use_cache("", "a/not a folder");
+  CHECK(sorted(numbers_of(read_all())) == count_up(50));
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "worker/feed/deal.h"
+#include "worker/feed/feed.h"
+#include "worker/feed/input/input_file.h"
+
+namespace lockstep {
+
+struct ParsedChunk {
+  ChunkId id;
+  // As in TextChunk.
+  int64_t first_line = 0;
+  // In an unsplittable file, 0 marks the end.
+  int64_t text_bytes = 0;
+  // As ChunkStream gives it.
+  int64_t file_position = 0;
+  ParsedRows rows;
+};
+
+// data.cache: one file a parsed chunk, shared by threads, ranks and runs. It never changes a batch.
+// An entry that is stale or damaged is a miss, and a failure to write only ends the writing.
+class RowCache {
+ public:
+  // `settings` must outlive it.
+  RowCache(const Data& data, const FeedOptions& options, ReadSettings& settings);
+
+  std::optional<ParsedChunk> load(const InputFile& file, ChunkId id) const;
+  void store(const InputFile& file, const ParsedChunk& chunk);
+
+ private:
+  std::string folder_of(const InputFile& file) const;
+  uint64_t seed_for(const InputFile& file, ChunkId id) const;
+
+  ReadSettings& settings_;
+  // Empty when there is no cache.
+  std::string root_;
+  // Of all that decides what rows a text gives.
+  uint64_t rules_hash_ = 0;
+  // Of the scripts that the filter names.
+  uint64_t scripts_hash_ = 0;
+  std::atomic<bool> writable_ = true;
+};
+
+}  // namespace lockstep

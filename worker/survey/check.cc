@@ -1,0 +1,125 @@
+#include "worker/survey/check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/import/paddle/descs.h"
+#include "compiler/program.h"
+#include "core/error.h"
+#include "core/suggest.h"
+#include "proto/job.pb.h"
+#include "worker/feed/feed.h"
+#include "worker/feed/formats/row_format.h"
+#include "worker/job_setup.h"
+#include "worker/survey/column_summary.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kBatchRows = 256;
+constexpr size_t kBadRowsListed = 100;
+// So that one broken file does not hide the others.
+constexpr size_t kBadRowsListedOfEveryFile = 3;
+
+// One list of files: the training or the evaluation ones.
+class FileCheck {
+ public:
+  FileCheck(const Data& data, const BatchSchema& schema)
+      : data_(data), max_bad_rows_(data.max_bad_rows()), schema_(schema), columns_(schema) {
+    data_.set_max_bad_rows(INT64_MAX);
+    data_.clear_cache();
+    data_.clear_train();
+    data_.clear_eval();
+  }
+
+  void read(const std::string& path) {
+    ++files_;
+    size_t bad_in_file = 0;
+    FeedOptions options = {.files = {path}, .schema = schema_, .batch_size = kBatchRows};
+    options.on_rejected = [&](const RejectedRow& row) {
+      ++bad_rows_;
+      if (++bad_in_file > kBadRowsListedOfEveryFile && listed_.size() >= kBadRowsListed) return;
+      listed_.push_back(fmt::format("{}: {}.", row.place, row.reason));
+    };
+    try {
+      Feed feed(data_, options);
+      for (Batch batch = feed.next(); batch.rows > 0; batch = feed.next()) {
+        columns_.add(batch, feed.layout());
+        feed.commit();
+      }
+      for (const std::string& label : feed.label_values()) {
+        if (labels_.size() < kMaxLabelValues) labels_.insert(quote(label));
+      }
+    } catch (const Error& error) {
+      if (error.status() == ExitStatus::kBug) throw;
+      if (std::ranges::count(failures_, error.what()) == 0) failures_.emplace_back(error.what());
+    }
+  }
+
+  void report(std::string_view list, CheckReport& report) const {
+    report.summary +=
+        fmt::format("{}: {} rows and {} bad rows in {} file{}\n{}", list, columns_.rows(),
+                    bad_rows_, files_, files_ == 1 ? "" : "s", columns_.table());
+    if (!labels_.empty()) {
+      report.summary += fmt::format("  label values: {}\n", fmt::join(labels_, ", "));
+    }
+    for (const std::string& doubt : columns_.doubts()) {
+      report.warnings.push_back(fmt::format("{}: {}", list, doubt));
+    }
+    const bool too_many = bad_rows_ > max_bad_rows_;
+    std::vector<std::string>& findings = too_many ? report.problems : report.warnings;
+    findings.insert(findings.end(), listed_.begin(), listed_.end());
+    if (too_many || bad_rows_ > std::ssize(listed_)) {
+      findings.push_back(
+          fmt::format("{}: bad rows: {} ({} listed above), and data.max_bad_rows is {}.", list,
+                      bad_rows_, listed_.size(), max_bad_rows_));
+    }
+    report.problems.insert(report.problems.end(), failures_.begin(), failures_.end());
+    if (columns_.rows() == 0 && failures_.empty() && !too_many) {
+      (list == "data.train" ? report.problems : report.warnings)
+          .push_back(fmt::format("{}: the files hold no rows.", list));
+    }
+  }
+
+ private:
+  Data data_;
+  int64_t max_bad_rows_;
+  const BatchSchema& schema_;
+  ColumnSummary columns_;
+  int64_t files_ = 0;
+  int64_t bad_rows_ = 0;
+  std::vector<std::string> listed_;
+  std::vector<std::string> failures_;
+  std::set<std::string> labels_;
+};
+
+}  // namespace
+
+CheckReport check_job(const Job& job) {
+  CheckReport report;
+  std::unique_ptr<Program> program;
+  try {
+    program = import_program(job);
+    if (job.has_paddle()) report.warnings = ineffective_fields(job);
+    program->saved_values();
+  } catch (const InputError& error) {
+    report.problems.emplace_back(error.what());
+  }
+  if (!program) {
+    report.warnings.emplace_back("the data was not read, since the program says what it holds.");
+    return report;
+  }
+  const auto check_files = [&](std::string_view list, const auto& files) {
+    if (files.empty()) return;
+    FileCheck check(job.data(), program->schema());
+    for (const std::string& path : files) check.read(path);
+    check.report(list, report);
+  };
+  check_files("data.train", job.data().train());
+  check_files("data.eval", job.data().eval());
+  return report;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,130 @@
+#include "worker/survey/column_summary.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/suggest.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kBitsForAllTables = int64_t{1} << 30;
+constexpr float kLargeDenseValue = 1000;
+constexpr int64_t kSmallTableRows = 100;
+
+}  // namespace
+
+ColumnSummary::ColumnSummary(BatchSchema schema)
+    : schema_(std::move(schema)), dense_(schema_.dense.size()) {
+  for (const SparseField& field : schema_.sparse) {
+    sparse_.emplace_back().used.resize(
+        std::min(field.rows, kBitsForAllTables / std::ssize(schema_.sparse)));
+  }
+}
+
+void ColumnSummary::Ids::add(uint32_t id) {
+  ++count;
+  auto bit = used[id < used.size() ? id : id % used.size()];
+  if (!bit) ++bits_set;
+  bit = true;
+}
+
+void ColumnSummary::add(const Batch& batch, const BatchLayout& layout) {
+  const auto* value = reinterpret_cast<const float*>(batch.data + layout.dense);
+  const auto* id = reinterpret_cast<const uint32_t*>(batch.data + layout.ids);
+  const auto* offset = reinterpret_cast<const uint32_t*>(batch.data + layout.offsets);
+  const auto* ragged = reinterpret_cast<const uint32_t*>(batch.data + layout.ragged_ids);
+  for (int64_t row = 0; row < batch.rows; ++row) {
+    for (size_t field = 0; field < dense_.size(); ++field) {
+      Values& values = dense_[field];
+      for (int i = 0; i < schema_.dense[field].width; ++i, ++value) {
+        values.sum += *value;
+        values.least = std::min(values.least, *value);
+        values.most = std::max(values.most, *value);
+        values.zeros += *value == 0 ? 1 : 0;
+        values.positives += *value > 0 ? 1 : 0;
+      }
+    }
+    for (size_t field = 0; field < sparse_.size(); ++field) {
+      if (schema_.sparse[field].ragged) {
+        for (uint32_t at = offset[0]; at < offset[1]; ++at) sparse_[field].add(ragged[at]);
+        ++offset;
+      } else {
+        for (int i = 0; i < schema_.sparse[field].width; ++i) sparse_[field].add(*id++);
+      }
+    }
+  }
+  rows_ += batch.rows;
+}
+
+// Exact with a bit for each row. Otherwise the rows are estimated by linear counting.
+int64_t ColumnSummary::rows_used(size_t field) const {
+  const Ids& ids = sparse_[field];
+  const int64_t rows = schema_.sparse[field].rows;
+  if (std::ssize(ids.used) == rows) return ids.bits_set;
+  const auto bits = static_cast<double>(ids.used.size());
+  const double estimate = -bits * std::log1p(-static_cast<double>(ids.bits_set) / bits);
+  return std::llround(std::min(estimate, static_cast<double>(rows)));
+}
+
+std::string ColumnSummary::table() const {
+  if (rows_ == 0) return "";
+  std::string text;
+  const auto rows = static_cast<double>(rows_);
+  for (size_t i = 0; i < dense_.size(); ++i) {
+    const DenseField& field = schema_.dense[i];
+    const Values& values = dense_[i];
+    const double count = rows * field.width;
+    text += fmt::format("  {:<7}{:<22} ", field.is_label ? "label" : "dense", quote(field.name));
+    if (field.is_label) {
+      text += fmt::format("{} positive ({:.1f}%)\n", values.positives,
+                          100 * static_cast<double>(values.positives) / count);
+      continue;
+    }
+    text += fmt::format("{:.4g} to {:.4g}, mean {:.4g}, {:.1f}% zero or missing{}\n", values.least,
+                        values.most, values.sum / count,
+                        100 * static_cast<double>(values.zeros) / count,
+                        field.log1p ? ", after LOG1P" : "");
+  }
+  for (size_t i = 0; i < sparse_.size(); ++i) {
+    const SparseField& field = schema_.sparse[i];
+    text += fmt::format("  {:<7}{:<22} uses {} of {} table rows", "sparse", quote(field.name),
+                        rows_used(i), field.rows);
+    if (field.ragged) {
+      text += fmt::format(", {:.2f} ids a row", static_cast<double>(sparse_[i].count) / rows);
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+std::vector<std::string> ColumnSummary::doubts() const {
+  std::vector<std::string> doubts;
+  for (size_t i = 0; i < dense_.size() && rows_ > 1; ++i) {
+    const DenseField& field = schema_.dense[i];
+    const Values& values = dense_[i];
+    if (values.least == values.most) {
+      doubts.push_back(fmt::format("{} is {} in every row.{}", quote(field.name), values.least,
+                                   field.is_label ? " Check data.label.positive." : ""));
+    } else if (!field.is_label && std::max(values.most, -values.least) > kLargeDenseValue) {
+      doubts.push_back(
+          fmt::format("{} has values over {}, which train badly. Try transform: LOG1P.",
+                      quote(field.name), kLargeDenseValue));
+    }
+  }
+  for (size_t i = 0; i < sparse_.size() && rows_ > 1; ++i) {
+    const SparseField& field = schema_.sparse[i];
+    if (sparse_[i].count == 0) {
+      doubts.push_back(fmt::format("{} is empty in every row.", quote(field.name)));
+    } else if (!field.strict && field.rows >= kSmallTableRows &&
+               rows_used(i) * 10 > field.rows * 9) {
+      doubts.push_back(fmt::format("{} fills its table, so its values may share rows. Raise rows.",
+                                   quote(field.name)));
+    }
+  }
+  return doubts;
+}
+
+}  // namespace lockstep

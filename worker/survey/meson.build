@@ -1,0 +1,7 @@
+worker_sources += files(
+  'check.cc',
+  'column_summary.cc',
+  'draft_job.cc',
+  'read_speed.cc',
+  'sample.cc',
+)
