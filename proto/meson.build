@@ -2,6 +2,7 @@ protoc = find_program('protoc')
 protoc_root = '--proto_path=' + meson.project_source_root()
 
 message_names = [
+  'checkpoint',
   'cursor',
   'job',
   'tensorboard',

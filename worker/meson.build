@@ -7,10 +7,12 @@ worker_sources = files(
   'report.cc',
   'state.cc',
   'trainer.cc',
+  'training_run.cc',
 )
 worker_dependencies = [compiler_dep, comm_dep]
 worker_sources += files('metrics/score_statistics.cc', 'safetensors.cc')
 worker_dependencies += json_dep
+subdir('checkpoint')
 subdir('feed')
 subdir('job')
 subdir('survey')

@@ -13,6 +13,8 @@ namespace {
 constexpr const char* kFormatKey = "lockstep_format";
 constexpr const char* kFormat = "1";
 
+}  // namespace
+
 void require_finite(const StateView& view, std::span<const std::byte> chunk) {
   if (view.type.dtype != DType::kF32) return;
   const auto* values = reinterpret_cast<const float*>(chunk.data());
@@ -23,19 +25,33 @@ void require_finite(const StateView& view, std::span<const std::byte> chunk) {
   }
 }
 
-}  // namespace
-
-void save_model(State& state, const std::string& path) {
+void save_model(State& state, const std::string& path, const std::function<void()>& tick) {
   std::vector<TensorSource> tensors;
   for (const StateView& view : state.views()) {
     if (view.role != StateRole::kParameter) continue;
     tensors.push_back(
-        {view.name, view.type, [&state, view](int64_t offset, std::span<std::byte> chunk) {
+        {view.name, view.type, [&state, view, &tick](int64_t offset, std::span<std::byte> chunk) {
            state.read(view, offset, chunk);
            require_finite(view, chunk);
+           if (tick) tick();
          }});
   }
   write_safetensors(path, tensors, {{kFormatKey, kFormat}});
+}
+
+void load_tensor(State& state, const StateView& view, const SafetensorsReader& file,
+                 const std::string& path) {
+  const StoredTensor& stored = file.at(view.name);
+  if (stored.type != view.type) {
+    throw InputError("{}: {} is {}, but the job's model needs {}; use the job that trained it",
+                     path, quote(view.name), to_string(stored.type), to_string(view.type));
+  }
+  std::vector<std::byte> chunk;
+  for (int64_t offset = 0; offset < view.type.bytes(); offset += kTensorChunkBytes) {
+    chunk.resize(std::min(kTensorChunkBytes, view.type.bytes() - offset));
+    file.read(stored, offset, chunk);
+    state.write(view, offset, chunk);
+  }
 }
 
 void load_model(State& state, const std::string& path) {
@@ -45,19 +61,9 @@ void load_model(State& state, const std::string& path) {
     throw InputError("{} has model format {}, and this Lockstep reads format {}; upgrade Lockstep",
                      path, quote(format->second), kFormat);
   }
-  std::vector<std::byte> chunk;
   for (const StateView& view : state.views()) {
     if (view.role != StateRole::kParameter) continue;
-    const StoredTensor& stored = file.at(view.name);
-    if (stored.type != view.type) {
-      throw InputError("{}: {} is {}, but the job's model needs {}; use the job that trained it",
-                       path, quote(view.name), to_string(stored.type), to_string(view.type));
-    }
-    for (int64_t offset = 0; offset < view.type.bytes(); offset += kTensorChunkBytes) {
-      chunk.resize(std::min(kTensorChunkBytes, view.type.bytes() - offset));
-      file.read(stored, offset, chunk);
-      state.write(view, offset, chunk);
-    }
+    load_tensor(state, view, file, path);
   }
 }
 

@@ -1,6 +1,8 @@
 // The parameters of a State, to and from model.safetensors.
 #pragma once
 
+#include <functional>
+#include <span>
 #include <string>
 
 #include "compiler/program.h"
@@ -8,13 +10,20 @@
 
 namespace lockstep {
 
+class SafetensorsReader;
+
 inline constexpr const char* kModelFileName = "model.safetensors";
 
-// Throws, and writes nothing, if a parameter is not finite.
-void save_model(State& state, const std::string& path);
+// Throws, and writes nothing, if a parameter is not finite. Calls `tick` after each chunk.
+void save_model(State& state, const std::string& path, const std::function<void()>& tick = {});
 // The file must hold every parameter of `state`, in its shape.
 void load_model(State& state, const std::string& path);
 // Writes the tensors that the program brings over their states' first values.
 void load_saved_values(State& state, const Program& program);
+
+// For checkpoints too. `path` is the file's, for messages.
+void load_tensor(State& state, const StateView& view, const SafetensorsReader& file,
+                 const std::string& path);
+void require_finite(const StateView& view, std::span<const std::byte> chunk);
 
 }  // namespace lockstep

@@ -29,22 +29,22 @@ struct Progress {
 
 struct RankContext {
   Device& device;
+  Supervision& supervision;
   // Null when the job has one rank.
   Communicator* communicator = nullptr;
   std::filesystem::path output;
   // Called on the training thread after every step, so it must be quick.
   std::function<void(const Progress&)> on_progress;
   // Results are written here and then renamed into `output`. The coordinator takes it away from a
-  // generation that has ended. Default: `output`.
+  // generation that has ended.
   std::filesystem::path staging;
   // For the report.
   int restarts = 0;
-  // Null when no supervisor is listening.
-  Supervision* supervision = nullptr;
 };
 
 // Trains and evaluates a resolved job. All ranks call it. Rank 0 writes model.safetensors and then
-// report.json, and returns the report; the others return nothing.
+// report.json, and returns the report; the others return nothing. It resumes from the newest
+// checkpoint, and after a request to stop it saves one and throws an Error with status kStopped.
 std::string run_rank(const Job& job, const RankContext& context);
 
 }  // namespace lockstep

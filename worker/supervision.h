@@ -20,17 +20,15 @@ class Supervision {
   // Makes a feed's state visible for as long as it lives, which must not be longer than the feed.
   class InputWatch {
    public:
-    InputWatch(Supervision* supervision, std::function<InputState()> probe) : owner_(supervision) {
-      if (owner_ != nullptr) owner_->set_probe(std::move(probe));
+    InputWatch(Supervision& supervision, std::function<InputState()> probe) : owner_(supervision) {
+      owner_.set_probe(std::move(probe));
     }
     InputWatch(const InputWatch&) = delete;
     InputWatch& operator=(const InputWatch&) = delete;
-    ~InputWatch() {
-      if (owner_ != nullptr) owner_->set_probe(nullptr);
-    }
+    ~InputWatch() { owner_.set_probe(nullptr); }
 
    private:
-    Supervision* owner_;
+    Supervision& owner_;
   };
 
   InputState input() const {
@@ -47,6 +45,9 @@ class Supervision {
   // The newest checkpoint on the disk, and the latest request that it answers.
   std::atomic<int64_t> checkpoint_step = 0;
   std::atomic<int64_t> checkpoints_served = 0;
+  std::atomic<double> checkpoint_pause_seconds = 0;
+  // Rises during long work that is not a step, so that it is not taken for a stall.
+  std::atomic<int64_t> chores_done = 0;
 
  private:
   void set_probe(std::function<InputState()> probe) {

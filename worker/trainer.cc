@@ -30,7 +30,8 @@ Trainer::Trainer(const Program& program, TrainerOptions options, Device& device,
       options_(options),
       device_(device),
       communicator_(communicator),
-      state_(state) {
+      state_(state),
+      steps_(options.first_step) {
   state.declare(compile_step(program, options_.mode, options_.compile).states, options_.compile);
 }
 

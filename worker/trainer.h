@@ -40,6 +40,8 @@ struct TrainerOptions {
   Mode mode = Mode::kTrain;
   CompileOptions compile;
   ExecutorOptions executor;
+  // Steps that earlier runs took, for messages.
+  int64_t first_step = 0;
 };
 
 // The only step loop, for training, evaluating and predicting.
@@ -55,6 +57,8 @@ class Trainer {
   // All ranks call it. After kEndOfEpoch, finish the source's epoch. After the other two, the
   // source's committed rows are exactly those in `state`, and another call goes on from there.
   Pause run(BatchSource& source, const StepHooks& hooks);
+  // For a vote hook: the steps before its own that have not been observed yet.
+  int steps_in_flight() const { return executor_->in_flight(); }
 
  private:
   void prepare_executor(int64_t ragged_ids_needed);

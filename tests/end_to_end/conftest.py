@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from processes import SLOW, Host, model_of, report_of
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -78,6 +79,37 @@ def device(request, why_no_gpu):
     if request.param == "cuda" and why_no_gpu:
         pytest.skip(f"needs a GPU: {why_no_gpu}")
     return request.param
+
+
+@pytest.fixture
+def host(lockstep, tmp_path):
+    """Starts Lockstep's processes in the background, and ends those that are left."""
+    made = Host(lockstep, tmp_path)
+    yield made
+    made.close()
+
+
+class Unbroken:
+    """The long form of the host's job, run on two CPU ranks without a fault."""
+
+    def __init__(self, lockstep, folder):
+        host = Host(lockstep, folder)
+        host.open_gate()
+        host.run(*SLOW).wait()
+        self.output = host.output
+
+    def check(self, output):
+        assert model_of(output) == model_of(self.output)
+        for name in ("steps", "rows", "train", "eval"):
+            assert report_of(output)[name] == report_of(self.output)[name]
+        points = map(json.loads, (output / "metrics.jsonl").read_text().splitlines())
+        steps = [point["step"] for point in points if "loss" in point]
+        assert steps == sorted(set(steps))
+
+
+@pytest.fixture(scope="session")
+def unbroken(lockstep, tmp_path_factory):
+    return Unbroken(lockstep, tmp_path_factory.mktemp("unbroken"))
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -102,13 +102,14 @@ control::TrainerReport Heartbeat::make_report() {
   std::unique_lock lock(mutex_);
   if (outcome_.kind() != control::Outcome::NONE) *report.mutable_outcome() = outcome_;
   const Progress progress = progress_.value_or(Progress{});
-  const bool active = activity_ != reported_.activity();
+  const int64_t activity = activity_ + supervision_.chores_done;
+  const bool active = activity != reported_.activity();
   reported_.set_phase(phase_);
-  reported_.set_activity(activity_);
+  reported_.set_activity(activity);
   lock.unlock();
 
   const int64_t first_step = supervision_.first_step;
-  reported_.set_started(first_step >= 0 || progress.phase != Phase::kCompiling);
+  reported_.set_started(first_step >= 0);
   reported_.set_epoch(progress.epoch + 1);
   reported_.set_step(std::max(progress.step, first_step));
   reported_.set_rows(progress.rows);
@@ -116,6 +117,7 @@ control::TrainerReport Heartbeat::make_report() {
   reported_.set_fraction(progress.fraction);
   reported_.set_checkpoints_served(supervision_.checkpoints_served);
   reported_.set_checkpoint_step(supervision_.checkpoint_step);
+  reported_.set_checkpoint_pause_seconds(supervision_.checkpoint_pause_seconds);
   measure(active);
   *report.mutable_progress() = reported_;
   return report;

@@ -79,12 +79,12 @@ class TrainerProcess {
              assignment.rank(), assignment.ranks(), device_->description(), getpid());
     if (assignment.ranks() > 1) connect_ranks(job);
     heartbeat_.enter("compiling");
-    RankContext context{.device = *device_, .communicator = communicator_.get()};
+    RankContext context{
+        .device = *device_, .supervision = supervision_, .communicator = communicator_.get()};
     context.output = assignment.output();
     context.on_progress = [this](const Progress& progress) { heartbeat_.observe(progress); };
     context.staging = assignment.staging();
     context.restarts = assignment.restarts();
-    context.supervision = &supervision_;
     return run_rank(job, context);
   }
 

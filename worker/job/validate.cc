@@ -82,7 +82,7 @@ class Validator {
   void check_recovery() {
     check_range("checkpoint.every_steps", job_.checkpoint().every_steps(), 0, kUnlimited);
     check_not_negative("checkpoint.every_seconds", job_.checkpoint().every_seconds());
-    check_range("checkpoint.keep", job_.checkpoint().keep(), 1, kUnlimited);
+    check_range("checkpoint.keep", job_.checkpoint().keep(), 0, kUnlimited);
     const Recovery& recovery = job_.recovery();
     check_range("recovery.max_restarts", recovery.max_restarts(), 0, kUnlimited);
     if (recovery.has_min_ranks()) {

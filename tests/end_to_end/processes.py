@@ -1,0 +1,149 @@
+"""Background processes for tests of the control plane, and a small job to give them."""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+ROWS = [300, 180, 240, 120]
+EPOCHS = 3
+# A filter that holds a job back until the test opens the gate, on however fast a machine.
+SLOW = ["--set", "data.pipe_command=test -e gate || sleep 0.2; cat", "--set", "epochs=40"]
+
+
+def write_job(folder):
+    rng = random.Random(0)
+    for part, rows in enumerate(ROWS):
+        pairs = [(rng.randrange(50), rng.randrange(50)) for _ in range(rows)]
+        lines = [f"{int(rng.random() < a / 50)},{a},{b}\n" for a, b in pairs]
+        (folder / f"part-{part}.csv").write_text("y,a,b\n" + "".join(lines))
+    (folder / "job.txt").write_text(
+        f"""name: "small" epochs: {EPOCHS}
+        data {{ train: "part-*.csv" eval: "part-0.csv" csv {{}} label {{ name: "y" }}
+                sparse {{ name: ["a", "b"] rows: 100 }} batch_size: 120 }}
+        model {{ deepfm {{ hidden: 8 }} }} optimizer {{ adam {{ learning_rate: 0.01 }} }}"""
+    )
+    return folder / "job.txt"
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+def model_of(output):
+    return (output / "model.safetensors").read_bytes()
+
+
+def report_of(output):
+    return json.loads((output / "report.json").read_text())
+
+
+class Started:
+    """A command in the background, with its output in a file."""
+
+    def __init__(self, command, log, environment):
+        self.log = log
+        with log.open("w") as file:
+            self.process = subprocess.Popen(
+                list(map(str, command)),
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                env=environment,
+            )
+        self.pid = self.process.pid
+
+    def text(self):
+        return self.log.read_text(errors="replace")
+
+    def wait(self, status=0):
+        assert self.process.wait(timeout=180) == status, self.text()
+        return self.text()
+
+
+class Host:
+    """Starts commands, and knows all their descendants by a mark in the environment."""
+
+    def __init__(self, lockstep, folder):
+        self.lockstep = lockstep
+        self.folder = folder
+        self.job = write_job(folder)
+        self.output = folder / "out"
+        self.state = folder / "state"
+        self.started = []
+
+    def start(self, *arguments, prefix=(), **variables):
+        environment = {**os.environ, "STARTED_BY_TEST": str(self.folder), **variables}
+        log = self.folder / f"command-{len(self.started)}.log"
+        self.started.append(Started([*prefix, self.lockstep.path, *arguments], log, environment))
+        return self.started[-1]
+
+    def run(self, *arguments, ranks=2, device="cpu", **options):
+        place = ["--output", self.output, "--ranks", ranks, "--device", device]
+        return self.start("run", self.job, *place, *arguments, **options)
+
+    def coordinator(self, *arguments, **options):
+        started = self.start("coordinator", "--state", self.state, *arguments, **options)
+        wait_for(lambda: "listening on" in started.text() or started.process.poll() is not None)
+        return started
+
+    def worker(self, *arguments, **options):
+        return self.start(
+            "worker", "--connect", self.state, "--device", "cpu", *arguments, **options
+        )
+
+    def submit(self, *arguments, output=None, status=0):
+        place = ["--connect", self.state, "--output", output or self.output]
+        return self.lockstep("submit", self.job, *place, *arguments, status=status)
+
+    def status(self, condition):
+        """Waits for a status that meets the condition, from the daemon or else from the run."""
+
+        def ask():
+            folder = self.state if self.state.exists() else self.output
+            answer = self.lockstep("status", "--connect", folder, "--json", status=None)
+            if answer.returncode != 0:
+                return None
+            status = json.loads(answer.stdout)
+            met = condition(status)
+            assert met or status["state"] not in ("FAILED", "SUCCEEDED"), status
+            return met and status
+
+        return wait_for(ask)
+
+    def training(self, ranks=2, generation=1, step=1):
+        return self.status(
+            lambda status: (
+                status["state"] == "RUNNING"
+                and status["generation"] >= generation
+                and len(status["ranks"]) == ranks
+                and status["step"] >= step
+            )
+        )
+
+    def open_gate(self):
+        (self.folder / "gate").touch()
+
+    def processes(self):
+        mark = f"STARTED_BY_TEST={self.folder}".encode()
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if mark in (folder / "environ").read_bytes().split(b"\0"):
+                    found[int(folder.name)] = (folder / "cmdline").read_text().split("\0")[:-1]
+        return found
+
+    def close(self):
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for started in self.started:
+            started.process.wait()

@@ -1,0 +1,146 @@
+"""Saving, stopping and resuming."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+from processes import ROWS, SLOW, model_of, report_of
+from safetensors.numpy import load_file
+
+EVERY_TEN = ["--set", "checkpoint.every_steps=10", "--set", "checkpoint.keep=9"]
+
+
+def checkpoints(output):
+    return sorted((output / "checkpoints").glob("step-*"))
+
+
+def rewind(output, kept):
+    """Leaves a finished run's folder as a crash after its first checkpoints would."""
+    for checkpoint in checkpoints(output)[kept:]:
+        shutil.rmtree(checkpoint)
+    (output / "model.safetensors").unlink()
+    (output / "report.json").unlink()
+
+
+def test_c1_a_checkpoint_that_was_being_saved_is_saved_again(host):
+    host.run(*EVERY_TEN).wait()
+    expected, saved = model_of(host.output), checkpoints(host.output)
+    assert [path.name for path in saved[:2]] == ["step-000000000010", "step-000000000020"]
+    draft = host.output / ".generation-0"
+    draft.mkdir()
+    saved[1].rename(draft / saved[1].name)
+    (draft / saved[1].name / "manifest.pb").unlink()
+    rewind(host.output, 1)
+    assert "at step 10" in host.run(*EVERY_TEN).wait()
+    assert checkpoints(host.output) == saved
+    assert model_of(host.output) == expected
+    assert not draft.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [("state.safetensors", "cut"), ("state.safetensors", "flip"), ("manifest.pb", "flip")],
+)
+def test_c2_a_damaged_checkpoint_gives_way_to_the_one_before(host, name, damage):
+    host.run(*EVERY_TEN, ranks=1).wait()
+    expected = model_of(host.output)
+    rewind(host.output, 2)
+    path = checkpoints(host.output)[-1] / name
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(path.read_bytes()[:-1] if damage == "cut" else data)
+    text = host.run(*EVERY_TEN, ranks=1).wait()
+    assert "step-000000000020 is damaged" in text and "at step 10" in text
+    assert model_of(host.output) == expected
+
+
+def test_c3_a_full_disk_ends_the_run_and_spares_earlier_checkpoints(host):
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs a mount namespace")
+    big = [*EVERY_TEN, "--set", "data.sparse.rows=5000"]
+    host.output.mkdir()
+    # Room for one checkpoint of 1.1 MB.
+    script = 'mount -t tmpfs -o size=1700k none "$0"; "$@"; s=$?; cp -a "$0" "$0.copy"; exit $s'
+    text = host.run(*big, prefix=["unshare", "-rm", "sh", "-c", script, host.output]).wait(3)
+    assert "No space left" in text and str(host.output) in text and "restarting" not in text
+    host.output = host.folder / "out.copy"
+    assert "at step 10" in host.run(*big).wait()
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", "SIGINT", "stop"])
+def test_a_stopped_run_resumes_to_the_unbroken_model(host, unbroken, lockstep, how):
+    run = host.run(*SLOW)
+    host.training(step=3)
+    if how == "stop":
+        assert "resumes at step" in lockstep("stop", "--connect", host.output).stdout
+    else:
+        os.kill(run.pid, getattr(signal, how))
+    run.wait(4)
+    stopped = report_of(host.output)
+    assert stopped["state"] == "STOPPED" and stopped["checkpoint_step"] == stopped["steps"] >= 3
+    assert not host.processes()
+    host.open_gate()
+    assert f"at step {stopped['steps']}" in host.run(*SLOW).wait()
+    unbroken.check(host.output)
+
+
+def test_c4_a_killed_run_resumes_with_each_row_once(host, unbroken, lockstep):
+    run = host.run(*SLOW)
+    host.training(step=7)
+    step = int(lockstep("checkpoint", "--connect", host.output).stdout.split()[-1])
+    host.training(step=step + 1)
+    os.kill(run.pid, signal.SIGKILL)
+    run.wait(-signal.SIGKILL)
+    host.open_gate()
+    assert f"at step {step}" in host.run(*SLOW).wait()
+    unbroken.check(host.output)
+    assert report_of(host.output)["rows"]["trained"] == 40 * sum(ROWS)
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_c5_any_number_of_ranks_resumes(host, ranks):
+    fixed = [*EVERY_TEN, "--set", "data.lanes=4"]
+    host.run(*fixed).wait()
+    expected = load_file(checkpoints(host.output)[-1] / "state.safetensors")
+    rows = report_of(host.output)["rows"]
+    rewind(host.output, 1)
+    assert "at step 10" in host.run(*fixed, ranks=ranks).wait()
+    got = load_file(checkpoints(host.output)[-1] / "state.safetensors")
+    assert got.keys() == expected.keys() > load_file(host.output / "model.safetensors").keys()
+    for name, tensor in expected.items():
+        assert np.linalg.norm(got[name] - tensor) <= 1e-4 * np.linalg.norm(tensor), name
+    assert report_of(host.output)["rows"] == rows
+
+
+def test_other_lanes_still_train_each_row_once(host):
+    host.run(*EVERY_TEN).wait()
+    rows = report_of(host.output)["rows"]
+    rewind(host.output, 1)
+    host.run(*EVERY_TEN, ranks=3).wait()
+    assert report_of(host.output)["rows"] == rows
+
+
+def test_raising_epochs_trains_on(host, lockstep, device):
+    expected = lockstep.train(host.job, host.folder / "whole", device=device)
+    host.run("--set", "epochs=1", ranks=1, device=device).wait()
+    assert "resuming" in host.run(ranks=1, device=device).wait()
+    assert model_of(host.output) == model_of(host.folder / "whole")
+    assert report_of(host.output)["train"] == expected["train"]
+
+
+def test_only_the_newest_are_kept(host):
+    host.run("--set", "checkpoint.every_steps=2", ranks=1).wait()
+    assert len(checkpoints(host.output)) == 2
+    host.output = host.folder / "none"
+    host.run("--set", "checkpoint.keep=0", ranks=1).wait()
+    assert not checkpoints(host.output)
+
+
+def test_c6_a_warm_start_is_used_or_refused(host, lockstep):
+    lockstep.train(host.job, host.folder / "first")
+    assert "frist" in host.run("--set", "warm_start=frist").wait(2)
+    host.run("--set", "warm_start=first", "--set", "optimizer.adam.learning_rate=0").wait()
+    assert model_of(host.output) == model_of(host.folder / "first")

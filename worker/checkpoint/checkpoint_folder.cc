@@ -1,0 +1,152 @@
+#include "worker/checkpoint/checkpoint_folder.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <fstream>
+#include <memory>
+#include <optional>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "core/log.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kFormat = 1;
+constexpr const char* kManifestName = "manifest.pb";
+constexpr const char* kStateName = "state.safetensors";
+constexpr size_t kSealBytes = 16;
+
+// A manifest ends with its own checksum, in hex.
+std::string seal_of(std::string_view bytes) {
+  return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
+}
+
+std::optional<CheckpointManifest> read_manifest(const fs::path& checkpoint) {
+  const std::string bytes = read_small_file(checkpoint / kManifestName).value_or("");
+  if (bytes.size() < kSealBytes) return std::nullopt;
+  const std::string body = bytes.substr(0, bytes.size() - kSealBytes);
+  CheckpointManifest manifest;
+  if (!bytes.ends_with(seal_of(body)) || !manifest.ParseFromString(body)) return std::nullopt;
+  if (manifest.format() != kFormat) {
+    throw InputError(
+        "{} has checkpoint format {}, and this Lockstep reads format {}; resume it "
+        "with the version that wrote it",
+        checkpoint.string(), manifest.format(), kFormat);
+  }
+  return manifest;
+}
+
+// Its parent must be there: a staging folder that was taken away is never made again.
+void make_one_folder(const fs::path& path) {
+  std::error_code error;
+  fs::create_directory(path, error);
+  if (error) throw RecurringError("cannot make {}: {}", path.string(), error.message());
+}
+
+}  // namespace
+
+void move_into_place(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (error) {
+    throw RecurringError("cannot rename {} to {}: {}", from.string(), to.string(), error.message());
+  }
+  sync_path(to.parent_path());
+}
+
+CheckpointFolder::CheckpointFolder(const fs::path& output, fs::path staging,
+                                   std::function<void()> tick)
+    : folder_(output / "checkpoints"), staging_(std::move(staging)), tick_(std::move(tick)) {}
+
+std::vector<std::string> CheckpointFolder::names() const {
+  std::vector<std::string> names;
+  if (!fs::exists(folder_)) return names;
+  for (const fs::path& entry : fs::directory_iterator(folder_)) {
+    if (entry.filename().string().starts_with("step-")) names.push_back(entry.filename());
+  }
+  std::ranges::sort(names, std::greater());
+  return names;
+}
+
+uint64_t CheckpointFolder::checksum_of(const std::string& path) const {
+  std::ifstream file(path, std::ios::binary);
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(),
+                                                                      XXH3_freeState);
+  XXH3_64bits_reset(hash.get());
+  std::vector<char> block(1 << 20);
+  while (file) {
+    file.read(block.data(), std::ssize(block));
+    XXH3_64bits_update(hash.get(), block.data(), file.gcount());
+    tick_();
+  }
+  if (!file.eof()) throw RunError("cannot read {}: {}", path, last_system_error());
+  return XXH3_64bits_digest(hash.get());
+}
+
+std::string CheckpointFolder::damage_of(const std::string& name) const {
+  const std::optional<CheckpointManifest> manifest = read_manifest(folder_ / name);
+  if (!manifest) return fmt::format("its {} is missing or fails its checksum", kManifestName);
+  if (!fs::exists(state_path(name)) ||
+      checksum_of(state_path(name)) != manifest->state_checksum()) {
+    return fmt::format("its {} is missing or fails its checksum", kStateName);
+  }
+  return "";
+}
+
+std::string CheckpointFolder::choose() const {
+  const std::vector<std::string> all = names();
+  for (const std::string& name : all) {
+    const std::string damage = damage_of(name);
+    if (damage.empty()) return name;
+    const fs::path aside = folder_ / ("damaged-" + name);
+    log_warning("the checkpoint {} is damaged: {}. It is now {}; falling back to {}",
+                (folder_ / name).string(), damage, aside.filename().string(),
+                name == all.back() ? "the start of training" : "the one before");
+    move_into_place(folder_ / name, staging_ / name);
+    fs::remove_all(aside);
+    move_into_place(staging_ / name, aside);
+  }
+  return "";
+}
+
+TrainingPosition CheckpointFolder::position(const std::string& name) const {
+  const std::optional<CheckpointManifest> manifest = read_manifest(folder_ / name);
+  if (!manifest) {
+    throw RunError("cannot read {}, which rank 0 can; all hosts must share the output folder",
+                   (folder_ / name).string());
+  }
+  return manifest->position();
+}
+
+std::string CheckpointFolder::state_path(const std::string& name) const {
+  return folder_ / name / kStateName;
+}
+
+void CheckpointFolder::commit(const TrainingPosition& position, bool at_end,
+                              std::span<const TensorSource> tensors, int keep) const {
+  const std::string name = fmt::format("step-{:012}{}", position.step(), at_end ? "-end" : "");
+  const fs::path draft = staging_ / name;
+  make_one_folder(draft);
+  write_safetensors(draft / kStateName, tensors, {});
+  CheckpointManifest manifest;
+  manifest.set_format(kFormat);
+  *manifest.mutable_position() = position;
+  manifest.set_state_checksum(checksum_of(draft / kStateName));
+  const std::string body = manifest.SerializeAsString();
+  replace_file(draft / kManifestName, body + seal_of(body));
+  make_one_folder(folder_);
+  move_into_place(draft, folder_ / name);
+
+  const std::vector<std::string> all = names();
+  for (size_t i = keep; i < all.size(); ++i) {
+    move_into_place(folder_ / all[i], staging_ / all[i]);
+    fs::remove_all(staging_ / all[i]);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,127 @@
+#include "worker/checkpoint/checkpointer.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "comm/host_collectives.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "proto/job.pb.h"
+#include "worker/checkpoint/snapshot.h"
+#include "worker/supervision.h"
+
+namespace lockstep {
+namespace {
+
+// Rank 0 may be reading a large checkpoint. The stall watchdog is the closer limit.
+constexpr auto kGatherLimit = std::chrono::hours(1);
+
+template <typename Future>
+bool is_ready(const Future& future) {
+  return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+// A quarter of the host's memory, or of the container's.
+int64_t snapshot_limit() {
+  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  int64_t group = 0;
+  if (std::ifstream("/sys/fs/cgroup/memory.max") >> group) bytes = std::min(bytes, group);
+  return bytes / 4;
+}
+
+Buffer allocate_snapshot(Device& device, int64_t bytes) {
+  if (bytes > snapshot_limit()) return nullptr;
+  try {
+    Buffer memory = device.allocate_pinned(bytes);
+    // So that its pages are not first touched while training waits.
+    std::memset(memory.get(), 0, bytes);
+    return memory;
+  } catch (const RunError&) {
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+Checkpointer::Checkpointer(const Checkpointing& policy, const RankContext& context, State& state)
+    : policy_(policy),
+      context_(context),
+      supervision_(context.supervision),
+      state_(state),
+      writes_(context.communicator == nullptr || context.communicator->rank() == 0),
+      tick_([this] { ++supervision_.chores_done; }),
+      folder_(context.output, context.staging, tick_) {}
+
+std::vector<std::string> Checkpointer::gather(const std::string& bytes) const {
+  return all_gather_bytes(context_.device, context_.communicator, bytes, after(kGatherLimit));
+}
+
+std::optional<TrainingPosition> Checkpointer::find() {
+  found_ = gather(writes_ ? folder_.choose() : "").front();
+  if (found_.empty()) return std::nullopt;
+  TrainingPosition position = folder_.position(found_);
+  log_info("resuming from the checkpoint at step {}", position.step());
+  supervision_.checkpoint_step = position.step();
+  return position;
+}
+
+void Checkpointer::load() { load_tensors(state_, folder_.state_path(found_), tick_); }
+
+bool Checkpointer::wants_checkpoint() const {
+  return supervision_.checkpoints_requested > requests_taken_ ||
+         (policy_.keep() > 0 && policy_.every_seconds() > 0 &&
+          seconds_since(last_saved_) >= policy_.every_seconds());
+}
+
+void Checkpointer::prepare_memory() {
+  if (memory_.valid()) return;
+  memory_ = std::async(std::launch::async, allocate_snapshot, std::ref(context_.device),
+                       checkpoint_bytes(state_));
+}
+
+void Checkpointer::finish_writing() {
+  if (writing_.valid()) writing_.get();
+}
+
+void Checkpointer::vote(int64_t step, Votes& votes) {
+  if (supervision_.stop_requested) votes.stop = 1;
+  if (!writes_) return;
+  if (writing_.valid() && is_ready(writing_)) finish_writing();
+  if (policy_.keep() > 0 && policy_.every_steps() > 0) {
+    prepare_memory();
+    if (step % policy_.every_steps() == 0) votes.checkpoint = 1;
+  }
+  // One that has no fixed step waits until it can be taken without holding training up.
+  if (writing_.valid() || !wants_checkpoint()) return;
+  prepare_memory();
+  if (is_ready(memory_)) votes.checkpoint = 1;
+}
+
+void Checkpointer::save(TrainingPosition position, const std::string& cursor, Occasion occasion) {
+  const Clock::time_point start = Clock::now();
+  const std::vector<std::string> cursors = gather(cursor);
+  if (!writes_) return;
+  finish_writing();
+  if (occasion == Occasion::kEnd && policy_.keep() == 0) return;
+  position.mutable_cursors()->Assign(cursors.begin(), cursors.end());
+  requests_taken_ = supervision_.checkpoints_requested;
+  const auto write = [this, position, occasion,
+                      served = requests_taken_](const std::vector<TensorSource>& tensors) {
+    folder_.commit(position, occasion == Occasion::kEnd, tensors, std::max(policy_.keep(), 1));
+    supervision_.checkpoint_step = position.step();
+    supervision_.checkpoints_served = served;
+  };
+  if (occasion == Occasion::kGoingOn && memory_.valid() && memory_.get()) {
+    writing_ =
+        std::async(std::launch::async, write, snapshot_tensors(state_, memory_.get().get(), tick_));
+  } else {
+    write(live_tensors(state_, tick_));
+  }
+  supervision_.checkpoint_pause_seconds = seconds_since(start);
+  last_saved_ = Clock::now();
+}
+
+}  // namespace lockstep

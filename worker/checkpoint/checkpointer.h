@@ -1,0 +1,62 @@
+// One rank's part in saving and resuming. Every rank holds the same tensors, so rank 0 alone writes
+// them; the others add their cursors.
+#pragma once
+
+#include <functional>
+#include <future>
+#include <optional>
+#include <string>
+
+#include "core/batch.h"
+#include "core/deadline.h"
+#include "proto/checkpoint.pb.h"
+#include "worker/checkpoint/checkpoint_folder.h"
+#include "worker/rank.h"
+#include "worker/state.h"
+
+namespace lockstep {
+
+class Checkpointing;
+
+// All ranks make the same calls, vote() aside. The state must outlive it.
+class Checkpointer {
+ public:
+  Checkpointer(const Checkpointing& policy, const RankContext& context, State& state);
+
+  // Finds the newest sound checkpoint.
+  std::optional<TrainingPosition> find();
+  // Once the state is declared: fills it from what find() found.
+  void load();
+
+  // Before the launch of `step`, counted from 1. It throws what a background write has thrown.
+  void vote(int64_t step, Votes& votes);
+
+  enum class Occasion : uint8_t { kGoingOn, kStopping, kEnd };
+  // No step may be in flight. With kGoingOn it returns once the state is copied to the host, if
+  // there is room; otherwise, once the checkpoint is on the disk.
+  void save(TrainingPosition position, const std::string& cursor, Occasion occasion);
+
+ private:
+  std::vector<std::string> gather(const std::string& bytes) const;
+  bool wants_checkpoint() const;
+  void prepare_memory();
+  void finish_writing();
+
+  const Checkpointing& policy_;
+  const RankContext& context_;
+  Supervision& supervision_;
+  State& state_;
+  bool writes_;
+  std::function<void()> tick_;
+  CheckpointFolder folder_;
+  std::string found_;
+  Clock::time_point last_saved_ = Clock::now();
+  int64_t requests_taken_ = 0;
+
+  // For snapshots. Null if the host has no room.
+  std::shared_future<Buffer> memory_;
+  // Last, since its destructor waits for the thread that uses the rest.
+  std::future<void> writing_;
+};
+
+}  // namespace lockstep

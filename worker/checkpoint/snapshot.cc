@@ -1,0 +1,67 @@
+#include "worker/checkpoint/snapshot.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/error.h"
+#include "core/suggest.h"
+#include "worker/model_file.h"
+
+namespace lockstep {
+namespace {
+
+std::vector<StateView> saved_views(const State& state) {
+  std::vector<StateView> views = state.views();
+  std::erase_if(views, [](const StateView& view) { return view.name == kLatchState; });
+  return views;
+}
+
+// Copies from a GPU are fastest to aligned addresses.
+int64_t room_for(const StateView& view) { return round_up(view.type.bytes(), 256); }
+
+}  // namespace
+
+int64_t checkpoint_bytes(const State& state) {
+  int64_t bytes = 0;
+  for (const StateView& view : saved_views(state)) bytes += room_for(view);
+  return bytes;
+}
+
+std::vector<TensorSource> live_tensors(State& state, const std::function<void()>& tick) {
+  std::vector<TensorSource> tensors;
+  for (const StateView& view : saved_views(state)) {
+    const auto fill = [&state, view, tick](int64_t offset, std::span<std::byte> chunk) {
+      state.read(view, offset, chunk);
+      if (view.role == StateRole::kParameter) require_finite(view, chunk);
+      tick();
+    };
+    tensors.push_back({view.name, view.type, fill});
+  }
+  return tensors;
+}
+
+std::vector<TensorSource> snapshot_tensors(State& state, std::byte* memory,
+                                           const std::function<void()>& tick) {
+  std::vector<TensorSource> tensors;
+  for (const StateView& view : saved_views(state)) {
+    state.read(view, 0, {memory, static_cast<size_t>(view.type.bytes())});
+    const auto fill = [memory, view, tick](int64_t offset, std::span<std::byte> chunk) {
+      std::memcpy(chunk.data(), memory + offset, chunk.size());
+      if (view.role == StateRole::kParameter) require_finite(view, chunk);
+      tick();
+    };
+    tensors.push_back({view.name, view.type, fill});
+    memory += room_for(view);
+  }
+  return tensors;
+}
+
+void load_tensors(State& state, const std::string& path, const std::function<void()>& tick) {
+  const SafetensorsReader file(path);
+  for (const StateView& view : saved_views(state)) {
+    load_tensor(state, view, file, path);
+    tick();
+  }
+}
+
+}  // namespace lockstep
