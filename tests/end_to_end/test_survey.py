@@ -96,7 +96,7 @@ def test_init_sorts_the_columns(lockstep, tmp_path):
     drafted = " ".join(job.read_text().split())
     assert 'label { name: "Outcome" positive: ["a"] }' in drafted
     assert 'dense { name: ["price"] transform: LOG1P }' in drafted
-    assert 'sparse { name: ["the \\"city\\"", "floor"] rows: 1000 }' in drafted
+    assert 'sparse { name: ["the \\"city\\"", "floor"] rows: 10000 }' in drafted
     assert '"user" differs in nearly every row' in drafted
     assert '"same" never varies' in drafted
     assert "100 positive" in lockstep("check", job).stdout

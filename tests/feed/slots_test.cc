@@ -2,6 +2,7 @@
 
 #include "tests/feed/fixture.h"
 #include "tests/support/test.h"
+#include "worker/feed/random.h"
 
 namespace lockstep::test {
 namespace {
@@ -116,6 +117,27 @@ TEST_CASE_METHOD(MultiSlot, "a batch with more ids than its buffer holds is neve
     text += "\n";
     expected.push_back(row_with(ids));
   }
+  CHECK((read_text(text) == expected));
+}
+
+TEST_CASE_METHOD(MultiSlot, "ids of every length are read, and helpers pack the same batches") {
+  options.schema.sparse[0].rows = 4'000'000'007;
+  std::string text;
+  Rows expected;
+  Random random({1});
+  for (int n = 0; n < 6000; ++n) {
+    std::vector<uint32_t> ids(random.below(100));
+    text += fmt::format("1 1 2 0.5 0.25 {}", ids.size());
+    for (uint32_t& row : ids) {
+      const uint64_t id = random.next() >> random.below(64);
+      text += fmt::format(" {}", id);
+      row = id % 4'000'000'007;
+    }
+    text += "\n";
+    expected.push_back(row_with(ids));
+  }
+  options.batch_size = 3500;
+  options.threads = GENERATE(1, 12);
   CHECK((read_text(text) == expected));
 }
 

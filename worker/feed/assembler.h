@@ -3,18 +3,18 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
-#include <span>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "worker/feed/batch_packer.h"
 #include "worker/feed/batch_ring.h"
 #include "worker/feed/lane_reader.h"
 #include "worker/feed/row_audit.h"
 
 namespace lockstep {
 
-// Owns the feed's threads. Its own one copies each lane's share of rows into the ring's batches.
+// Owns the feed's threads. Its own one gathers each lane's share of rows into the ring's batches.
 class Assembler {
  public:
   // Starts in `first_epoch`, where `rejected` rows are already counted.
@@ -35,19 +35,19 @@ class Assembler {
 
   void run(int first_epoch, int epochs, int64_t rejected);
   void fill(BatchSlot& slot);
-  void take_share(size_t index, BatchSlot& slot);
-  void copy_rows(std::span<const uint32_t* const> rows, size_t count, BatchSlot& slot);
-  void copy_ragged(const uint32_t* ends, BatchSlot& slot);
-  void copy_tag(const uint32_t* row, BatchSlot& slot) const;
+  void take_share(size_t index);
+  void retire(Window& window);
   void close();
 
   InputSet& input_;
   BatchRing& ring_;
-  RowShape shape_;
-  BatchLayout layout_;
+  BatchPacker packer_;
   int64_t epoch_bytes_;
   RowAudit audit_;
   std::vector<Lane> lanes_;
+  // The batch being filled, and finished windows that it still points into.
+  std::vector<const uint32_t*> rows_;
+  std::vector<Window> used_up_;
   std::atomic<size_t> awaited_lane_ = 0;
   TaskPool pool_;
   std::deque<LaneReader> readers_;

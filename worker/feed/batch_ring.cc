@@ -45,9 +45,7 @@ BatchSlot& BatchRing::acquire() {
 
 void BatchRing::grow(BatchSlot& slot, int64_t ragged_ids) {
   const int64_t capacity = std::max(ragged_ids, 2 * slot.ragged_capacity);
-  std::byte* data = allocate(capacity);
-  std::memcpy(data, slot.batch.data, fixed_bytes_ + 4 * slot.batch.ragged_ids);
-  slot.batch.data = data;
+  slot.batch.data = allocate(capacity);
   slot.ragged_capacity = capacity;
 }
 

@@ -42,7 +42,7 @@ class BatchRing {
 
   // For the filling thread. acquire() waits for a free slot, and throws ReadCancelled once closed.
   BatchSlot& acquire();
-  // Moves the slot's contents to a buffer with room for at least that many ragged ids.
+  // Gives the slot a new buffer, with room for at least that many ragged ids.
   void grow(BatchSlot& slot, int64_t ragged_ids);
   void publish(BatchSlot& slot);
   // Thrown by take() after the batches that came before it.

@@ -25,7 +25,7 @@ std::optional<FilterSpec> filter_of(const Data& data) {
 InputSet::InputSet(const Data& data, const FeedOptions& options)
     : max_bad_rows_(data.max_bad_rows()),
       tagged_(rows_are_tagged(data)),
-      cache_(data, options, settings_) {
+      cache_(data, options, settings_, spare_words_) {
   settings_.format = make_row_format(data, options.schema, options.labels_optional);
   settings_.filter = filter_of(data);
   spec_ = {.batch_size = options.batch_size,

@@ -26,6 +26,7 @@ class InputSet {
   const DealSpec& spec() const { return spec_; }
   ReadSettings& settings() { return settings_; }
   InputFile& file(int32_t index) { return files_[index]; }
+  SpareWords& spare_words() { return spare_words_; }
   RowCache& cache() { return cache_; }
   bool tagged() const { return tagged_; }
   int64_t max_bad_rows() const { return max_bad_rows_; }
@@ -42,6 +43,7 @@ class InputSet {
   DealSpec spec_;
   int64_t max_bad_rows_;
   bool tagged_;
+  SpareWords spare_words_;
   RowCache cache_;
   std::mutex mutex_;
   std::pair<int, Deal> resumed_;

@@ -32,7 +32,9 @@ void look_ahead(LanePlace& place, size_t units) {
 
 ParsedChunk parse(ChunkId id, const TextChunk& text, int64_t file_position, InputSet& input) {
   ParsedChunk chunk = {id, text.first_line, std::ssize(text.text), file_position};
-  chunk.rows = text.parser->parse(text.text, input.max_bad_rows());
+  chunk.rows.words = input.spare_words().take(chunk.text_bytes);
+  chunk.rows.words.clear();
+  text.parser->parse(text.text, input.max_bad_rows(), chunk.rows);
   input.cache().store(input.file(id.file), chunk);
   return chunk;
 }

@@ -1,5 +1,6 @@
 worker_sources += files(
   'assembler.cc',
+  'batch_packer.cc',
   'batch_ring.cc',
   'cursor.cc',
   'deal.cc',
@@ -23,6 +24,7 @@ worker_sources += files(
   'lanes.cc',
   'row_audit.cc',
   'row_cache.cc',
+  'spare_words.cc',
   'task_pool.cc',
 )
 compression_dependencies = [

@@ -113,8 +113,9 @@ std::string describe_scripts(const Data& data) {
 
 }  // namespace
 
-RowCache::RowCache(const Data& data, const FeedOptions& options, ReadSettings& settings)
-    : settings_(settings) {
+RowCache::RowCache(const Data& data, const FeedOptions& options, ReadSettings& settings,
+                   SpareWords& spare)
+    : settings_(settings), spare_(spare) {
   // Rows to predict are read once.
   if (data.cache().empty() || options.labels_optional) return;
   root_ = data.cache();
@@ -147,6 +148,7 @@ std::optional<ParsedChunk> RowCache::load(const InputFile& file, ChunkId id) con
     return std::nullopt;
   }
   ParsedChunk chunk = {id, header.first_line, header.text_bytes, header.file_position};
+  chunk.rows.words = spare_.take(header.text_bytes);
   chunk.rows.words.resize(header.words);
   chunk.rows.starts.resize(header.rows);
   std::string notes(header.note_bytes, '\0');

@@ -8,6 +8,7 @@
 #include "worker/feed/deal.h"
 #include "worker/feed/feed.h"
 #include "worker/feed/input/input_file.h"
+#include "worker/feed/spare_words.h"
 
 namespace lockstep {
 
@@ -26,8 +27,8 @@ struct ParsedChunk {
 // An entry that is stale or damaged is a miss, and a failure to write only ends the writing.
 class RowCache {
  public:
-  // `settings` must outlive it.
-  RowCache(const Data& data, const FeedOptions& options, ReadSettings& settings);
+  // `settings` and `spare` must outlive it.
+  RowCache(const Data& data, const FeedOptions& options, ReadSettings& settings, SpareWords& spare);
 
   std::optional<ParsedChunk> load(const InputFile& file, ChunkId id) const;
   void store(const InputFile& file, const ParsedChunk& chunk);
@@ -37,6 +38,7 @@ class RowCache {
   uint64_t seed_for(const InputFile& file, ChunkId id) const;
 
   ReadSettings& settings_;
+  SpareWords& spare_;
   // Empty when there is no cache.
   std::string root_;
   // Of all that decides what rows a text gives.

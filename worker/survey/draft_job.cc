@@ -23,10 +23,11 @@ namespace {
 constexpr size_t kLineWidth = 100;
 // Below this many rows, a column of unique values may still be a measurement.
 constexpr int64_t kRowsToJudge = 100;
+constexpr int64_t kMostPlainCodes = 4;
 constexpr int64_t kMostIntegerCodes = 300;
 constexpr int64_t kRowsPerIntegerCode = 50;
 constexpr float kLargestUnscaled = 10;
-constexpr int64_t kMinTableRows = 1000;
+constexpr int64_t kMinTableRows = 10'000;
 constexpr int64_t kMaxTableRows = 1'000'000;
 constexpr int64_t kMaxEpochs = 30;
 // Rare ids are soon learnt by heart, so data that has many gets few steps.
@@ -153,7 +154,12 @@ class Features {
       unique ? leave_out(column, "differs in nearly every row") : add_sparse(column);
     } else if (integer && distinct <= kMostIntegerCodes &&
                distinct * kRowsPerIntegerCode <= sample_.rows) {
+      // It may be a code or an amount, and the model can use whichever helps.
       add_sparse(column);
+      if (distinct > kMostPlainCodes && column.nans == 0) add_dense(column);
+    } else if (integer && unique &&
+               column.magnitude <= static_cast<float>(sample_.estimated_file_rows) * 1.1F) {
+      leave_out(column, "numbers the rows");
     } else if (column.nans > 0) {
       leave_out(column, "holds nan; leave such values empty to use it as dense");
     } else {

@@ -81,8 +81,7 @@ class DelimitedParser final : public RowParser {
     return delimited_row_boundary(dialect_, text, target);
   }
 
-  ParsedRows parse(std::string_view text, int64_t max_bad_rows) const override {
-    ParsedRows rows;
+  void parse(std::string_view text, int64_t max_bad_rows, ParsedRows& rows) const override {
     std::vector<float> label_meanings;
     FieldSplitter splitter(dialect_, text);
     std::string reason;
@@ -106,7 +105,6 @@ class DelimitedParser final : public RowParser {
                           splitter.row().find('\n') != std::string_view::npos);
       rows.bad.push_back({splitter.line(), reason, std::string(splitter.row()), fatal});
     }
-    return rows;
   }
 
  private:

@@ -57,8 +57,8 @@ class RowParser {
   // The first row start at or after `target`, which is above 0, in text that begins with a row.
   // npos if the text does not reach one.
   virtual size_t row_boundary(std::string_view text, size_t target) const;
-  // Takes whole rows, and stops once more than `max_bad_rows` are bad.
-  virtual ParsedRows parse(std::string_view text, int64_t max_bad_rows) const = 0;
+  // Takes whole rows into `rows`, which is empty, and stops once more than `max_bad_rows` are bad.
+  virtual void parse(std::string_view text, int64_t max_bad_rows, ParsedRows& rows) const = 0;
 };
 
 struct FileLayout {

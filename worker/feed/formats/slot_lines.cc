@@ -1,7 +1,9 @@
 #include "worker/feed/formats/slot_lines.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
+#include <cstring>
 #include <unordered_map>
 
 #include "core/error.h"
@@ -31,6 +33,7 @@ class Tokens {
   bool next_short_integer(uint64_t& value) {
     constexpr ptrdiff_t kSafeDigits = 19;
     while (at_ != end_ && is_space(*at_)) ++at_;
+    if (end_ - at_ >= 8 && next_integer_in_word(value)) return true;
     const char* at = at_;
     value = 0;
     for (; at != end_ && *at >= '0' && *at <= '9'; ++at) value = value * 10 + (*at - '0');
@@ -41,6 +44,23 @@ class Tokens {
 
  private:
   static bool is_space(char c) { return static_cast<unsigned char>(c) <= ' '; }
+
+  // Up to seven digits and a space, with no branch that depends on how many there are.
+  bool next_integer_in_word(uint64_t& value) {
+    uint64_t word = 0;
+    std::memcpy(&word, at_, 8);
+    word ^= 0x3030303030303030;
+    const uint64_t not_digits = ((word + 0x7676767676767676) | word) & 0x8080808080808080;
+    const int digits = std::countr_zero(not_digits) / 8;
+    if (digits == 0 || digits == 8 || at_[digits] != ' ') return false;
+    // Neighbours are joined into pairs, fours, and then all eight.
+    word <<= 64 - 8 * digits;
+    word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FF;
+    word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFF;
+    value = (word * 10000 + (word >> 32)) & 0xFFFFFFFF;
+    at_ += digits + 1;
+    return true;
+  }
 
   const char* at_;
   const char* end_;
@@ -93,8 +113,7 @@ class SlotParser : public RowParser {
         writer_(data, schema, labels_optional),
         tagged_(rows_are_tagged(data)) {}
 
-  ParsedRows parse(std::string_view text, int64_t max_bad_rows) const final {
-    ParsedRows rows;
+  void parse(std::string_view text, int64_t max_bad_rows, ParsedRows& rows) const final {
     Line parsed;
     parsed.values.resize(slots_.size());
     std::string reason;
@@ -112,8 +131,6 @@ class SlotParser : public RowParser {
         append_text(parsed.content, rows.words);
       }
     }
-    rows.words.shrink_to_fit();
-    return rows;
   }
 
  protected:
