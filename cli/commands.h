@@ -25,6 +25,8 @@ Command synth_command();
 // Models.
 Command eval_command();
 Command predict_command();
+Command export_command();
+Command ops_command();
 Command plan_command();
 Command bench_command();
 

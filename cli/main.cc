@@ -33,6 +33,8 @@ std::vector<Command> all_commands() {
       // Models.
       eval_command(),
       predict_command(),
+      export_command(),
+      ops_command(),
       plan_command(),
       bench_command(),
   };

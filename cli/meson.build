@@ -25,7 +25,9 @@ cli_sources = files(
   # Models.
   'bench.cc',
   'eval.cc',
+  'export.cc',
   'model_arguments.cc',
+  'ops.cc',
   'plan.cc',
   'predict.cc',
 )

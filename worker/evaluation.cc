@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "core/suggest.h"
 #include "proto/job.pb.h"
+#include "worker/observers/observer.h"
 
 namespace lockstep {
 namespace {
@@ -94,10 +95,15 @@ ScoreStatistics Scorer::evaluate(const std::function<void()>& tick) {
 }
 
 void Scorer::predict(const std::function<void(std::span<const float>)>& take_row) {
+  const Observers observers = prediction_observers(job_);
+  int64_t steps = 0;
   run([&](const CommittedStep& step) {
+    for (const auto& observer : observers) observer->observe(step, steps);
+    ++steps;
     const RowValues scores(step, kScoresOutput);
     for (int64_t row = 0; row < step.batch.rows; ++row) take_row(scores.row(row));
   });
+  for (const auto& observer : observers) observer->finish();
 }
 
 }  // namespace lockstep

@@ -15,6 +15,7 @@ worker_dependencies += json_dep
 subdir('checkpoint')
 subdir('feed')
 subdir('job')
+subdir('observers')
 subdir('survey')
 subdir('workloads')
 

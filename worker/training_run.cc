@@ -45,6 +45,8 @@ TrainingRun::TrainingRun(const Job& job, const Program& program, const RankConte
     load_first_weights(program, state);
   }
   context.supervision.first_step = position_.step();
+  observers_ = training_observers(
+      job, {.rank = placement_.rank, .folder = context.output, .resumes = position_.step() > 0});
 }
 
 FeedOptions TrainingRun::resumed_feed_options(const Program& program) const {
@@ -75,6 +77,7 @@ void TrainingRun::train(Report& report) {
   }
   enter(Phase::kSaving);
   if (!was_finished) save(Occasion::kEnd);
+  for (const auto& observer : observers_) observer->finish();
   report.steps = position_.step();
   report.train_loss = position_.epoch_loss_sum() / static_cast<double>(position_.epoch_rows());
   report.samples_per_s = position_.samples_per_s();
@@ -104,6 +107,7 @@ void TrainingRun::train_epoch() {
 }
 
 void TrainingRun::observe(const CommittedStep& step) {
+  for (const auto& observer : observers_) observer->observe(step, position_.step());
   const int64_t rows = step.votes.rows;
   timed_rows_ += first_step_ ? rows : 0;
   if (!first_step_) first_step_ = Clock::now();

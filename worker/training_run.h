@@ -6,6 +6,7 @@
 #include "proto/checkpoint.pb.h"
 #include "worker/checkpoint/checkpointer.h"
 #include "worker/job_setup.h"
+#include "worker/observers/observer.h"
 #include "worker/rank.h"
 #include "worker/report.h"
 #include "worker/supervision.h"
@@ -41,6 +42,7 @@ class TrainingRun {
   Feed feed_;
   Supervision::InputWatch watch_;
   Trainer trainer_;
+  Observers observers_;
   Progress progress_;
   // Since this process's first step.
   std::optional<Clock::time_point> first_step_;

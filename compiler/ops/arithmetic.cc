@@ -83,29 +83,13 @@ void lower_scale(Op& op) {
   }
 }
 
-Tensor clipped(Tensor x, Tensor low, Tensor high) {
-  // Selects, not kMin and kMax, so that a NaN stays one. The gradient is zero at the bounds.
-  return select(is_at_most(x, low), low, select(is_at_least(x, high), high, x));
-}
-
 void lower_clip(Op& op) {
   constexpr double kLargest = std::numeric_limits<float>::max();
-  Value x = op.value("X");
-  auto* gradient = std::get_if<SparseGradient>(&x.content);
-  if (gradient == nullptr) {
-    op.set("Out", clipped(op.in("X"), stop_gradient(op.scalar("Min", "min", -kLargest)),
-                          stop_gradient(op.scalar("Max", "max", kLargest))));
-    return;
-  }
-  op.refuse_inputs({"Min", "Max"});
-  const double low = op.number("min", -kLargest);
-  const double high = op.number("max", kLargest);
-  if (low > 0 || high < 0) throw InputError("a sparse gradient's bounds must have 0 between them");
-  gradient->after_merge = [low, high, before = gradient->after_merge](Tensor merged) {
-    Graph& graph = *merged.graph;
-    return clipped(before ? before(merged) : merged, constant(graph, low), constant(graph, high));
-  };
-  op.set("Out", x);
+  const Tensor x = op.in("X");
+  const Tensor low = stop_gradient(op.scalar("Min", "min", -kLargest));
+  const Tensor high = stop_gradient(op.scalar("Max", "max", kLargest));
+  // Selects, not kMin and kMax, so that a NaN stays one. The gradient is zero at the bounds.
+  op.set("Out", select(is_at_most(x, low), low, select(is_at_least(x, high), high, x)));
 }
 
 void lower_sum(Op& op) {
@@ -140,7 +124,6 @@ void lower_where(Op& op) { op.set("Out", select(op.in("Condition"), op.in("X"), 
 Value scaled(Value x, Tensor factor, Scope& scope) {
   auto* gradient = std::get_if<SparseGradient>(&x.content);
   if (gradient == nullptr) return value_of(scope.tensor(x) * factor);
-  if (gradient->after_merge) throw InputError("a clipped sparse gradient cannot be scaled");
   for (RowGradient::Term& term : gradient->rows.terms) term.gradient = term.gradient * factor;
   return x;
 }
@@ -155,8 +138,8 @@ OpFamily arithmetic_ops() {
            {"elementwise_max", lower_binary<ScalarOp::kMax>},
            {"elementwise_min", lower_binary<ScalarOp::kMin>},
            {"scale", lower_scale},
-           {"clip", lower_clip},
-           {"sum", lower_sum, "The sum of sparse gradients in an update is dense"},
+           {"clip", lower_clip, "A sparse gradient becomes dense"},
+           {"sum", lower_sum, "A sparse gradient becomes dense"},
            {"increment", [](Op& op) { op.set("Out", op.in("X") + op.number("step", 1)); }},
            {"cast", lower_cast, "Not to 16-bit floats"},
            {"assign", [](Op& op) { op.set("Out", op.value("X")); }},

@@ -124,8 +124,7 @@ Tensor Scope::tensor(const Value& value) {
   }
   const auto* gradient = value.as<SparseGradient>();
   expect(gradient != nullptr, "read() refuses unreadable values");
-  const Tensor whole = to_dense(gradient->rows);
-  return gradient->after_merge ? gradient->after_merge(whole) : whole;
+  return to_dense(gradient->rows);
 }
 
 Bag Scope::bag(Ids::Column column, const std::string& table, bool pooled) {

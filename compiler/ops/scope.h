@@ -33,6 +33,8 @@ struct StoredVariable {
   StateSpec spec;
   // A table whose ids are taken modulo its rows.
   bool hashed = false;
+  // Its value after the step is wanted whole.
+  bool watched = false;
 };
 
 // What a program needs from outside its ops.

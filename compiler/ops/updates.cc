@@ -11,21 +11,38 @@ using Tensors = std::vector<Tensor>;
 // Which rows of a table a sparse gradient moves.
 enum class Reach : uint8_t { kListedRows, kAllRows };
 
+// Nonzero in the rows that `gradient` lists.
+Tensor listed_rows(RowGradient gradient) {
+  for (RowGradient::Term& term : gradient.terms) {
+    term.gradient = constant(*term.gradient.graph, 1, term.gradient.type());
+  }
+  return to_dense(gradient);
+}
+
 // `parameters` name the inputs that `rule` updates; each one's output is its name and "Out".
 void update(Op& op, const std::vector<std::string>& parameters, const Tensors& scalars,
             const UpdateRule& rule, Reach reach) {
   op.refuse_inputs({"MasterParam", "SkipUpdate"});
   Tensors states;
-  for (const std::string& parameter : parameters) states.push_back(op.in(parameter));
+  bool watched = false;
+  for (const std::string& parameter : parameters) {
+    states.push_back(op.in(parameter));
+    const auto stored = op.scope().environment().stored.find(op.input(parameter));
+    watched |= stored != op.scope().environment().stored.end() && stored->second.watched;
+  }
   const Value gradient = op.value("Grad");
   if (gradient.type.dims != states[0].dims()) {
     throw InputError("Param is {}, but Grad is {}", to_string(states[0].type()),
                      to_string(gradient.type));
   }
   const auto* sparse = gradient.as<SparseGradient>();
-  if (sparse == nullptr || reach == Reach::kAllRows) {
+  const bool by_rows = sparse != nullptr && reach == Reach::kListedRows;
+  if (!by_rows || watched) {
     const Tensors next = rule(states, op.in("Grad"), scalars);
-    for (size_t i = 0; i < next.size(); ++i) op.set(parameters[i] + "Out", next[i]);
+    for (size_t i = 0; i < next.size(); ++i) {
+      op.set(parameters[i] + "Out",
+             by_rows ? select(listed_rows(sparse->rows), next[i], states[i]) : next[i]);
+    }
     return;
   }
   for (size_t i = 0; i < states.size(); ++i) {
@@ -36,11 +53,7 @@ void update(Op& op, const std::vector<std::string>& parameters, const Tensors& s
     op.set(parameters[i] + "Out",
            Value{Unreadable{"its rows are updated in place at the end of the step"}});
   }
-  update_rows(states, sparse->rows, scalars,
-              [&](const Tensors& old, Tensor merged, const Tensors& numbers) {
-                return rule(old, sparse->after_merge ? sparse->after_merge(merged) : merged,
-                            numbers);
-              });
+  update_rows(states, sparse->rows, scalars, rule);
 }
 
 Tensor learning_rate(const Op& op) { return reshape(op.in("LearningRate"), {}); }
@@ -68,26 +81,49 @@ void lower_momentum(Op& op) {
   update(op, {"Param", "Velocity"}, {learning_rate(op)}, rule, Reach::kAllRows);
 }
 
+// Adam on all rows of a table. Paddle does not scale epsilon by the bias correction in the rows
+// that the gradient leaves out.
+UpdateRule table_adam_rule(double beta1, double beta2, double epsilon, Tensor listed) {
+  return [=](const Tensors& old, Tensor gradient, const Tensors& scalars) {
+    Tensors next = adam_rule(beta1, beta2, epsilon)(old, gradient, scalars);
+    const Tensor rate = scalars[0] * map(ScalarOp::kSqrt, {scalars[2]}) / scalars[1];
+    const Tensor coasting = old[0] - rate * next[1] / (map(ScalarOp::kSqrt, {next[2]}) + epsilon);
+    next[0] = select(listed, next[0], coasting);
+    return next;
+  };
+}
+
 // Adam, after each weight has lost `decay` times the learning rate of itself.
 void adam_with_decay(Op& op, double decay, double rate_ratio) {
   op.refuse_inputs({"Beta1Tensor", "Beta2Tensor", "EpsilonTensor"});
   if (op.flag("amsgrad")) throw InputError("amsgrad is not supported");
   const double beta1 = op.number("beta1", 0.9);
   const double beta2 = op.number("beta2", 0.999);
+  const double epsilon = op.number("epsilon", 1e-8);
+  const Value gradient = op.value("Grad");
+  const auto* sparse = gradient.as<SparseGradient>();
+  const bool lazy = sparse != nullptr && op.flag("lazy_mode");
+  if (lazy && decay != 0) throw InputError("weight decay with lazy_mode is not supported");
+  const UpdateRule adam = sparse == nullptr || lazy
+                              ? adam_rule(beta1, beta2, epsilon)
+                              : table_adam_rule(beta1, beta2, epsilon, listed_rows(sparse->rows));
+  const auto rule = [&](Tensors old, Tensor merged, const Tensors& scalars) {
+    if (decay != 0) old[0] = old[0] - scalars[0] * decay * old[0];
+    return adam(old, merged, scalars);
+  };
+
+  const bool advances = !op.flag("use_global_beta_pow");
   const Tensor power1 = op.in("Beta1Pow");
   const Tensor power2 = op.in("Beta2Pow");
-  const bool lazy = op.flag("lazy_mode") && op.value("Grad").as<SparseGradient>() != nullptr;
-  if (lazy && decay != 0) throw InputError("weight decay with lazy_mode is not supported");
-  const UpdateRule adam = adam_rule(beta1, beta2, op.number("epsilon", 1e-8));
-  const auto rule = [&](Tensors old, Tensor gradient, const Tensors& scalars) {
-    if (decay != 0) old[0] = old[0] - scalars[0] * decay * old[0];
-    return adam(old, gradient, scalars);
+  // For a sparse gradient, Paddle's CPU build advances the powers before it reads them.
+  const auto correction = [&](Tensor power, double beta) {
+    return 1 - reshape(sparse != nullptr && advances ? power * beta : power, {});
   };
   const Tensor rate = rate_ratio == 1 ? learning_rate(op) : learning_rate(op) * rate_ratio;
   update(op, {"Param", "Moment1", "Moment2"},
-         {rate, 1 - reshape(power1, {}), 1 - reshape(power2, {})}, rule,
+         {rate, correction(power1, beta1), correction(power2, beta2)}, rule,
          lazy ? Reach::kListedRows : Reach::kAllRows);
-  if (op.flag("use_global_beta_pow")) return;
+  if (!advances) return;
   op.set("Beta1PowOut", power1 * beta1);
   op.set("Beta2PowOut", power2 * beta2);
 }
@@ -105,7 +141,8 @@ OpFamily update_ops() {
            {"momentum", lower_momentum, "No rescale_grad"},
            {"adagrad", lower_adagrad},
            {"adam", [](Op& op) { adam_with_decay(op, 0, 1); },
-            "Betas and epsilon are numbers; no amsgrad"},
+            "Sparse gradients as on Paddle's CPU build, on every device; betas and epsilon are "
+            "numbers; no amsgrad"},
            {"adamw", lower_adamw, "As adam; no decay of a table in lazy_mode"},
            {"merge_selected_rows", [](Op& op) { op.set("Out", op.value("X")); }},
            {"get_tensor_from_selected_rows", [](Op& op) { op.set("Out", op.in("X")); },

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <string>
 #include <variant>
@@ -32,8 +31,6 @@ struct Sequence {
 // A SelectedRows gradient.
 struct SparseGradient {
   RowGradient rows;
-  // If set, it maps each element once repeated ids have been summed. It maps 0 to 0.
-  std::function<Tensor(Tensor)> after_merge;
 };
 
 // A few integers that are known before the step runs, such as a shape.

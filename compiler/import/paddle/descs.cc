@@ -51,7 +51,24 @@ TrainerDesc without_honoured_fields(TrainerDesc desc) {
   if (desc.class_name() == "MultiTrainer") desc.clear_class_name();
   if (desc.device_worker_name() == "HogwildWorker") desc.clear_device_worker_name();
   if (desc.thread_num() == 1) desc.clear_thread_num();
-  if (desc.fetch_config().fetch_var_names().empty()) desc.clear_fetch_config();
+  desc.clear_fetch_config();
+  desc.clear_check_nan_var_names();
+  if (writes_dumps(desc)) {
+    desc.clear_dump_fields_path();
+    desc.clear_dump_fields();
+    desc.clear_dump_param();
+    desc.clear_dump_converter();
+    desc.clear_dump_fields_mode();
+    desc.clear_user_define_dump_filename();
+    if (desc.is_dump_in_simple_mode()) {
+      desc.clear_is_dump_in_simple_mode();
+      desc.clear_dump_num_decimals();
+    } else if (desc.enable_random_dump()) {
+      desc.clear_enable_random_dump();
+      desc.clear_random_with_lineid();
+      desc.clear_dump_interval();
+    }
+  }
   // Statistics are always totals over every row, which is what `stat_var_names` asks for.
   desc.clear_hogwild_param();
   desc.clear_downpour_param();
@@ -67,6 +84,27 @@ DataFeedDesc without_honoured_fields(DataFeedDesc desc) {
   // Paddle's datasets set this whether or not they group rows by page view.
   if (desc.rank_offset().empty()) desc.clear_pv_batch_size();
   return desc;
+}
+
+void check(const TrainerDesc& desc) {
+  const auto require = [](bool holds, std::string_view field, std::string_view rule) {
+    if (!holds) throw InputError("the TrainerDesc's {} must be {}", field, rule);
+  };
+  require(desc.fetch_config().fetch_var_names().empty() || desc.fetch_config().print_period() > 0,
+          "print_period", "positive");
+  require(desc.dump_interval() > 0, "dump_interval", "positive");
+  require(desc.dump_num_decimals() >= 0 && desc.dump_num_decimals() <= 64, "dump_num_decimals",
+          "from 0 to 64");
+  require(desc.dump_fields_mode() == "w" || desc.dump_fields_mode() == "a", "dump_fields_mode",
+          R"("w" or "a")");
+  require(desc.user_define_dump_filename().find('/') == std::string::npos,
+          "user_define_dump_filename", "a name without slashes");
+  const std::string& path = desc.dump_fields_path();
+  require(!path.starts_with("hdfs:") && !path.starts_with("afs:"), "dump_fields_path",
+          "a local folder");
+  for (const std::string& part : desc.hogwild_param().skip_ops()) {
+    require(!part.empty(), "skip_ops", "free of empty names, which would skip every op");
+  }
 }
 
 void add_warnings(std::string_view message_name, const std::vector<std::string>& fields,
@@ -107,7 +145,12 @@ TrainerDesc read_trainer_desc(const Job& job) {
   TrainerDesc desc;
   if (job.paddle().has_trainer_desc()) parse_file(job.paddle().trainer_desc(), desc);
   desc.MergeFrom(job.trainer());
+  check(desc);
   return desc;
+}
+
+bool writes_dumps(const TrainerDesc& desc) {
+  return !desc.dump_fields_path().empty() && desc.dump_fields_size() + desc.dump_param_size() > 0;
 }
 
 std::vector<std::string> ineffective_fields(const Job& job) {
@@ -116,6 +159,9 @@ std::vector<std::string> ineffective_fields(const Job& job) {
   std::vector<std::string> fields;
   if (job.paddle().has_trainer_desc()) fields = parse_file(job.paddle().trainer_desc(), trainer);
   trainer.MergeFrom(job.trainer());
+  if (job.paddle().has_predict_dump_path()) {
+    trainer.set_dump_fields_path(job.paddle().predict_dump_path());
+  }
   add_set_fields(without_honoured_fields(trainer), fields);
   add_warnings("TrainerDesc", fields, warnings);
 

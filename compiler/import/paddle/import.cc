@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/import/job_optimizer.h"
 #include "compiler/import/paddle/dataflow.h"
 #include "compiler/import/paddle/descs.h"
 #include "compiler/import/paddle/saved_values.h"
@@ -34,9 +35,8 @@ BatchSchema schema_by_trial(const PaddleModel& model) {
     uses = scope.uses();
   };
   if (!model.loss.empty()) try_step(Mode::kTrain);
-  if (!model.scores.empty()) {
-    try_step(model.scores.back().label.empty() ? Mode::kPredict : Mode::kEvaluate);
-  }
+  if (!model.scores.empty()) try_step(Mode::kPredict);
+  if (!model.scores.empty() && !model.scores.back().label.empty()) try_step(Mode::kEvaluate);
   if (model.loss.empty() && model.scores.empty()) {
     throw InputError(
         "{}: has no backward, fetch, auc or loss op; set paddle.loss to train it, or paddle.scores "
@@ -62,7 +62,8 @@ void warn_of_surprises(const Job& job, const PaddleModel& model) {
   for (const ops::SourceOp& op : model.main.ops) {
     const auto table = model.stored.used.find(op.input("W"));
     if (table == model.stored.used.end() || table->second.hashed) continue;
-    const bool served = op.flag("is_distributed") || op.attributes.contains("entry");
+    const bool served = op.flag("is_distributed") ||
+                        (op.flag("remote_prefetch") && op.attributes.contains("entry"));
     if (op.type == "lookup_table" && served && served_tables.insert(table->first).second) {
       log_warning(
           "{} is a parameter server's table, but here its ids must be below {}; for raw 64-bit "
@@ -87,9 +88,8 @@ class PaddleProgram final : public Program {
       lower_scoring_step(model_, scope, mode);
       return;
     }
-    lower_training_step(model_, scope, [&](const Gradients&, const std::vector<Tensor>&) {
-      throw InputError("{}: has no optimizer ops; call minimize() before exporting it",
-                       model_.main.file);
+    lower_training_step(model_, scope, [&](const Gradients& gradients, const auto& parameters) {
+      apply_optimizer(job_, gradients, parameters);
     });
   }
 

@@ -6,6 +6,7 @@ compiler_sources += files(
   'import.cc',
   'message_file.cc',
   'model.cc',
+  'parameter_folder.cc',
   'program_file.cc',
   'saved_values.cc',
   'scores.cc',

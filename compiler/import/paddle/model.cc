@@ -32,6 +32,14 @@ std::vector<std::string> take_columns(SourceProgram& main, std::string_view type
   return names;
 }
 
+// Paddle 2.6 declares an auc op's result as an integer.
+void correct_auc_types(SourceProgram& main) {
+  for (const SourceOp& op : main.ops) {
+    const auto result = main.variables.find(op.output("AUC"));
+    if (result != main.variables.end()) result->second.type = ops::ElementType::kFloat64;
+  }
+}
+
 void skip_ops(const paddle::framework::TrainerDesc& trainer, SourceProgram& main) {
   for (const std::string& part : trainer.hogwild_param().skip_ops()) {
     std::erase_if(main.ops, [&](const SourceOp& op) { return op.type.find(part) != op.type.npos; });
@@ -64,6 +72,29 @@ void choose_scores(const Paddle& options, std::vector<std::string> fetched, Padd
   if (!model.scores.empty()) model.scores.back().label = options.label();
 }
 
+void choose_watched(const Paddle& options, const paddle::framework::TrainerDesc& trainer,
+                    PaddleModel& model) {
+  const auto add = [&](std::string_view field, const auto& names, std::set<std::string>& to) {
+    for (const std::string& name : names) {
+      check_variable(model.main, field, name);
+      to.insert(name);
+    }
+  };
+  add("fetch_var_names", trainer.fetch_config().fetch_var_names(), model.watched);
+  add("check_nan_var_names", trainer.check_nan_var_names(), model.checked);
+  if (writes_dumps(trainer)) {
+    add("dump_fields", trainer.dump_fields(), model.watched);
+    add("dump_param", trainer.dump_param(), model.watched);
+  }
+  if (!options.has_predict_dump_path()) return;
+  add("dump_fields", trainer.dump_fields(), model.watched_in_prediction);
+  std::erase_if(model.watched_in_prediction,
+                [](const std::string& name) { return !differentiated_variable(name).empty(); });
+  if (model.watched_in_prediction.empty()) {
+    throw InputError("paddle.predict_dump_path: there is nothing to dump; set trainer.dump_fields");
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> PaddleModel::score_variables() const {
@@ -84,18 +115,24 @@ PaddleModel read_paddle_model(const Job& job) {
   const std::vector<std::string> fetched = take_columns(model.main, "fetch");
   model.has_optimizer = std::ranges::any_of(
       model.main.ops, [](const SourceOp& op) { return op.outputs.contains("ParamOut"); });
-  skip_ops(read_trainer_desc(job), model.main);
+  const paddle::framework::TrainerDesc trainer = read_trainer_desc(job);
+  skip_ops(trainer, model.main);
+  correct_auc_types(model.main);
   model.ranks = strip_data_parallel(model.main, startup);
   refuse_unsupported_ops(model.main, startup);
   model.backward = extract_backward(model.main);
 
   choose_loss(options, model);
   choose_scores(options, fetched, model);
+  choose_watched(options, trainer, model);
   std::vector<std::string> results = model.score_variables();
   results.push_back(model.loss);
   model.stored =
       stored_variables(options, model.main, startup, ancestry_of(model.main, results).variables);
   model.slots = find_slots(job, model.main, fed);
+  for (auto& [name, stored] : model.stored.used) {
+    stored.watched = model.watched.contains(name) || model.checked.contains(name);
+  }
   model.environment = {model.slots.inputs, model.stored.used, model.slots.lane_rows};
   return model;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,10 @@ struct PaddleModel {
   // Of the fleet that it was written for. The fleet's loss is the mean of theirs.
   int ranks = 1;
   std::vector<Score> scores;
+  // Variables that the TrainerDesc prints in training, prints in prediction, and checks for NaN.
+  std::set<std::string> watched;
+  std::set<std::string> watched_in_prediction;
+  std::set<std::string> checked;
   Slots slots;
   StoredVariables stored;
   ops::Environment environment;

@@ -18,6 +18,12 @@ void keep(const PaddleModel& model, const std::string& path, const std::string& 
   const TensorType& wanted = stored->second.spec.type;
   // Paddle's versions differ on whether a single number has an axis.
   if (tensor.type.elements() == 1 && wanted.elements() == 1) tensor.type.dims = wanted.dims;
+  // auc's counts are saved in another shape than they are declared in, some with a spare element.
+  const int64_t spare = tensor.type.elements() - wanted.elements();
+  if (stored->second.spec.role == StateRole::kMetric && (spare == 0 || spare == 1)) {
+    tensor.type.dims = wanted.dims;
+    tensor.data.resize(tensor.type.bytes());
+  }
   if (tensor.type != wanted) {
     throw InputError("{}: holds {} for {}, which is {} in {}; save it from that program", path,
                      to_string(tensor.type), quote(name), to_string(wanted), model.main.file);

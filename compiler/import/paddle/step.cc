@@ -1,9 +1,11 @@
 #include "compiler/import/paddle/step.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "compiler/import/paddle/dataflow.h"
+#include "compiler/import/paddle/watched.h"
 #include "compiler/ops/op_def.h"
 #include "core/error.h"
 #include "core/graph.h"
@@ -45,6 +47,40 @@ Tensor as_matrix(Tensor x) {
 
 Tensor last_column(Tensor x) { return slice(x, 1, x.dim(1) - 1, x.dim(1)); }
 
+// Whether the variable, or the one that it is the gradient of, has no fixed length a row.
+bool varies_by_row(Scope& scope, const std::string& name) {
+  const std::string differentiated = differentiated_variable(name);
+  const std::string& variable = differentiated.empty() ? name : differentiated;
+  if (scope.environment().stored.contains(variable)) return false;
+  const Value& value = scope.read(variable);
+  const auto* ids = value.as<ops::Ids>();
+  return value.folded || value.as<ops::Sequence>() != nullptr ||
+         (ids != nullptr && scope.environment().slots[ids->columns[0].slot].ragged);
+}
+
+void output_watched(const PaddleModel& model, Scope& scope, const std::set<std::string>& names) {
+  scope.graph().set_source("fetches and dumps");
+  for (const std::string& name : names) {
+    if (varies_by_row(scope, name)) continue;
+    with_variable(model, scope, "fetched or dumped variable", name, [&](Tensor x) {
+      const bool whole_numbers = ops::is_integer(model.main.find(name)->type);
+      output(variable_output(name), whole_numbers ? cast(x, DType::kI64) : x);
+    });
+  }
+}
+
+void output_checks(const PaddleModel& model, Scope& scope) {
+  scope.graph().set_source("check_nan_var_names");
+  for (const std::string& name : model.checked) {
+    with_variable(model, scope, "checked variable", name, [&](Tensor x) {
+      std::vector<int> axes(x.rank());
+      std::iota(axes.begin(), axes.end(), 0);
+      output(non_finite_output(name),
+             cast(sum(1 - map(ScalarOp::kIsFinite, {x}), axes), DType::kF32));
+    });
+  }
+}
+
 class TrainingStep {
  public:
   TrainingStep(const PaddleModel& model, Scope& scope)
@@ -65,6 +101,8 @@ class TrainingStep {
     }
     const Gradients& gradients = gradients_ ? *gradients_ : differentiate();
     if (!model_.has_optimizer) update(gradients, trainable(gradients));
+    output_watched(model_, scope_, model_.watched);
+    output_checks(model_, scope_);
     scope_.graph().set_source("state");
     for (const auto& [name, stored] : model_.stored.used) {
       if (!scope_.written(name) || scope_.unreadable(name)) continue;
@@ -113,6 +151,12 @@ class TrainingStep {
     if (!model_.backward) return gradients;
     for (const SourceOp& op : model_.main.ops) {
       for (const std::string& name : op.all_inputs()) bind_gradient(gradients, name);
+    }
+    for (const std::string& name : model_.checked) bind_gradient(gradients, name);
+    for (const std::string& name : model_.watched) {
+      if (!differentiated_variable(name).empty() && !varies_by_row(scope_, name)) {
+        bind_gradient(gradients, name);
+      }
     }
     return gradients;
   }
@@ -194,11 +238,15 @@ void lower_scoring_step(const PaddleModel& model, Scope& scope, Mode mode) {
   }
   std::vector<std::string> targets = model.score_variables();
   if (mode == Mode::kEvaluate) targets.push_back(label);
+  const std::set<std::string> watched =
+      mode == Mode::kPredict ? model.watched_in_prediction : std::set<std::string>{};
+  targets.insert(targets.end(), watched.begin(), watched.end());
   const std::set<int> needed = ancestry_of(model.main, targets).ops;
   for (const SourceOp& op : model.main.ops) {
     if (needed.contains(op.index)) lower_op(model, op, scope);
   }
 
+  output_watched(model, scope, watched);
   scope.graph().set_source("scores");
   std::vector<Tensor> columns;
   columns.reserve(model.scores.size());

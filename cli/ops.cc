@@ -1,0 +1,15 @@
+#include <fmt/core.h>
+
+#include "cli/commands.h"
+#include "compiler/import/paddle/support.h"
+
+namespace lockstep {
+
+Command ops_command() {
+  return {"ops", "List the Paddle ops that Lockstep runs", {}, [] {
+            fmt::print("{}", paddle_op_table());
+            return ExitStatus::kDone;
+          }};
+}
+
+}  // namespace lockstep

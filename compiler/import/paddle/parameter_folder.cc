@@ -1,0 +1,35 @@
+#include "compiler/import/paddle/parameter_folder.h"
+
+#include <filesystem>
+
+#include "compiler/import/paddle/model.h"
+#include "compiler/import/paddle/tensor_file.h"
+#include "core/error.h"
+#include "core/file.h"
+#include "core/suggest.h"
+
+namespace lockstep {
+
+int write_parameter_folder(const Job& job, const std::string& folder,
+                           const std::function<HostTensor(const std::string&)>& parameter) {
+  const PaddleModel model = read_paddle_model(job);
+  int count = 0;
+  for (const auto& [name, stored] : model.stored.used) {
+    if (stored.spec.role != StateRole::kParameter) continue;
+    const HostTensor tensor = parameter(name);
+    if (tensor.type != stored.spec.type) {
+      throw InputError("the saved {} is {}, but {} needs {}; use the program that was trained",
+                       quote(name), to_string(tensor.type), model.main.file,
+                       to_string(stored.spec.type));
+    }
+    const std::filesystem::path path = tensor_path(folder, name);
+    std::error_code error;
+    std::filesystem::create_directories(path.parent_path(), error);
+    if (error) throw InputError("cannot make {}: {}", path.parent_path().string(), error.message());
+    replace_file(path, tensor_record(tensor, model.main.find(name)->type));
+    ++count;
+  }
+  return count;
+}
+
+}  // namespace lockstep

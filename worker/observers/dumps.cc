@@ -1,0 +1,157 @@
+#include <fcntl.h>
+#include <xxhash.h>
+
+#include <filesystem>
+#include <limits>
+#include <random>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "core/log.h"
+#include "core/suggest.h"
+#include "proto/paddle_trainer.pb.h"
+#include "worker/feed/input/filter.h"
+#include "worker/observers/observer.h"
+#include "worker/observers/output_text.h"
+
+namespace lockstep {
+namespace {
+
+using paddle::framework::TrainerDesc;
+
+constexpr std::chrono::seconds kConverterSilence = std::chrono::minutes(10);
+constexpr size_t kConverterChunkBytes = 1 << 20;
+
+std::string dump_path(const TrainerDesc& desc, const ObserverPlace& place) {
+  const std::filesystem::path folder =
+      std::filesystem::path(place.folder) / desc.dump_fields_path();
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) {
+    throw InputError("cannot make {} for dumps: {}; change dump_fields_path", folder.string(),
+                     error.message());
+  }
+  if (desc.user_define_dump_filename().empty()) {
+    return folder / fmt::format("part-{:03}-00000", place.rank);
+  }
+  return folder / fmt::format("part-{}-{:05}", desc.user_define_dump_filename(), place.rank);
+}
+
+class DumpObserver final : public Observer {
+ public:
+  DumpObserver(const TrainerDesc& desc, const ObserverPlace& place)
+      : desc_(desc),
+        place_(place),
+        path_(dump_path(desc, place)),
+        written_path_(converts() ? path_ + ".unconverted" : path_),
+        file_(open_for_writing(written_path_, O_CREAT | (adds_to_written() ? O_APPEND : O_TRUNC))) {
+  }
+
+  void observe(const CommittedStep& step, int64_t index) override {
+    text_.clear();
+    append_fields(step);
+    if (place_.rank == 0) append_parameters(step, index);
+    write_all(file_, text_, written_path_);
+  }
+
+  void finish() override {
+    if (!converts()) return;
+    const OpenFile unconverted(written_path_);
+    // An earlier process of the run may have converted everything.
+    if (!place_.resumes || unconverted.stamp().bytes > 0) convert(unconverted);
+    std::error_code ignored;
+    std::filesystem::remove(written_path_, ignored);
+  }
+
+ private:
+  void convert(const OpenFile& unconverted) {
+    ReadMonitor monitor;
+    const FilterSpec converter{desc_.dump_converter(), place_.folder, kConverterSilence};
+    const auto converted = run_filter(converter, unconverted, nullptr, written_path_, monitor);
+    const Descriptor file = open_for_writing(path_, O_CREAT | (appends() ? O_APPEND : O_TRUNC));
+    for (bool more = true; more;) {
+      text_.clear();
+      more = converted->append_to(text_, kConverterChunkBytes);
+      write_all(file, text_, path_);
+    }
+  }
+
+  bool converts() const { return !desc_.dump_converter().empty(); }
+  bool appends() const { return desc_.dump_fields_mode() == "a" || place_.resumes; }
+  bool adds_to_written() const { return converts() ? place_.resumes : appends(); }
+
+  std::vector<std::pair<std::string, OutputText>> fields(const CommittedStep& step) {
+    std::vector<std::pair<std::string, OutputText>> matrices;
+    for (const std::string& name : desc_.dump_fields()) {
+      const std::optional<OutputText> output = OutputText::of(step, name);
+      if (output && output->type().batched && output->type().rank() == 2) {
+        matrices.emplace_back(name, *output);
+      } else if (!warned_ && place_.rank == 0) {
+        log_warning("{} is not dumped, since it is not a matrix with the batch's rows",
+                    quote(name));
+      }
+    }
+    warned_ = true;
+    return matrices;
+  }
+
+  // Which rows are sampled follows from Paddle's choice of hash, generator and seed.
+  bool samples(const std::string& id, std::minstd_rand0& generator) const {
+    if (!desc_.enable_random_dump() || desc_.is_dump_in_simple_mode()) return true;
+    std::uniform_int_distribution<size_t> draw(0, std::numeric_limits<int>::max());
+    const uint64_t number =
+        desc_.random_with_lineid() ? XXH64(id.data(), id.size(), 0) : draw(generator);
+    return number % desc_.dump_interval() == 0;
+  }
+
+  void append_fields(const CommittedStep& step) {
+    const auto matrices = fields(step);
+    if (matrices.empty()) return;
+    std::minstd_rand0 generator(0);  // NOLINT(cert-msc32-c,cert-msc51-cpp): as Paddle seeds it
+    for (int64_t row = 0; row < step.batch.rows; ++row) {
+      const RowTag* tag = step.batch.tags == nullptr ? nullptr : &step.batch.tags[row];
+      if (!samples(tag == nullptr ? "" : tag->id, generator)) continue;
+      const bool simple = desc_.is_dump_in_simple_mode();
+      if (tag != nullptr && !simple) text_ += tag->id + '\t' + tag->content;
+      for (const auto& field : matrices) {
+        const auto& [name, output] = field;
+        const int64_t width = output.type().dims[1];
+        if (simple) {
+          if (&field != matrices.data()) text_ += '\t';
+          output.append(text_, row * width, width, ' ', desc_.dump_num_decimals());
+        } else {
+          text_ += fmt::format("\t{}:{}:", name, width);
+          output.append(text_, row * width, width, ',');
+        }
+      }
+      text_ += '\n';
+    }
+  }
+
+  void append_parameters(const CommittedStep& step, int64_t index) {
+    for (const std::string& name : desc_.dump_param()) {
+      const std::optional<OutputText> output = OutputText::of(step, name);
+      if (!output) continue;
+      text_ += fmt::format("(0,{},{})", index, name);
+      output->append(text_, 0, output->elements(), ',');
+      text_ += '\n';
+    }
+  }
+
+  TrainerDesc desc_;
+  ObserverPlace place_;
+  std::string path_;
+  // A converter runs at the end, so that training never waits for it.
+  std::string written_path_;
+  Descriptor file_;
+  std::string text_;
+  bool warned_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Observer> dump_observer(const TrainerDesc& desc, const ObserverPlace& place) {
+  return std::make_unique<DumpObserver>(desc, place);
+}
+
+}  // namespace lockstep

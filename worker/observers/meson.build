@@ -1,0 +1,7 @@
+worker_sources += files(
+  'dumps.cc',
+  'fetches.cc',
+  'observer.cc',
+  'output_text.cc',
+)
+worker_dependencies += xxhash_dep

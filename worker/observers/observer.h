@@ -1,0 +1,49 @@
+// What a TrainerDesc asks to see of a run. Observers read the outputs that each step has already
+// copied to the host, so none of them makes the device wait.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace paddle::framework {
+class TrainerDesc;
+}  // namespace paddle::framework
+
+namespace lockstep {
+
+class Job;
+struct CommittedStep;
+
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  // `index` is the number of steps that the job had committed before this one.
+  virtual void observe(const CommittedStep& step, int64_t index) = 0;
+  // Called once, after the last step.
+  virtual void finish() {}
+};
+
+struct ObserverPlace {
+  int rank = 0;
+  // Relative paths start here.
+  std::string folder;
+  // Whether the run goes on from a checkpoint, so that files are added to.
+  bool resumes = false;
+};
+
+using Observers = std::vector<std::unique_ptr<Observer>>;
+
+Observers training_observers(const Job& job, const ObserverPlace& place);
+Observers prediction_observers(const Job& job);
+
+// Prints the fetched variables every print_period steps, to the log and to fetches.txt.
+std::unique_ptr<Observer> fetch_observer(const paddle::framework::TrainerDesc& desc,
+                                         const ObserverPlace& place);
+// Writes dump_fields and dump_param to one file a rank.
+std::unique_ptr<Observer> dump_observer(const paddle::framework::TrainerDesc& desc,
+                                        const ObserverPlace& place);
+
+}  // namespace lockstep
