@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 def pytest_addoption(parser):
     parser.addoption("--lockstep", default=ROOT / "build/lockstep", help="the program to test")
     parser.addoption("--paddle-python", help="a Python that has PaddlePaddle 2.6.2")
+    parser.addoption("--paddle-cases", help="what `python -m paddle_cases` wrote, if not in extra/")
 
 
 class Lockstep:
@@ -60,6 +61,20 @@ def paddle_python(pytestconfig):
     if not path:
         pytest.skip("needs PaddlePaddle: run scripts/test.sh --with-paddle")
     return path
+
+
+@pytest.fixture(scope="session")
+def paddle_cases(request, tmp_path_factory):
+    """Jobs with real Paddle's results: recorded now, or earlier on a host that has Paddle."""
+    if given := request.config.getoption("paddle_cases"):
+        return Path(given).resolve(strict=True)
+    if (ROOT / "extra/paddle_cases").is_dir():
+        return ROOT / "extra/paddle_cases"
+    python = os.path.abspath(request.getfixturevalue("paddle_python"))
+    folder = tmp_path_factory.mktemp("paddle_cases")
+    command = [python, "-B", "-m", "paddle_cases", folder]
+    subprocess.run(command, cwd=Path(__file__).parent, check=True, timeout=900)
+    return folder
 
 
 @pytest.fixture(scope="session")

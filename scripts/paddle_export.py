@@ -1,0 +1,155 @@
+"""Writes a Paddle training job as a folder that `lockstep run` takes as it is.
+
+Call export_job() where your script calls Executor.train_from_dataset(). With Paddle 3, set
+FLAGS_enable_pir_api=0 before importing paddle.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import paddle
+from paddle.base.proto import framework_pb2
+from paddle.base.trainer_factory import TrainerFactory
+
+# Paddle publishes no types for these.
+Program = Any
+Variable = Any
+Dataset = Any
+
+DataFormat = Literal["multislot", "slot_value", "value_slot"]
+# Settings of a dataset that none of its descriptors holds.
+LINE_PREFIXES = ("parse_ins_id", "parse_content", "parse_logkey")
+
+
+def export_job(
+    folder: str | Path,
+    main: Program,
+    startup: Program,
+    dataset: Dataset,
+    *,
+    save_parameters: bool = False,
+    eval_files: Sequence[str | Path] = (),
+    data_format: DataFormat = "multislot",
+    pair_names: Sequence[str] = (),
+    pair_ones: Sequence[str] = (),
+    epochs: int = 1,
+    loss: Variable | None = None,
+    scores: Sequence[Variable] = (),
+    fetch_list: Sequence[Variable] = (),
+    fetch_info: Sequence[str] = (),
+    print_period: int = 100,
+) -> Path:
+    """Returns the path of the job file. Data files are named in it, not copied.
+
+    save_parameters: start from the global scope's values, not from the startup program's.
+    data_format: with "slot_value" or "value_slot", Lockstep reads PaddleRec's text itself, and
+        the dataset's pipe command is dropped.
+    pair_names: for those two formats, the data's name for each input, if not its own.
+    pair_ones: names that are not in such data, and always hold 1.
+    loss: needed only if `main` has no backward ops.
+    scores: what `predict` prints, if not what the program's auc or loss ops read.
+    The fetch arguments are those of train_from_dataset().
+    """
+    if not isinstance(main, paddle.base.framework.Program):
+        raise TypeError("main is not an old-IR Program; set FLAGS_enable_pir_api=0 and rebuild it")
+    if len(fetch_list) != len(fetch_info):
+        raise ValueError("fetch_info must hold one label for each variable of fetch_list")
+    folder = Path(folder).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+
+    (folder / "main.pb").write_bytes(_program_bytes(main))
+    (folder / "startup.pb").write_bytes(_program_bytes(startup))
+    trainer = _trainer_desc(main, dataset, fetch_list, fetch_info, print_period)
+    (folder / "trainer.prototxt").write_text(trainer, encoding="utf-8")
+    (folder / "feed.prototxt").write_text(_feed_desc(dataset, data_format), encoding="utf-8")
+    paddle_fields = [
+        ("main_program", "main.pb"),
+        ("startup_program", "startup.pb"),
+        ("trainer_desc", "trainer.prototxt"),
+        ("data_feed_desc", "feed.prototxt"),
+    ]
+    if save_parameters:
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        paddle.distributed.io.save_persistables(executor, str(folder), main, "init.pdiparams")
+        paddle_fields.append(("params", "init.pdiparams"))
+    if loss is not None:
+        paddle_fields.append(("loss", loss.name))
+    paddle_fields += [("scores", score.name) for score in scores]
+
+    data_fields = [("train", _path_from(folder, file)) for file in dataset.filelist]
+    data_fields += [("eval", _path_from(folder, file)) for file in eval_files]
+    options = _format_options(dataset, data_format, pair_names, pair_ones)
+    job = folder / "job.pbtxt"
+    job.write_text(
+        f"paddle {{\n{_text_fields(paddle_fields)}}}\n"
+        f"data {{\n{_text_fields(data_fields)}  {data_format} {{{options}}}\n  shuffle: false\n}}\n"
+        f"epochs: {epochs}\n",
+        encoding="ascii",
+    )
+    return job
+
+
+def _program_bytes(program: Program) -> bytes:
+    """Without the call stacks, which hold the author's paths and source lines."""
+    desc = framework_pb2.ProgramDesc.FromString(program.desc.serialize_to_string())
+    for block in desc.blocks:
+        for op in block.ops:
+            for stack in [attr for attr in op.attrs if attr.name == "op_callstack"]:
+                op.attrs.remove(stack)
+    return bytes(desc.SerializeToString())
+
+
+def _trainer_desc(
+    main: Program,
+    dataset: Dataset,
+    fetch_list: Sequence[Variable],
+    fetch_info: Sequence[str],
+    print_period: int,
+) -> str:
+    trainer = TrainerFactory()._create_trainer(main._fleet_opt)
+    trainer._set_program(main)
+    trainer._set_thread(dataset.thread_num)
+    trainer._set_fetch_var_and_info(list(fetch_list), list(fetch_info), print_period)
+    trainer._set_infer(False)
+    trainer._gen_trainer_desc()
+    return str(trainer.proto_desc)
+
+
+def _feed_desc(dataset: Dataset, data_format: DataFormat) -> str:
+    desc = type(dataset.proto_desc)()
+    desc.CopyFrom(dataset.proto_desc)
+    if data_format != "multislot":
+        desc.ClearField("pipe_command")
+    return str(desc)
+
+
+def _format_options(
+    dataset: Dataset, data_format: DataFormat, names: Sequence[str], ones: Sequence[str]
+) -> str:
+    if data_format == "multislot":
+        if names or ones:
+            raise ValueError("names and ones are only for the formats slot_value and value_slot")
+        return " ".join(f"{name}: true" for name in LINE_PREFIXES if getattr(dataset, name, False))
+    fields = [("names", name) for name in names] + [("ones", name) for name in ones]
+    return " ".join(f'{field}: "{_escaped(value)}"' for field, value in fields)
+
+
+def _path_from(folder: Path, file: str | Path) -> str:
+    """Relative for a file inside the folder, so that the folder can be moved."""
+    if str(file).startswith(("hdfs:", "afs:")):
+        raise ValueError(f"{file} is remote; copy it to a file system that every rank can read")
+    path = Path(file).resolve()
+    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+
+
+def _text_fields(fields: Sequence[tuple[str, str]]) -> str:
+    return "".join(f'  {name}: "{_escaped(value)}"\n' for name, value in fields)
+
+
+def _escaped(text: str) -> str:
+    return "".join(
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}"
+        for byte in os.fsencode(text)
+    )

@@ -1,0 +1,145 @@
+"""Usage: python -m paddle_cases FOLDER [CASE...], in tests/end_to_end, with Paddle's Python.
+
+Writes FOLDER/KIND/CASE: an exported job, and what real Paddle computed for it. Comparing Lockstep
+with these needs no Paddle, so FOLDER can be carried to a GPU host.
+"""
+
+import contextlib
+import gzip
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import paddle
+from paddle.base.proto import framework_pb2
+
+sys.path.append(str(Path(__file__).resolve().parents[3] / "scripts"))
+from paddle_export import export_job
+
+from .dumps import DUMPS
+from .models import MODELS
+from .operators import operators
+from .parts import BATCH, ROWS, Inputs
+from .updates import UPDATES
+from .variants import VARIANTS, click_model
+
+# One step at this rate leaves little in a weight but its gradient.
+PROBING_RATE = 2.0**20
+ROWS_BY_KIND = {"trained": ROWS, "first_step": BATCH, "dumps": 2 * BATCH + 5}
+
+
+@contextlib.contextmanager
+def standard_output_to(path):
+    """Paddle prints fetches from C++."""
+    saved = os.dup(1)
+    with open(path, "w") as file:
+        os.dup2(file.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@contextlib.contextmanager
+def new_programs():
+    main, startup = paddle.static.Program(), paddle.static.Program()
+    paddle.seed(1)
+    with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
+        yield main, startup
+
+
+def write_rows(name, lines):
+    Path(name).write_bytes(gzip.compress("".join(lines).encode(), mtime=0))
+
+
+def dataset_of(data, lines):
+    write_rows("train.gz", lines)
+    dataset = (
+        paddle.distributed.InMemoryDataset() if data.tagged else paddle.distributed.QueueDataset()
+    )
+    dataset.init(batch_size=BATCH, thread_num=1, use_var=data.variables)
+    dataset.set_filelist(["train.gz"])
+    if data.tagged:
+        dataset._init_distributed_settings(parse_ins_id=True, parse_content=True)
+        dataset.load_into_memory()
+    return dataset
+
+
+def save_parameters(name, program):
+    scope = paddle.static.global_scope()
+    values = {
+        p.name: np.array(scope.find_var(p.name).get_tensor()) for p in program.all_parameters()
+    }
+    np.savez_compressed(name, **values)
+
+
+def save_variants(variants, executor, main):
+    paddle.static.io.save_vars(executor, "init", main, vars=main.all_parameters())
+    for name, build in variants.items():
+        with new_programs() as (variant, startup):
+            build(Inputs())
+        Path(f"{name}.pb").write_bytes(variant.desc.serialize_to_string())
+        desc = framework_pb2.ProgramDesc.FromString(startup.desc.serialize_to_string())
+        desc.blocks[0].ops.extend(getattr(startup, "communicator_ops", []))
+        Path(f"{name}.startup.pb").write_bytes(desc.SerializeToString())
+
+
+def record(kind, build):
+    """Writes into the working folder."""
+    with new_programs() as (main, startup):
+        data = Inputs()
+        net = build(data)
+        inference = main.clone(for_test=True)
+        optimizer = paddle.optimizer.SGD(PROBING_RATE) if kind == "first_step" else net.optimizer()
+        optimizer.minimize(net.loss)
+    main._fleet_opt = net.trainer
+    lines = data.lines()[: ROWS_BY_KIND[kind]]
+    dataset = dataset_of(data, lines)
+    labels = ["loss", *(f"metric{i}" for i in range(len(net.fetches)))]
+    fetching = {"fetch_list": [net.loss, *net.fetches], "fetch_info": labels, "print_period": 1}
+
+    executor = paddle.static.Executor(paddle.CPUPlace())
+    executor.run(startup)
+    scores = net.scores if net.name_scores else ()
+    export_job(".", main, startup, dataset, save_parameters=True, scores=scores, **fetching)
+    if kind == "first_step":
+        save_parameters("before.npz", main)
+    if build in VARIANTS:
+        save_variants(VARIANTS[build], executor, main)
+    with standard_output_to("fetches.txt"):
+        executor.train_from_dataset(main, dataset, **fetching)
+    save_parameters("after.npz", main)
+    Path("ops.txt").write_text("\n".join(sorted({op.type for op in main.global_block().ops})))
+
+    if kind == "trained":
+        write_rows("predict.gz", lines[:BATCH])
+        predicted = executor.run(inference, data.first_batch(), net.scores)
+        np.save("scores.npy", np.concatenate([x.reshape(BATCH, -1) for x in predicted], axis=1))
+    if build is click_model:
+        paddle.static.save_inference_model(
+            "./served", data.variables, net.scores, executor, program=main
+        )
+
+
+def main(folder, *wanted):
+    paddle.enable_static()
+    folder = Path(folder).resolve()
+    models = {model.__name__: model for model in MODELS}
+    kinds = {
+        "trained": {**models, **UPDATES, **{model.__name__: model for model in VARIANTS}},
+        "first_step": {**models, "operators": operators},
+        "dumps": DUMPS,
+    }
+    for kind, cases in kinds.items():
+        for name, build in cases.items():
+            if wanted and name not in wanted:
+                continue
+            (folder / kind / name).mkdir(parents=True)
+            os.chdir(folder / kind / name)
+            with paddle.static.scope_guard(paddle.static.Scope()):
+                record(kind, build)
+
+
+main(*sys.argv[1:])

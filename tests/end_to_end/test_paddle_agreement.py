@@ -1,0 +1,198 @@
+"""Lockstep against what real Paddle 2.6.2 computed, from the same weights and batches."""
+
+import gzip
+import io
+import re
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+MODELS = ["dnn", "wide_deep", "deepfm", "dcn", "dcn_v2", "dlrm", "slot_dnn"]
+MODELS += ["mmoe", "ple", "esmm", "word2vec", "dssm", "ncf"]
+UPDATES = ["momentum", "nesterov", "adagrad", "adam", "adamw", "l1_decay", "l2_decay"]
+UPDATES += ["clip_value", "clip_norm", "clip_global_norm", "schedule"]
+DUMPS = ["all", "sampled", "sampled_by_id", "simple", "converted"]
+ADAGRAD = ["optimizer.adagrad.learning_rate=0.05", "optimizer.adagrad.initial_accumulator=0.1"]
+BATCH = 32
+TOLERANCE = 1e-4
+NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]\d+)?")
+
+
+def settings(*fields):
+    return [part for field in fields for part in ("--set", field)]
+
+
+def train(lockstep, case, output, device, *fields, ranks=1):
+    fields = settings("strategy.precision=FP32", *fields)
+    return lockstep.train(case / "job.pbtxt", output, *fields, device=device, ranks=ranks)
+
+
+def predict(lockstep, model, rows, device, *fields):
+    printed = lockstep("predict", model, rows, "--device", device, *settings(*fields)).stdout
+    return np.loadtxt(io.StringIO(printed), ndmin=2)
+
+
+def assert_agree(actual, expected):
+    assert {name: actual[name].shape for name in expected} == {
+        name: tensor.shape for name, tensor in expected.items()
+    }
+    errors = {
+        name: np.linalg.norm(actual[name] - tensor.astype("float64")) / np.linalg.norm(tensor)
+        for name, tensor in expected.items()
+        if not np.array_equal(actual[name], tensor)
+    }
+    print(f"largest relative error: {max(errors.values(), default=0):.2g}")
+    assert {name: error for name, error in errors.items() if not error < TOLERANCE} == {}
+
+
+def assert_same_weights(output, case):
+    assert_agree(load_file(output / "model.safetensors"), dict(np.load(case / "after.npz")))
+
+
+def fetched(folder):
+    """Each label's values, over all steps."""
+    series = {}
+    for label, values in re.findall(
+        r"(\w+)\[\d+\]:\[(.*?)\]", (folder / "fetches.txt").read_text()
+    ):
+        series.setdefault(label, []).extend(map(float, values.split()))
+    return {label: np.array(values) for label, values in series.items()}
+
+
+def assert_same_fetches(output, case):
+    actual, expected = fetched(output), fetched(case)
+    assert len(expected["loss"]) == 50
+    assert actual.keys() == expected.keys()
+    np.testing.assert_allclose(actual.pop("loss"), expected.pop("loss"), rtol=TOLERANCE)
+    # AUC is a step function: rounding can move a score on a bucket's edge past one other row.
+    for label, values in expected.items():
+        differs = ~np.isclose(actual[label], values, rtol=TOLERANCE, atol=0)
+        assert differs.sum() <= 5, label
+        np.testing.assert_allclose(actual[label][differs], values[differs], atol=0.005)
+
+
+def assert_same_text(actual, expected):
+    """The same but for rounding, which can change the last digit that is printed."""
+    assert NUMBER.sub("#", actual) == NUMBER.sub("#", expected)
+    numbers = [np.array(NUMBER.findall(text), "float64") for text in (actual, expected)]
+    assert len(numbers[1]) > 100
+    np.testing.assert_allclose(*numbers, rtol=TOLERANCE, atol=1e-6)
+
+
+def in_two_lanes(case, folder):
+    """The same job, with half of each batch in each of two files."""
+    shutil.copytree(case, folder)
+    lines = gzip.decompress((case / "train.gz").read_bytes()).splitlines(keepends=True)
+    for half in range(2):
+        (folder / f"{half}.gz").write_bytes(gzip.compress(b"".join(lines[half::2])))
+    for name, old, new in (
+        ("feed.prototxt", f"batch_size: {BATCH}", f"batch_size: {BATCH // 2}"),
+        ("job.pbtxt", '"train.gz"', '["0.gz", "1.gz"]'),
+    ):
+        (folder / name).write_text((case / name).read_text().replace(old, new))
+    return folder
+
+
+def variant(name):
+    return (
+        f"paddle.main_program={name}.pb",
+        f"paddle.startup_program={name}.startup.pb",
+        "paddle.params=init",
+    )
+
+
+@pytest.mark.parametrize("name", [*MODELS, "operators"])
+def test_first_gradients_agree(lockstep, paddle_cases, device, tmp_path, name):
+    case = paddle_cases / "first_step" / name
+    train(lockstep, case, tmp_path, device)
+    before = dict(np.load(case / "before.npz"))
+
+    def change(after):
+        return {key: after[key].astype("float64") - before[key] for key in before}
+
+    actual = change(load_file(tmp_path / "model.safetensors"))
+    assert_agree(actual, change(np.load(case / "after.npz")))
+
+
+@pytest.mark.parametrize("name", [*MODELS, *UPDATES, "click_model"])
+def test_fifty_steps_agree(lockstep, paddle_cases, device, tmp_path, name):
+    case = paddle_cases / "trained" / name
+    assert train(lockstep, case, tmp_path, device)["steps"] == 50
+    assert_same_weights(tmp_path, case)
+    assert_same_fetches(tmp_path, case)
+    scores = predict(lockstep, tmp_path, case / "predict.gz", device)
+    assert_agree({"scores": scores}, {"scores": np.load(case / "scores.npy")})
+
+
+@pytest.mark.parametrize("name", ["dnn", "dlrm", "slot_dnn", "clip_global_norm"])
+def test_two_ranks_agree_with_paddle_on_the_joined_batch(
+    lockstep, paddle_cases, device, tmp_path, name
+):
+    case = in_two_lanes(paddle_cases / "trained" / name, tmp_path / "job")
+    assert train(lockstep, case, tmp_path / "out", device, ranks=2)["steps"] == 50
+    assert_same_weights(tmp_path / "out", case)
+    assert_same_fetches(tmp_path / "out", case)
+
+
+@pytest.mark.parametrize("name", ["fused", "separate"])
+def test_a_fleet_program_on_two_ranks_agrees_with_one_rank(
+    lockstep, paddle_cases, device, tmp_path, name
+):
+    case = in_two_lanes(paddle_cases / "trained/fleet_model", tmp_path / "job")
+    (case / "trainer.prototxt").write_text("")
+    train(lockstep, case, tmp_path / "out", device, *variant(name), ranks=2)
+    assert_same_weights(tmp_path / "out", case)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("forward_only", ["paddle.loss=loss", *ADAGRAD]),
+        ("backward_only", ADAGRAD),
+        ("fused", []),
+        ("with_unsupported_op", ["trainer.hogwild_param.skip_ops=sort"]),
+    ],
+)
+def test_other_forms_of_a_program_agree(lockstep, paddle_cases, device, tmp_path, name, fields):
+    case = paddle_cases / "trained/click_model"
+    train(lockstep, case, tmp_path, device, *variant(name), *fields)
+    assert_same_weights(tmp_path, case)
+
+
+def test_an_inference_model_agrees(lockstep, paddle_cases, device, tmp_path):
+    case = paddle_cases / "trained/click_model"
+    job = tmp_path / "job.pbtxt"
+    job.write_text(
+        f"""paddle {{
+          main_program: "{case}/served.pdmodel"
+          params: "{case}/served.pdiparams"
+          data_feed_desc: "{case}/feed.prototxt"
+        }}"""
+    )
+    scores = predict(lockstep, job, case / "predict.gz", device)
+    assert_agree({"scores": scores}, {"scores": np.load(case / "scores.npy")})
+
+
+@pytest.mark.parametrize("name", DUMPS)
+def test_dumps_and_fetches_are_paddles(lockstep, paddle_cases, device, tmp_path, name):
+    case = paddle_cases / "dumps" / name
+    train(lockstep, case, tmp_path, device)
+    (expected,) = (case / "dump").iterdir()
+    assert [path.name for path in (tmp_path / "dump").iterdir()] == [expected.name]
+    assert_same_text((tmp_path / "dump" / expected.name).read_text(), expected.read_text())
+
+    def fetch_lines(folder):
+        lines = re.findall(
+            r"time: \[[-\d]{10} [:\d]{8}\](.*\n)", (folder / "fetches.txt").read_text()
+        )
+        return "".join(lines)
+
+    assert_same_text(fetch_lines(tmp_path), fetch_lines(case))
+
+
+def test_every_op_is_compared_with_paddle(lockstep, paddle_cases):
+    compared = {op for path in paddle_cases.glob("*/*/ops.txt") for op in path.read_text().split()}
+    listed = set(re.findall(r"^\| `(\w+)`", lockstep("ops").stdout, re.MULTILINE))
+    assert listed - compared == {"fused_seqpool_cvm"}
