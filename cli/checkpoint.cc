@@ -27,7 +27,7 @@ ExitStatus save_now(const ConnectArguments& connect) {
 
 Command checkpoint_command() {
   auto connect = std::make_shared<ConnectArguments>();
-  return {"checkpoint", "Saves the running job now, and waits until it is on the disk",
+  return {"checkpoint", "Save the running job now, and wait until it is on the disk",
           connect->with({}), [connect] { return save_now(*connect); }};
 }
 

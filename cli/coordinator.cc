@@ -82,7 +82,7 @@ ExitStatus serve(const Options& options) {
 Command coordinator_command() {
   auto options = std::make_shared<Options>();
   return {
-      "coordinator", "Runs the daemon that queues jobs and gives them to workers",
+      "coordinator", "Run the daemon that queues jobs and gives them to workers",
       options->daemon.with({
           {"--state", &options->folder, "Where it keeps its queue, port and token", "DIR", true},
           {"--listen", &options->listen, "Default: a free port on loopback. Beyond it, TLS",

@@ -224,7 +224,7 @@ ExitStatus run(const Options& options) {
 
 Command run_command() {
   auto options = std::make_shared<Options>();
-  return {"run", "Trains, evaluates and saves a job; under mpirun or srun, as one of its ranks",
+  return {"run", "Train, evaluate and save a job; under mpirun or srun, as one of its ranks",
           options->job.with({
               {"--output", &options->output, "The folder for its results", "OUT", true},
               {.name = "--ranks",

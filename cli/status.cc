@@ -137,7 +137,7 @@ ExitStatus list_jobs(const Options& options) {
 
 Command status_command() {
   auto options = std::make_shared<Options>();
-  return {"status", "Shows what every rank is doing now",
+  return {"status", "Show what every rank is doing now",
           options->connect.with({
               job_argument(options->job),
               {"--json", &options->json, "Prints one line of JSON"},
@@ -148,7 +148,7 @@ Command status_command() {
 
 Command jobs_command() {
   auto options = std::make_shared<Options>();
-  return {"jobs", "Lists a coordinator's jobs",
+  return {"jobs", "List a coordinator's jobs",
           options->connect.with({{"--json", &options->json, "Prints one line of JSON"}}),
           [options] { return list_jobs(*options); }};
 }

@@ -27,7 +27,7 @@ ExitStatus end_job(const Options& options, bool cancel) {
 
 Command stop_command() {
   auto options = std::make_shared<Options>();
-  return {"stop", "Saves a job and stops it; running it again resumes it",
+  return {"stop", "Save a job and stop it; running it again resumes it",
           options->connect.with({job_argument(options->job)}),
           [options] { return end_job(*options, false); }};
 }
@@ -37,7 +37,7 @@ Command cancel_command() {
   Argument job = job_argument(options->job);
   job.help = "The job's number";
   job.required = true;
-  return {"cancel", "Takes a job off the queue, or ends it at once without saving",
+  return {"cancel", "Take a job off the queue, or end it at once without saving",
           options->connect.with({job}), [options] { return end_job(*options, true); }};
 }
 

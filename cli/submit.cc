@@ -64,7 +64,7 @@ control::Submission make_submission(const Job& job, const std::string& output, i
 
 Command submit_command() {
   auto options = std::make_shared<Options>();
-  return {"submit", "Queues a job with a coordinator, and prints its number",
+  return {"submit", "Queue a job with a coordinator, and print its number",
           options->job.with(options->connect.with({
               {"--output", &options->output, "The folder for its results", "OUT", true},
               {.name = "--ranks",

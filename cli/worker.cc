@@ -37,7 +37,7 @@ ExitStatus work(const Options& options) {
 
 Command worker_command() {
   auto options = std::make_shared<Options>();
-  return {"worker", "Runs the daemon for one device, which takes job after job",
+  return {"worker", "Run the daemon for one device, which takes job after job",
           options->daemon.with(options->connect.with({
               {"--device", &options->device, "Default: the first GPU, or else the CPU",
                "auto|cpu|cuda:N"},

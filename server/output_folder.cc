@@ -60,6 +60,12 @@ std::optional<std::string> finished_report(const Job& job, const std::string& fo
         "another --output",
         path);
   }
+  for (const char* name : {"/report.json", "/metrics.jsonl"}) {
+    if (text || !fs::exists(folder + name) || fs::exists(path)) continue;
+    throw InputError(
+        "{}{} is not from a run, and this run would replace it; choose another --output", folder,
+        name);
+  }
   if (!holds_results(folder)) return std::nullopt;
 
   Job saved;

@@ -1,10 +1,12 @@
 worker_sources = files(
+  'checksum.cc',
   'evaluation.cc',
   'executor.cc',
   'job_setup.cc',
   'model_file.cc',
   'rank.cc',
   'report.cc',
+  'same_program.cc',
   'state.cc',
   'trainer.cc',
   'training_run.cc',

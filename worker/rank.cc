@@ -6,6 +6,7 @@
 #include "worker/evaluation.h"
 #include "worker/model_file.h"
 #include "worker/report.h"
+#include "worker/same_program.h"
 #include "worker/training_run.h"
 
 namespace lockstep {
@@ -77,6 +78,7 @@ class RankRun {
 }  // namespace
 
 std::string run_rank(const Job& job, const RankContext& context) {
+  require_same_program(job, context.device, context.communicator);
   return RankRun(job, context).run();
 }
 

@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from processes import ROWS, SLOW, model_of, report_of
+from processes import EPOCHS, ROWS, SLOW, model_of, report_of
 from safetensors.numpy import load_file
 
 EVERY_TEN = ["--set", "checkpoint.every_steps=10", "--set", "checkpoint.keep=9"]
@@ -85,6 +85,25 @@ def test_a_stopped_run_resumes_to_the_unbroken_model(host, unbroken, lockstep, h
     host.open_gate()
     assert f"at step {stopped['steps']}" in host.run(*SLOW).wait()
     unbroken.check(host.output)
+
+
+def test_a_run_that_is_evaluating_stops_too(host):
+    header, rows = (host.folder / "part-0.csv").read_text().split("\n", 1)
+    (host.folder / "endless.csv").write_text(f"{header}\n#again\n{rows}")
+    # That one file has no end until the gate opens.
+    repeat = """t=$(cat); echo "$t" | grep -v '#'; case $t in *'#again'*)
+        until test -e gate; do yes 1,2,3 | head -n 100000; done;; esac"""
+    endless = ["--eval", host.folder / "endless.csv", "--set", f"data.pipe_command={repeat}"]
+    endless += ["--set", "data.batch_size=4000"]
+    run = host.run(*endless)
+    host.status(lambda status: [rank["phase"] for rank in status["ranks"]] == ["evaluating"] * 2)
+    os.kill(run.pid, signal.SIGTERM)
+    run.wait(4)
+    steps = report_of(host.output)["steps"]
+    host.open_gate()
+    assert f"at step {steps}" in host.run(*endless).wait()
+    assert report_of(host.output)["steps"] == steps
+    assert report_of(host.output)["rows"]["trained"] == EPOCHS * sum(ROWS)
 
 
 def test_c4_a_killed_run_resumes_with_each_row_once(host, unbroken, lockstep):

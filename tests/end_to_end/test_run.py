@@ -52,11 +52,12 @@ def test_a_finished_folder_is_left_alone_and_another_jobs_is_refused(host):
     assert (host.output / "model.safetensors").stat().st_mtime_ns == saved
 
 
-def test_a_users_own_job_file_is_not_replaced(host):
+@pytest.mark.parametrize("name", ["job.pbtxt", "report.json", "model.safetensors"])
+def test_a_users_own_file_is_not_replaced(host, name):
     host.output.mkdir()
-    (host.output / "job.pbtxt").write_text("# mine")
-    assert "would replace it" in host.run().wait(2)
-    assert (host.output / "job.pbtxt").read_text() == "# mine"
+    (host.output / name).write_text("# mine")
+    assert "choose another --output" in host.run().wait(2)
+    assert [path.read_text() for path in host.output.iterdir()] == ["# mine"]
 
 
 def test_r1_a_second_run_on_one_folder_is_refused(host):

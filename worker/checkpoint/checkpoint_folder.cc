@@ -3,13 +3,12 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <fstream>
-#include <memory>
 #include <optional>
 
 #include "core/error.h"
 #include "core/file.h"
 #include "core/log.h"
+#include "worker/checksum.h"
 
 namespace lockstep {
 namespace {
@@ -73,26 +72,11 @@ std::vector<std::string> CheckpointFolder::names() const {
   return names;
 }
 
-uint64_t CheckpointFolder::checksum_of(const std::string& path) const {
-  std::ifstream file(path, std::ios::binary);
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(),
-                                                                      XXH3_freeState);
-  XXH3_64bits_reset(hash.get());
-  std::vector<char> block(1 << 20);
-  while (file) {
-    file.read(block.data(), std::ssize(block));
-    XXH3_64bits_update(hash.get(), block.data(), file.gcount());
-    tick_();
-  }
-  if (!file.eof()) throw RunError("cannot read {}: {}", path, last_system_error());
-  return XXH3_64bits_digest(hash.get());
-}
-
 std::string CheckpointFolder::damage_of(const std::string& name) const {
   const std::optional<CheckpointManifest> manifest = read_manifest(folder_ / name);
   if (!manifest) return fmt::format("its {} is missing or fails its checksum", kManifestName);
   if (!fs::exists(state_path(name)) ||
-      checksum_of(state_path(name)) != manifest->state_checksum()) {
+      file_checksum(state_path(name), tick_) != manifest->state_checksum()) {
     return fmt::format("its {} is missing or fails its checksum", kStateName);
   }
   return "";
@@ -136,7 +120,7 @@ void CheckpointFolder::commit(const TrainingPosition& position, bool at_end,
   CheckpointManifest manifest;
   manifest.set_format(kFormat);
   *manifest.mutable_position() = position;
-  manifest.set_state_checksum(checksum_of(draft / kStateName));
+  manifest.set_state_checksum(file_checksum(draft / kStateName, tick_));
   const std::string body = manifest.SerializeAsString();
   replace_file(draft / kManifestName, body + seal_of(body));
   make_one_folder(folder_);

@@ -35,7 +35,6 @@ class CheckpointFolder {
   std::vector<std::string> names() const;
   // Empty if there is none.
   std::string damage_of(const std::string& name) const;
-  uint64_t checksum_of(const std::string& path) const;
 
   std::filesystem::path folder_;
   std::filesystem::path staging_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "compiler/import/paddle/descs.h"
 #include "core/error.h"
 #include "core/suggest.h"
 #include "proto/control.pb.h"
@@ -39,6 +40,26 @@ void check_files(const control::Policy& policy, const Job& job) {
   }
 }
 
+void check_shell(const control::Policy& policy, const std::string& command) {
+  // Paddle writes "cat" where there is no filter.
+  if (policy.allow_shell() || command.empty() || command == "cat") return;
+  throw InputError(
+      "the job runs the shell filter {}, but the daemon was started without --allow-shell",
+      quote(command));
+}
+
+void check_dumps(const control::Policy& policy, const Job& job, const fs::path& output) {
+  if (policy.allow_shell() && policy.root().empty()) return;
+  const auto desc = read_trainer_desc(job);
+  if (desc.dump_fields_path().empty()) return;
+  check_shell(policy, desc.dump_converter());
+  if (policy.root().empty()) return;
+  check_tree(policy, output / desc.dump_fields_path());
+  if (desc.user_define_dump_filename().find('/') != std::string::npos) {
+    throw InputError("user_define_dump_filename has a '/', which could lead outside --root");
+  }
+}
+
 }  // namespace
 
 void check_path(const control::Policy& policy, const std::string& path) {
@@ -48,11 +69,13 @@ void check_path(const control::Policy& policy, const std::string& path) {
   const fs::path real = fs::weakly_canonical(fs::path("/") / path, error);
   // Past a missing name, links go unresolved; a dangling one could be made to lead anywhere.
   fs::path walked;
-  const bool unresolved = std::ranges::any_of(real, [&](const fs::path& name) {
-    std::error_code missing;
-    return fs::is_symlink(walked /= name, missing);
-  });
-  if (error || unresolved || std::ranges::mismatch(root, real).in1 != root.end()) {
+  std::error_code missing;
+  const bool unresolved = std::ranges::any_of(
+      real, [&](const fs::path& name) { return fs::is_symlink(walked /= name, missing); });
+  // Making the missing folders of "outside/new/../../root" would write outside.
+  const fs::path given = path;
+  const bool climbs = !fs::exists(given, missing) && std::ranges::count(given, "..") > 0;
+  if (error || unresolved || climbs || std::ranges::mismatch(root, real).in1 != root.end()) {
     throw InputError("{} leads outside {}, the daemon's --root", path, policy.root());
   }
 }
@@ -63,14 +86,8 @@ Job permitted_job(const control::Policy& policy, const Job& job, const std::stri
   check_files(policy, job);
   Job resolved = resolve_job(job, "/");
   check_files(policy, resolved);
-  // Paddle writes "cat" where there is no filter.
-  const std::string& filter = resolved.data().pipe_command();
-  if (!policy.allow_shell() && !filter.empty() && filter != "cat") {
-    throw InputError(
-        "the job runs the shell filter {}, but the daemon was started without "
-        "--allow-shell",
-        quote(filter));
-  }
+  check_shell(policy, resolved.data().pipe_command());
+  check_dumps(policy, resolved, output);
   return resolved;
 }
 

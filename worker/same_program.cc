@@ -1,0 +1,30 @@
+#include "worker/same_program.h"
+
+#include <algorithm>
+
+#include "comm/host_collectives.h"
+#include "core/error.h"
+#include "proto/job.pb.h"
+#include "worker/checksum.h"
+
+namespace lockstep {
+
+void require_same_program(const Job& job, Device& device, Communicator* communicator) {
+  if (communicator == nullptr) return;
+  const Paddle& paddle = job.paddle();
+  for (const std::string& path : {paddle.main_program(), paddle.startup_program(),
+                                  paddle.trainer_desc(), paddle.data_feed_desc()}) {
+    if (path.empty()) continue;
+    const std::vector<std::string> checksums =
+        all_gather_bytes(device, communicator, fmt::format("{:016x}", file_checksum(path)),
+                         after(std::chrono::minutes(10)));
+    if (std::ranges::count(checksums, checksums.front()) == std::ssize(checksums)) continue;
+    std::string lines;
+    for (size_t rank = 0; rank < checksums.size(); ++rank) {
+      lines += fmt::format("\n  rank {}: checksum {}", rank, checksums[rank]);
+    }
+    throw InputError("{} differs between hosts; copy one version to all:{}", path, lines);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,13 @@
+#pragma once
+
+namespace lockstep {
+
+class Communicator;
+class Device;
+class Job;
+
+// All ranks get one job, but hosts may hold different files under its paths. Throws InputError,
+// listing each rank's, unless the program's files are the same on all. All ranks call it.
+void require_same_program(const Job& job, Device& device, Communicator* communicator);
+
+}  // namespace lockstep
