@@ -61,6 +61,11 @@ Tensor broadcast_gradient(Tensor x, Tensor g) {
   return sum(g, axes, true);
 }
 
+std::vector<Tensor> product_gradient(const std::vector<Tensor>& x, Tensor g, bool ta, bool tb) {
+  return {ta ? matmul(x[1], g, tb, true) : matmul(g, x[1], false, !tb),
+          tb ? matmul(g, x[0], true, ta) : matmul(x[0], g, !ta, false)};
+}
+
 // The gradients of y's inputs, for every primitive but Slice and Lookup.
 std::vector<Tensor> input_gradients(Tensor y, Tensor g) {
   const Node& node = node_of(y);
@@ -84,11 +89,14 @@ std::vector<Tensor> input_gradients(Tensor y, Tensor g) {
     }
     return x;
   }
-  if (const auto* op = node.as<Matmul>()) {
-    const bool ta = op->transpose_a;
-    const bool tb = op->transpose_b;
-    return {ta ? matmul(x[1], g, tb, true) : matmul(g, x[1], false, !tb),
-            tb ? matmul(g, x[0], true, ta) : matmul(x[0], g, !ta, false)};
+  if (const auto* op = node.as<Matmul>())
+    return product_gradient(x, g, op->transpose_a, op->transpose_b);
+  if (const auto* op = node.as<SliceMatmul>()) {
+    // The gradient of x x' needs one product, not two.
+    if (x[0].id == x[1].id && !op->transpose_a && op->transpose_b) {
+      return {matmul(g + transpose(g, {0, 2, 1}), x[0])};
+    }
+    return product_gradient(x, g, op->transpose_a, op->transpose_b);
   }
   if (const auto* op = node.as<CustomGradient>()) {
     std::vector<Tensor> gradients = (*op->rule)(g);

@@ -26,6 +26,12 @@ int checked_axis(const TensorType& type, int axis) {
 // Products of each slice of two rank-3 tensors, which are small enough to fuse with their
 // neighbours.
 Tensor multiply_slices(Tensor a, Tensor b, bool transpose_a, bool transpose_b) {
+  if (a.type().batched && b.type().batched &&
+      a.dim(transpose_a ? 1 : 2) == b.dim(transpose_b ? 2 : 1)) {
+    const Dims dims{a.dim(0), a.dim(transpose_a ? 2 : 1), b.dim(transpose_b ? 1 : 2)};
+    return emit(*a.graph, SliceMatmul{transpose_a, transpose_b},
+                {cast(a, DType::kF32), cast(b, DType::kF32)}, {DType::kF32, dims, true});
+  }
   if (transpose_a) a = transpose(a, {0, 2, 1});
   if (!transpose_b) b = transpose(b, {0, 2, 1});
   if (a.dim(2) != b.dim(2)) {

@@ -104,6 +104,13 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
+// A product of matrices in each row of the batch.
+struct SliceMatmul {
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool operator==(const SliceMatmul&) const = default;
+};
+
 // Input: a table. The result is [rows, bags * width].
 struct Lookup {
   std::vector<BagSource> bags;
@@ -160,8 +167,8 @@ using Primitive =
     std::variant<primitive::Input, primitive::State, primitive::Constant, primitive::Iota,
                  primitive::Random, primitive::BagSize, primitive::Reshape, primitive::Slice,
                  primitive::Transpose, primitive::Broadcast, primitive::Concat, primitive::Map,
-                 primitive::Reduce, primitive::Matmul, primitive::Lookup, primitive::CustomGradient,
-                 primitive::AllReduce, primitive::ScatterRows, primitive::UpdateRows,
-                 primitive::Assign, primitive::Output>;
+                 primitive::Reduce, primitive::Matmul, primitive::SliceMatmul, primitive::Lookup,
+                 primitive::CustomGradient, primitive::AllReduce, primitive::ScatterRows,
+                 primitive::UpdateRows, primitive::Assign, primitive::Output>;
 
 }  // namespace lockstep

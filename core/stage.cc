@@ -16,6 +16,12 @@ int64_t Stage::reduced_in_row() const {
 
 int64_t Stage::kept_in_row() const { return element_count(dims) / dims[0] / reduced_in_row(); }
 
+int64_t LoopGroup::scratch_row_bytes() const {
+  int64_t bytes = 0;
+  for (const Scratch& value : scratch) bytes += value.row_bytes();
+  return bytes;
+}
+
 void Stage::prune() {
   std::vector<int> used;
   expr = expr.pruned(used);

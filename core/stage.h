@@ -53,6 +53,8 @@ struct Stage {
   Reduction reduction = Reduction::kSum;
   // Computes in f64 rather than f32.
   bool wide = false;
+  // A product of matrices that may round its operands to TF32.
+  bool tensor_cores = false;
   std::vector<Load> loads;
   Expr expr;
   std::vector<Store> stores;
@@ -80,17 +82,25 @@ struct Stage {
   bool operator==(const Stage&) const = default;
 };
 
+// A value that lives only as long as its tile.
+struct Scratch {
+  DType dtype = DType::kF32;
+  int64_t row_elements = 0;
+
+  int64_t row_bytes() const { return row_elements * size_of(dtype); }
+};
+
 // Stages that share axis 0, run in order on one tile of rows at a time. Tiles are independent.
 struct LoopGroup {
   int64_t rows = 0;
   int64_t tile_rows = 1;
   // Rows past the batch's live count are not loaded, add nothing to sums, and are stored as zeros.
   bool batched = false;
-  // Floats a row, for each value that lives only as long as its tile.
-  std::vector<int64_t> scratch;
+  std::vector<Scratch> scratch;
   std::vector<Stage> stages;
 
   int64_t tiles() const { return ceil_div(rows, tile_rows); }
+  int64_t scratch_row_bytes() const;
 };
 
 }  // namespace lockstep

@@ -13,15 +13,17 @@ namespace {
 
 // How a device likes its tiles. These decide the order of sums, so they depend on its kind alone.
 struct Tiling {
-  // A batch is cut into about this many tiles, of no more than so many rows.
+  // A batch is cut into about this many tiles, of no more than so many rows. Each tile has its own
+  // partial sums, so there are fewer tiles where there are such.
   int64_t batch_tiles;
+  int64_t summing_tiles;
   int64_t max_batch_rows;
   // Elements that a tile of any other tensor works on.
   int64_t elements;
-  int64_t scratch_floats;
+  int64_t scratch_bytes;
 };
-constexpr Tiling kCpuTiling{1, 32, 4096, 1 << 17};
-constexpr Tiling kCudaTiling{256, 16, 1024, 12000};
+constexpr Tiling kCpuTiling{1, 1, 32, 4096, 1 << 19};
+constexpr Tiling kCudaTiling{1024, 128, 16, 1024, 48 << 10};
 
 std::set<int> loaded_buffers(const std::vector<Stage>& stages) {
   std::set<int> buffers;
@@ -80,8 +82,12 @@ class KernelFormer {
     std::vector<Task> tasks;
     for (const auto& [level, operations] : by_level) {
       level_ = level;
-      for (bool batched : {true, false}) {
-        if (auto task = loops_task(operations, batched)) tasks.push_back(std::move(*task));
+      // At level 0 nothing waits, so work on rows and work on weights can share a launch.
+      if (level == 0) {
+        add_loops(tasks, operations, {true, false});
+      } else {
+        add_loops(tasks, operations, {true});
+        add_loops(tasks, operations, {false});
       }
       for (Operation* operation : operations) {
         if (operation->task) tasks.push_back(std::move(*operation->task));
@@ -121,9 +127,8 @@ class KernelFormer {
   void move_to_scratch(LoopGroup& group) const {
     const std::set<int> loaded = loaded_buffers(group.stages);
     std::map<int, int> scratch_of;
-    int64_t floats = 0;
     const auto redirect = [&](Access& at) {
-      at.strides[0] = group.scratch[scratch_of.at(at.operand)];
+      at.strides[0] = group.scratch[scratch_of.at(at.operand)].row_elements;
       at.operand = scratch_of.at(at.operand);
       at.scratch = true;
     };
@@ -135,12 +140,11 @@ class KernelFormer {
       for (size_t i = stage.stores.size(); i-- > 0;) {
         const int buffer = stage.stores[i].at.operand;
         const BufferInfo& info = lowered_.buffers[buffer];
-        const int64_t row_floats = round_up(info.elements / group.rows, 4);
+        const Scratch value{info.dtype, round_up(info.elements / group.rows, 8)};
         if (seen.insert(buffer).second && loaded.contains(buffer) && info.in_arena() &&
-            size_of(info.dtype) <= 4 && floats + row_floats <= tiling_.scratch_floats) {
+            group.scratch_row_bytes() + value.row_bytes() <= tiling_.scratch_bytes) {
           scratch_of[buffer] = static_cast<int>(group.scratch.size());
-          group.scratch.push_back(row_floats);
-          floats += row_floats;
+          group.scratch.push_back(value);
         }
         if (!scratch_of.contains(buffer)) continue;
         if (outlives_launch(buffer)) {
@@ -153,7 +157,10 @@ class KernelFormer {
   }
 
   int64_t tile_rows(const LoopGroup& group) const {
-    int64_t rows = std::clamp<int64_t>(group.rows / tiling_.batch_tiles, 1, tiling_.max_batch_rows);
+    const bool sums = std::any_of(group.stages.begin(), group.stages.end(),
+                                  [](const Stage& stage) { return stage.reduced[0]; });
+    const int64_t tiles = sums ? tiling_.summing_tiles : tiling_.batch_tiles;
+    int64_t rows = std::clamp<int64_t>(group.rows / tiles, 1, tiling_.max_batch_rows);
     if (!group.batched) {
       rows = group.rows;
       for (const Stage& stage : group.stages) {
@@ -163,8 +170,8 @@ class KernelFormer {
         rows = std::min(rows, tiling_.elements / (stage.kept_in_row() * weight));
       }
     }
-    const int64_t floats = std::accumulate(group.scratch.begin(), group.scratch.end(), int64_t{0});
-    if (floats > 0) rows = std::min(rows, tiling_.scratch_floats / floats);
+    if (!group.scratch.empty())
+      rows = std::min(rows, tiling_.scratch_bytes / group.scratch_row_bytes());
     return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(rows, 1)));
   }
 
@@ -199,7 +206,7 @@ class KernelFormer {
   }
 
   // Renumbers buffers as the kernel's operands.
-  Task bind_operands(LoopsKernel kernel, bool batched) const {
+  Task bind_operands(LoopsKernel kernel) const {
     Task task;
     KernelSpec spec{.batch = lowered_.batch};
     std::map<int, int> operand_of;
@@ -209,7 +216,7 @@ class KernelFormer {
       (writes ? task.uses[entry->second].writes : task.uses[entry->second].reads) = true;
       buffer = entry->second;
     };
-    if (batched) {
+    if (kernel.groups[0].batched) {
       use(spec.batch.operand, false);
     } else {
       spec.batch.operand = -1;
@@ -233,23 +240,27 @@ class KernelFormer {
     return task;
   }
 
-  std::optional<Task> loops_task(const std::vector<Operation*>& operations, bool batched) {
-    std::vector<Stage> stages;
+  void add_loops(std::vector<Task>& tasks, const std::vector<Operation*>& operations,
+                 std::initializer_list<bool> kinds) {
+    LoopsKernel kernel;
     std::vector<std::string> sources;
-    for (const Operation* operation : operations) {
-      if (operation->task || operation->batched != batched) continue;
-      stages.insert(stages.end(), operation->stages.begin(), operation->stages.end());
-      if (std::find(sources.begin(), sources.end(), operation->source) == sources.end()) {
-        sources.push_back(operation->source);
+    for (bool batched : kinds) {
+      std::vector<Stage> stages;
+      for (const Operation* operation : operations) {
+        if (operation->task || operation->batched != batched) continue;
+        stages.insert(stages.end(), operation->stages.begin(), operation->stages.end());
+        if (std::find(sources.begin(), sources.end(), operation->source) == sources.end()) {
+          sources.push_back(operation->source);
+        }
+      }
+      if (stages.empty()) continue;
+      for (auto& group :
+           batched ? std::vector<std::vector<Stage>>{stages} : connected_stages(stages)) {
+        kernel.groups.push_back(form_group(std::move(group), batched));
       }
     }
-    if (stages.empty()) return std::nullopt;
-    LoopsKernel kernel;
-    for (auto& group :
-         batched ? std::vector<std::vector<Stage>>{stages} : connected_stages(stages)) {
-      kernel.groups.push_back(form_group(std::move(group), batched));
-    }
-    Task task = bind_operands(std::move(kernel), batched);
+    if (kernel.groups.empty()) return;
+    Task& task = tasks.emplace_back(bind_operands(std::move(kernel)));
     constexpr size_t kNamedSources = 4;
     for (size_t i = 0; i < std::min(sources.size(), kNamedSources); ++i) {
       task.source += (i > 0 ? ", " : "") + sources[i];
@@ -257,7 +268,6 @@ class KernelFormer {
     if (sources.size() > kNamedSources) {
       task.source += " and " + std::to_string(sources.size() - kNamedSources) + " more";
     }
-    return task;
   }
 
   Lowered& lowered_;

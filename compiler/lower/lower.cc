@@ -249,6 +249,30 @@ class Lowering {
     return result;
   }
 
+  int lower(const SliceMatmul& op) {
+    const Dims& dims = node_->type.dims;
+    const Dims a = contiguous_strides(input_type(0).dims);
+    const Dims b = contiguous_strides(input_type(1).dims);
+    const int a_sum = op.transpose_a ? 1 : 2;
+    const int b_sum = op.transpose_b ? 2 : 1;
+    const bool tensor_cores =
+        options_.device == DeviceKind::kCuda && options_.precision != Precision::kFp32;
+    // A CPU adds into the result, which must therefore be f32.
+    const int sums =
+        add_buffer({options_.device == DeviceKind::kCuda ? node_->type.dtype : DType::kF32, dims});
+    Access to = whole(sums, dims);
+    to.strides.push_back(0);
+    Stage stage = stage_of({dims[0], dims[1], dims[2], input_type(0).dims[a_sum]},
+                           {{.at = {input(0), 0, {a[0], a[3 - a_sum], 0, a[a_sum]}}},
+                            {.at = {input(1), 0, {b[0], 0, b[3 - b_sum], b[b_sum]}}}},
+                           to, ScalarOp::kMul);
+    stage.reduced.back() = true;
+    stage.stores[0].reduces = true;
+    stage.tensor_cores = tensor_cores;
+    add_stages({stage}, true);
+    return out_.buffers[sums].dtype == node_->type.dtype ? sums : copy_of(sums, node_->type);
+  }
+
   // Stages store zeros past the live rows, and a product without a bias keeps them.
   bool has_zero_tail(int id) const {
     const Node& node = graph_[id];

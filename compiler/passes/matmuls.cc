@@ -92,7 +92,8 @@ Graph pad_matmuls(const Graph& graph, const CompileOptions& options) {
 Graph lower_precision(const Graph& graph, const CompileOptions& options) {
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
-    if (!node.as<Matmul>() || options.precision != Precision::kBf16) return {};
+    const bool multiplies = node.as<Matmul>() || node.as<SliceMatmul>();
+    if (!multiplies || options.precision != Precision::kBf16) return {};
     std::vector<Tensor> x = rewriter.inputs(id);
     for (Tensor& operand : x) operand = cast(operand, DType::kBF16);
     TensorType type = node.type;

@@ -18,13 +18,20 @@ bool is_cast(Tensor x) {
   return op && op->op == ScalarOp::kCopy;
 }
 
+bool is_widened(Tensor x) {
+  return is_cast(x) && size_of(input_of(x, 0).type().dtype) < size_of(x.type().dtype);
+}
+
+// Layout changes go beneath a widening cast, here and for slices, so that they move fewer bytes.
 Tensor fold_reshape(Tensor x, const Dims& dims) {
+  if (is_widened(x)) return cast(fold_reshape(input_of(x, 0), dims), x.type().dtype);
   return reshape(node_of(x).as<Reshape>() ? input_of(x, 0) : x, dims);
 }
 
 Tensor flatten_rows(Tensor x) { return fold_reshape(x, {x.dim(0), -1}); }
 
 Tensor fold_slice(Tensor x, int axis, int64_t begin, int64_t end) {
+  if (is_widened(x)) return cast(fold_slice(input_of(x, 0), axis, begin, end), x.type().dtype);
   // Slices of axis 1 become slices of columns, where neighbours are seen to be neighbours.
   if (axis == 1 && x.rank() > 2) {
     Dims dims = x.dims();
@@ -95,13 +102,20 @@ std::vector<Tensor> flattened_pieces(Rewriter& rewriter, const Node& node) {
   return pieces;
 }
 
-Tensor fold_cast(Tensor x, const TensorType& type, bool only_use) {
-  const bool widened = is_cast(x) && size_of(input_of(x, 0).type().dtype) < size_of(x.type().dtype);
-  if (widened) return cast(input_of(x, 0), type.dtype);
-  if (node_of(x).as<Concat>() && only_use) {
-    return {x.graph, x.graph->add(node_of(x).op, node_of(x).inputs, type)};
+// A concatenation that nothing else uses can store the narrower type at once.
+Tensor fold_cast(Rewriter& rewriter, const Graph& graph, const Node& node) {
+  const Tensor x = rewriter(node.inputs[0]);
+  if (is_widened(x)) return cast(input_of(x, 0), node.type.dtype);
+  int source = node.inputs[0];
+  if (graph[source].as<Reshape>() && rewriter.uses(source) == 1) source = graph[source].inputs[0];
+  const Node& joined = node_of(rewriter(source));
+  if (!joined.as<Concat>() || rewriter.uses(source) > 1 ||
+      size_of(node.type.dtype) >= size_of(joined.type.dtype)) {
+    return cast(x, node.type.dtype);
   }
-  return cast(x, type.dtype);
+  TensorType type = joined.type;
+  type.dtype = node.type.dtype;
+  return reshape({x.graph, x.graph->add(joined.op, joined.inputs, type)}, node.type.dims);
 }
 
 Tensor fold_identity(ScalarOp op, const std::vector<Tensor>& x, DType dtype) {
@@ -135,7 +149,7 @@ Graph simplify(const Graph& graph, const CompileOptions&) {
     }
     if (const auto* op = node.as<Map>()) {
       return op->op == ScalarOp::kCopy
-                 ? fold_cast(x, node.type, rewriter.uses(node.inputs[0]) == 1)
+                 ? fold_cast(rewriter, graph, node)
                  : fold_identity(op->op, rewriter.inputs(id), node.type.dtype);
     }
     return {};

@@ -206,6 +206,13 @@ std::vector<Case> product_cases() {
          return std::max(
              0.0, a[2](i[1]) + total(5, [&](int64_t k) { return a[0](i[0], k) * a[1](k, i[1]); }));
        }},
+      {"products of a slice with itself",
+       {{kRows, 7, 40}},
+       [](X x) { return matmul(x[0], x[0], false, true) * 0.1; },
+       [](A a, I i) {
+         return 0.1 *
+                total(40, [&](int64_t k) { return a[0](i[0], i[1], k) * a[0](i[0], i[2], k); });
+       }},
       {"products of slices",
        {{kRows, 19, 16}, {kRows, 11, 16}},
        [](X x) { return matmul(x[0], x[1], false, true); },

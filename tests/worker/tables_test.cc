@@ -100,9 +100,11 @@ void check_table(Device& device, int64_t width, int64_t live_rows, bool padded, 
   const Array table = Array::random({kTableRows, width}, generator);
   const Array first = Array::random(table.dims, generator);
   const Array second = Array::random(table.dims, generator, 0, 1);
-  const auto results = run_graph(device, table_graph(width, padded), rows,
-                                 {{"table", table}, {"first", first}, {"second", second}},
-                                 {.ragged_id_capacity = kCapacity * 7, .fuse = fuse});
+  // A GPU sorts many entries another way than few.
+  const auto results =
+      run_graph(device, table_graph(width, padded), rows,
+                {{"table", table}, {"first", first}, {"second", second}},
+                {.ragged_id_capacity = width == 16 ? 70000 : kCapacity * 7, .fuse = fuse});
 
   const Expected expected = work_out(rows, table, padded);
   const auto next_first = [&](const Index& i) {

@@ -1,6 +1,7 @@
 #include "worker/workloads/benchmark.h"
 
 #include <algorithm>
+#include <future>
 #include <unordered_set>
 #include <utility>
 
@@ -15,11 +16,16 @@ class Rounds final : public BatchSource {
  public:
   Rounds(const BatchSchema& schema, const BatchLayout& layout, Device& device, int rounds)
       : batches_(device.kind() == DeviceKind::kCuda ? 256 : 32), steps_(rounds * size()) {
-    SyntheticRows rows(schema, 1);
-    const int64_t bytes = layout.bytes(rows.max_ragged_ids(layout.row_capacity));
-    for (Batch& batch : batches_) {
-      batch = rows.fill(layout, memory_.emplace_back(device.allocate_pinned(bytes)).get());
+    const int64_t bytes =
+        layout.bytes(SyntheticRows(schema, 0).max_ragged_ids(layout.row_capacity));
+    std::vector<std::future<Batch>> drawn;
+    for (int64_t seed = 0; seed < size(); ++seed) {
+      std::byte* data = memory_.emplace_back(device.allocate_pinned(bytes)).get();
+      drawn.push_back(std::async(std::launch::async, [&, seed, data] {
+        return SyntheticRows(schema, seed).fill(layout, data);
+      }));
     }
+    for (int64_t i = 0; i < size(); ++i) batches_[i] = drawn[i].get();
     empty_ = {.data = memory_.emplace_back(device.allocate_pinned(bytes)).get(), .dry_lanes = 1};
     std::fill_n(empty_.data, bytes, std::byte{0});
   }

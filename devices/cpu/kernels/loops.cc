@@ -15,7 +15,8 @@ constexpr int64_t kChunk = 512;
 struct Tile {
   Operands operands;
   const BatchView& batch;
-  std::span<float* const> scratch;
+  Operands scratch;
+  std::span<const Scratch> scratch_types;
   int64_t number;
   int64_t first_row;
   int64_t rows;
@@ -179,7 +180,9 @@ class TypedStageRunner final : public StageRunner {
   // Calls `visit` with the access's memory from the tile's first element on.
   template <typename Visit>
   void with_tile(const Tile& tile, const Access& at, int64_t first, const Visit& visit) const {
-    if (at.scratch) return visit(tile.scratch[at.operand]);
+    if (at.scratch) {
+      return with_elements(tile.scratch_types[at.operand].dtype, tile.scratch[at.operand], visit);
+    }
     with_elements(spec_.operands[at.operand].dtype, tile.operands[at.operand],
                   [&](auto* elements) { visit(elements + first * at.strides[0]); });
   }
@@ -282,8 +285,8 @@ class TypedStageRunner final : public StageRunner {
 class GroupRunner {
  public:
   GroupRunner(const LoopGroup& group, const KernelSpec& spec) : group_(group) {
-    for (int64_t floats : group.scratch) {
-      scratch_.push_back(memory_.emplace_back(floats * group.tile_rows).data());
+    for (const Scratch& value : group.scratch) {
+      scratch_.push_back(memory_.emplace_back(value.row_bytes() * group.tile_rows).data());
     }
     for (const Stage& stage : group.stages) {
       if (stage.wide) {
@@ -299,21 +302,16 @@ class GroupRunner {
     for (int64_t number = 0; number < group_.tiles(); ++number) {
       const int64_t first = number * group_.tile_rows;
       const int64_t rows = std::min(group_.tile_rows, group_.rows - first);
-      const Tile tile{operands,
-                      batch,
-                      scratch_,
-                      number,
-                      first,
-                      rows,
-                      std::clamp<int64_t>(live - first, 0, rows)};
+      const Tile tile{operands, batch, scratch_, group_.scratch,
+                      number,   first, rows,     std::clamp<int64_t>(live - first, 0, rows)};
       for (const auto& stage : stages_) stage->run(tile);
     }
   }
 
  private:
   const LoopGroup& group_;
-  std::vector<std::vector<float>> memory_;
-  std::vector<float*> scratch_;
+  std::vector<std::vector<std::byte>> memory_;
+  std::vector<std::byte*> scratch_;
   std::vector<std::unique_ptr<StageRunner>> stages_;
 };
 

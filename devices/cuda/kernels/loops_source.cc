@@ -1,8 +1,8 @@
 // A block runs all the stages of one tile, and keeps its scratch in shared memory.
 #include <algorithm>
-#include <numeric>
 #include <set>
 
+#include "devices/cuda/kernels/slice_product.h"
 #include "devices/cuda/kernels/stage_writer.h"
 
 namespace lockstep::cuda {
@@ -36,13 +36,14 @@ void write_group(SourceWriter& out, const LoopGroup& group, int64_t first_block)
            group.tile_rows);
   int64_t used = 0;
   for (size_t i = 0; i < group.scratch.size(); ++i) {
-    out.line("f32* const s{} = scratch + {};", i, used);
-    used += group.scratch[i] * group.tile_rows;
+    out.line("{0}* const s{1} = ({0}*)(scratch + {2});", name_of(group.scratch[i].dtype), i, used);
+    used += group.scratch[i].row_bytes() * group.tile_rows;
   }
   Hazards hazards;
+  int64_t first_thread = 0;
   for (const Stage& stage : group.stages) {
     if (hazards.admit(stage)) out.line("__syncthreads();");
-    write_stage(out, group, stage);
+    if (!write_slice_product(out, group, stage)) write_stage(out, group, stage, first_thread);
   }
   out.line("return;");
   out.close();
@@ -52,15 +53,14 @@ void write_group(SourceWriter& out, const LoopGroup& group, int64_t first_block)
 
 KernelSource write_source(const LoopsKernel& kernel, const KernelSpec& spec) {
   int64_t blocks = 0;
-  int64_t floats = 0;
+  int64_t bytes = 0;
   for (const LoopGroup& group : kernel.groups) {
     blocks += group.tiles();
-    floats = std::max(floats, group.tile_rows * std::accumulate(group.scratch.begin(),
-                                                                group.scratch.end(), int64_t{0}));
+    bytes = std::max(bytes, group.tile_rows * group.scratch_row_bytes());
   }
   SourceWriter out(spec);
   out.open_entry_point(kernel.groups[0].batched ? "rows" : "loops", blocks);
-  if (floats > 0) out.line("__shared__ __align__(16) f32 scratch[{}];", floats);
+  if (bytes > 0) out.line("__shared__ __align__(16) u8 scratch[{}];", bytes);
   int64_t first_block = 0;
   for (const LoopGroup& group : kernel.groups) {
     write_group(out, group, first_block);

@@ -1,6 +1,6 @@
 # Writing a kernel's source needs no CUDA, so this part is built and tested everywhere.
 prelude = custom_target('prelude',
-  input: ['../../math/scalar.h', 'prelude.cuh'],
+  input: ['../../math/scalar.h', 'prelude.cuh', 'tensor_cores.cuh'],
   output: 'prelude.cc',
   capture: true,
   command: ['sh', '-c', '''echo '#include "devices/cuda/kernels/source.h"'
@@ -11,6 +11,7 @@ cuda_source_lib = static_library('cuda_source', prelude,
   files(
     'loops_source.cc',
     'rows_source.cc',
+    'slice_product.cc',
     'source_writer.cc',
     'stage_writer.cc',
   ),

@@ -46,19 +46,20 @@ LOCKSTEP_INLINE void add_from(T (&total)[kCount], const Element* from) {
   for (int v = 0; v < kCount; ++v) total[v] += values[v];
 }
 
-// Adds the rows address(begin) to address(end - 1) in order, with kBatch loads in flight.
+// Adds the rows address(begin) to address(end - 1) in order, with kBatch loads in flight. A short
+// batch reads its last row again, since a branch would make each load wait for the one before.
 template <int kBatch, typename T, int kCount, typename Address>
 LOCKSTEP_INLINE void add_rows(T (&total)[kCount], u32 begin, u32 end, const Address& address) {
+#pragma unroll 1
   for (; begin < end; begin += kBatch) {
-    T values[kBatch][kCount] = {};
+    T values[kBatch][kCount];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) load(values[i], address(min(begin + i, end - 1)));
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      if (begin + i < end) load(values[i], address(begin + i));
-    }
+      const T weight = begin + i < end ? 1 : 0;
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-#pragma unroll
-      for (int v = 0; v < kCount; ++v) total[v] += values[i][v];
+      for (int v = 0; v < kCount; ++v) total[v] += weight * values[i][v];
     }
   }
 }

@@ -8,8 +8,6 @@ namespace {
 
 using Layout = UpdateRowsKernel;
 
-// A hot id's entries are first summed in pieces of this many, so that no thread walks them all.
-constexpr int64_t kPiece = 32;
 // The number of distinct ids is known only on the device, so a fixed grid strides over them.
 constexpr int64_t kMaxBlocks = 4096;
 
@@ -34,14 +32,23 @@ std::string entry_text(SourceWriter& out, const RowEntriesKernel& kernel) {
                      kernel.first_gradient_row, kernel.bags.size());
 }
 
-// Threads take vectors of a row, so that narrow rows share a warp.
+// Threads take vectors of a row, so that narrow rows share a warp. The sorted entries are cut into
+// pieces; what a run has beyond its first piece is summed a piece at a time beforehand, so that no
+// thread walks all of a hot id's entries.
 struct RowSplit {
-  explicit RowSplit(int64_t width)
-      : width(width), vector(std::min<int64_t>(4, width & -width)), threads(width / vector) {}
+  RowSplit(int64_t width, int64_t gradient_rows)
+      : width(width),
+        vector(std::min<int64_t>(4, width & -width)),
+        threads(width / vector),
+        batch(std::min<int64_t>(32 / vector, 16)),
+        piece(gradient_rows > 1 << 16 ? 32 : 16) {}
 
   int64_t width;
   int64_t vector;
   int64_t threads;
+  // Rows that a thread has in flight.
+  int64_t batch;
+  int64_t piece;
 };
 
 void write_gradient_address(SourceWriter& out, const RowSplit& split) {
@@ -53,30 +60,35 @@ void write_gradient_address(SourceWriter& out, const RowSplit& split) {
 }
 
 void write_piece_sums(SourceWriter& out, const RowSplit& split, int64_t pieces) {
+  const int64_t entries = out.spec().operands[Layout::kEntries].elements;
   out.open_entry_point("sum_pieces", blocks_for(pieces * split.threads));
   open_grid_loop(out, "0", std::to_string(pieces * split.threads));
-  out.line("const u32 piece = t / {}, first = piece * {};", split.threads, kPiece);
-  out.line("const u64 entry = o{}[first];", Layout::kEntries);
-  out.line("if (entry == kEmptyEntry || entry >> 32 != (u64)o{}[first + {}] >> 32) continue;",
-           Layout::kEntries, kPiece - 1);
+  out.line("const u32 piece = t / {} + 1, first = piece * {};", split.threads, split.piece);
+  out.line("const auto row_at = [&](u32 at) {{ return (u32)((u64)o{}[min(at, {})] >> 32); }};",
+           Layout::kEntries, entries - 1);
+  out.line("const u32 row = row_at(first);");
+  out.line("if (row == ~0U || row != row_at(first - 1)) continue;");
+  out.line("u32 end = first + 1;");
+  out.line("#pragma unroll");
+  out.line("for (u32 i = 1; i < {}; ++i) end += row_at(first + i) == row;", split.piece);
   write_gradient_address(out, split);
-  out.line("add_rows<16>(total, first, first + {}, gradient_of);", kPiece);
+  out.line("add_rows<{}>(total, first, min(end, {}), gradient_of);", split.batch, entries);
   out.line("store(workspace + (u64)piece * {} + column, total);", split.width);
   out.close();
   out.close();
 }
 
 void write_run_sum(SourceWriter& out, const RowSplit& split) {
-  out.line("const u32 first_piece = (begin + {0} - 1) / {0}, end_piece = end / {0};", kPiece);
-  out.line("const bool hot = first_piece < end_piece;");
-  out.line("add_rows<8>(total, begin, hot ? first_piece * {} : end, gradient_of);", kPiece);
-  out.open("if (hot)");
-  out.line(
-      "add_rows<8>(total, first_piece, end_piece, [&](u32 at) {{ return workspace + (u64)at * {} + "
-      "column; }});",
-      split.width);
-  out.line("add_rows<8>(total, end_piece * {}, end, gradient_of);", kPiece);
-  out.close();
+  out.line("const u32 next_piece = begin / {} + 1;", split.piece);
+  out.line("add_from(total, gradient_of(begin));");
+  out.line("const u32 piece_end = min(end, next_piece * {});", split.piece);
+  // Most runs are short, and should not pay for a whole batch.
+  out.line("add_rows<3>(total, begin + 1, min(piece_end, begin + 4), gradient_of);");
+  out.line("add_rows<{}>(total, begin + 4, piece_end, gradient_of);", split.batch);
+  out.line("const auto piece_sum = [&](u32 at) {{ return workspace + (u64)at * {} + column; }};",
+           split.width);
+  out.line("add_rows<{0}>(total, next_piece, (end + {1} - 1) / {1}, piece_sum);", split.batch,
+           split.piece);
 }
 
 void write_update(SourceWriter& out, const UpdateRowsKernel& kernel, const RowSplit& split) {
@@ -168,11 +180,11 @@ KernelSource write_source(const RowEntriesKernel& kernel, const KernelSpec& spec
 }
 
 KernelSource write_source(const UpdateRowsKernel& kernel, const KernelSpec& spec) {
-  const RowSplit split(kernel.width);
-  const int64_t pieces = spec.operands[Layout::kEntries].elements / kPiece;
+  const RowSplit split(kernel.width, spec.operands[Layout::kGradient].elements / kernel.width);
+  const int64_t pieces = ceil_div(spec.operands[Layout::kEntries].elements, split.piece);
   SourceWriter out(spec);
   if (kernel.clears) write_clear(out, kernel);
-  if (pieces > 0) write_piece_sums(out, split, pieces);
+  if (pieces > 1) write_piece_sums(out, split, pieces - 1);
   write_update(out, kernel, split);
   return out.finish(pieces * kernel.width * size_of(DType::kF32));
 }

@@ -8,6 +8,9 @@
 
 namespace lockstep::cuda {
 
+// Left to itself, the compiler saves registers by not overlapping loads.
+constexpr int kBlocksPerMultiprocessor = 4;
+
 std::string literal(double value, const std::string& type) {
   if (std::isfinite(value)) return fmt::format("{}({:.17e})", type, value);
   return fmt::format("{}(__longlong_as_double({}ULL))", type, std::bit_cast<uint64_t>(value));
@@ -33,8 +36,8 @@ void SourceWriter::open_entry_point(const std::string& name, int64_t blocks) {
         fmt::format("{}{}*{} o{}, ", operand.writes ? "" : "const ", name_of(operand.dtype),
                     operand.reads && operand.writes ? "" : " __restrict__", i);
   }
-  open("extern \"C\" __global__ void __launch_bounds__({}) {}({}f32* workspace)", kBlockThreads,
-       name, parameters);
+  open("extern \"C\" __global__ void __launch_bounds__({}, {}) {}({}f32* workspace)", kBlockThreads,
+       kBlocksPerMultiprocessor, name, parameters);
   line("__builtin_assume(threadIdx.x < {});", kBlockThreads);
   const BatchAccess& batch = spec_.batch;
   if (batch.operand < 0) return;

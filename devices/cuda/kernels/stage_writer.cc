@@ -8,7 +8,7 @@
 namespace lockstep::cuda {
 namespace {
 
-constexpr int64_t kMaxUnroll = 8;
+constexpr int64_t kLoadsInFlight = 16;
 
 class StageWriter {
  public:
@@ -31,25 +31,53 @@ class StageWriter {
         static_cast<int64_t>(std::bit_floor<uint64_t>(std::min({wanted, terms_, int64_t{32}})));
   }
 
-  void write() {
-    open_loop("i", "t", "threadIdx.x", kBlockThreads, results_ * lanes_,
-              std::max<int64_t>(kMaxUnroll / ceil_div(terms_, lanes_) / vector_, 1));
+  void write(int64_t& first_thread) {
+    const int64_t repeats = choose_repeats();
+    results_ /= repeats;
+    extents_[0] /= repeats;
+    const int64_t threads = results_ * lanes_;
+    const int64_t unroll = std::max<int64_t>(
+        kLoadsInFlight / std::max<int64_t>(std::ssize(stage_.loads), 1) / (vector_ > 2 ? 2 : 1), 1);
+    const int64_t steps = ceil_div(terms_, lanes_);
+    open_loop("i", "t",
+              fmt::format("(threadIdx.x + {}) % {}", kBlockThreads - first_thread, kBlockThreads),
+              kBlockThreads, threads, std::max<int64_t>(unroll / steps / repeats, 1));
+    first_thread = (first_thread + round_up(threads, 32)) % kBlockThreads;
     define_coordinates(fmt::format("(t / {})", lanes_), false);
+    out_.line("#pragma unroll {}", std::max<int64_t>(unroll / steps, 1));
+    out_.open("for (u32 r = 0; r < {}; ++r)", repeats);
+    if (!stage_.reduced[0]) define_row();
     for_each_reducing_store([&](size_t i) {
       out_.line("{} a{}[{}];", type_, i, vector_);
       out_.line("fill(a{}, {});", i, literal(identity_of(stage_.reduction), type_));
     });
-    open_loop("j", "k", fmt::format("t % {}", lanes_), lanes_, terms_, kMaxUnroll);
+    open_loop("j", "k", fmt::format("t % {}", lanes_), lanes_, terms_, unroll);
     define_coordinates("k", true);
+    if (stage_.reduced[0]) define_row();
     write_point();
     out_.close();
     for_each_reducing_store([&](size_t i) { finish_reduction(i); });
     out_.close();
+    out_.close();
   }
 
  private:
-  bool is_global(const Access& at, DType dtype) const {
-    return !at.scratch && at.operand >= 0 && out_.spec().operands[at.operand].dtype == dtype;
+  // A thread that takes the same place in several rows works out that place only once.
+  int64_t choose_repeats() const {
+    constexpr int64_t kCostOfPlace = 2;
+    const auto cost = [&](int64_t repeats) {
+      return ceil_div(results_ / repeats * lanes_, kBlockThreads) * (repeats + kCostOfPlace);
+    };
+    int64_t best = 1;
+    for (int64_t repeats = 2; !stage_.reduced[0] && repeats <= group_.tile_rows; repeats *= 2) {
+      if (cost(repeats) < cost(best)) best = repeats;
+    }
+    return best;
+  }
+
+  DType dtype_of(const Access& at) const {
+    if (at.scratch) return group_.scratch[at.operand].dtype;
+    return at.operand < 0 ? DType::kF32 : out_.spec().operands[at.operand].dtype;
   }
 
   int64_t choose_vector() const {
@@ -60,7 +88,7 @@ class StageWriter {
       if (at.strides.back() == 0) return;
       all |= at.strides.back() == 1 ? at.offset : 1;
       for (int axis = 0; axis < stage_.rank() - 1; ++axis) all |= at.strides[axis];
-      if (is_global(at, DType::kBF16)) most = 8;
+      if (dtype_of(at) == DType::kBF16) most = 8;
     };
     for (const Load& load : stage_.loads) {
       constrain(load.at);
@@ -81,7 +109,9 @@ class StageWriter {
   // `name` runs from `first`, which is below `step`, to `end`, in a loop whose length is known.
   void open_loop(const char* counter, const char* name, const std::string& first, int64_t step,
                  int64_t end, int64_t unroll) {
-    out_.line("#pragma unroll {}", unroll);
+    // Unrolled whole, only the last pass keeps its test, and loads can overlap.
+    out_.line("#pragma unroll {}",
+              ceil_div(end, step) <= 2 * unroll ? ceil_div(end, step) : unroll);
     out_.open("for (u32 {0} = 0; {0} < {1}; ++{0})", counter, ceil_div(end, step));
     out_.line("const u32 {} = {} + {} * {};", name, first, counter, step);
     if (end % step != 0) out_.line("if ({} >= {}) break;", name, end);
@@ -94,13 +124,15 @@ class StageWriter {
     for (int axis = stage_.rank() - 1; axis >= 0; --axis) {
       if (stage_.reduced[axis] != reduced) continue;
       const bool outermost = inner * extents_[axis] == all && extents_[axis] > 1;
-      out_.line("const u32 c{} = {} / {}{} * {};", axis, index, inner,
+      out_.line("const u32 {}{} = {} / {}{} * {};", axis == 0 ? 'q' : 'c', axis, index, inner,
                 outermost ? "" : fmt::format(" % {}", extents_[axis]),
                 axis == stage_.rank() - 1 ? vector_ : 1);
       inner *= extents_[axis];
     }
-    if (stage_.reduced[0] != reduced) return;
-    out_.line("const u32 row = first_row + c0;");
+  }
+
+  void define_row() {
+    out_.line("const u32 c0 = q0 + r * {}, row = first_row + c0;", extents_[0]);
     if (group_.rows % group_.tile_rows != 0) out_.line("if (row >= {}) break;", group_.rows);
     out_.line("const bool alive = {};", group_.batched ? "row < live" : "true");
   }
@@ -238,8 +270,9 @@ class StageWriter {
 
 }  // namespace
 
-void write_stage(SourceWriter& out, const LoopGroup& group, const Stage& stage) {
-  StageWriter(out, group, stage).write();
+void write_stage(SourceWriter& out, const LoopGroup& group, const Stage& stage,
+                 int64_t& first_thread) {
+  StageWriter(out, group, stage).write(first_thread);
 }
 
 }  // namespace lockstep::cuda
