@@ -39,8 +39,8 @@ TEST_CASE_METHOD(Csv, "a CSV file as people save it gives the clean file's rows"
       replace_all(clean, ",", "\t"),
       replace_all(clean, ",", "|"),
       "sep=;\n" + replace_all(semicolons, "2.5", "2,5"),
-      replace_all(semicolons, "-1200", "-1.200,0"),
-      replace_all(clean, "-1200", R"("-1,200.00")"),
+      replace_all(replace_all(semicolons, "2.5", "2,5"), "-1200", "-1.200"),
+      replace_all(clean, "-1200", R"("-1,200")"),
       "Clicks in May, by city\nFrom the shop,,\n\n" + clean,
       replace_all(clean, "click,unit_price,city", "CLICK, Unit Price ,City"),
       replace_all(clean, "1,-1200",
@@ -68,7 +68,6 @@ TEST_CASE_METHOD(Csv, "a bad CSV row is named by file, line and column") {
       {"1,abc,x", R"(rows.txt:6: column "unit_price": "abc" is not a finite number)"},
       {"1,1e39,x", "is not a finite number"},
       {"1,-inf,x", "is not a finite number"},
-      {R"(1,"1,234",x)", "can be read two ways. Set data.csv.decimal_mark"},
       {"maybe,1,x", "data.label.positive"},
       {",1,x", "is a missing label"},
       {"1,2", R"(rows.txt:6: the row has 2 fields separated by ',', but there are 3 columns)"},
@@ -97,6 +96,14 @@ TEST_CASE_METHOD(Csv, "a row over the limit is refused") {
 }
 
 TEST_CASE_METHOD(Csv, "decimal_mark settles a number that reads two ways") {
+  for (const char* text :
+       {"click;unit_price;city\n1;1.250;x", "click|unit_price|city\n1|1,250|x"}) {
+    CHECK_THAT(refusal_of(text), ContainsSubstring("two ways. Set data.csv.decimal_mark"));
+  }
+  CHECK(read_text("click,unit_price,city\n1,1.250,x").at(0).dense[1] == 1.25);
+  // Another number in the file can settle it too.
+  CHECK(read_text("click;unit_price;city\n1;1.250;x\n1;0.5;x").at(0).dense[1] == 1.25);
+  CHECK(read_text("click;unit_price;city\n1;1,250;x\n1;0,5;x").at(0).dense[1] == 1.25);
   use(fmt::format(R"(csv {{ decimal_mark: "," }} {})", kFields));
   const Rows rows = read_text("click;unit_price;city\n1;1,250;x\n1;1.250;x\n");
   CHECK(rows.at(0).dense[1] == 1.25);

@@ -74,7 +74,7 @@ std::vector<std::string> choose_positive(const std::vector<SampledColumn>& label
     all_numbers &= label.numbers == label.values;
     for (const auto& [text, count] : label.counts) {
       classes[class_of(text)] += count;
-      numbers.insert(parse_number(text, 0).value);
+      numbers.insert(parse_number(text, DecimalMark::kProbablyPoint).value);
     }
   }
   if (all_numbers && numbers.size() > 1 && *numbers.begin() <= 0 && *numbers.rbegin() > 0)
@@ -89,10 +89,11 @@ std::vector<std::string> choose_positive(const std::vector<SampledColumn>& label
         quote(label_in_files[0].name), classes.size(), fmt::join(names, ", "),
         classes.size() > names.size() ? ", ..." : "");
   }
-  const std::string& chosen = std::ranges::max_element(classes, {}, [&](const auto& entry) {
-                                return all_numbers ? double{parse_number(entry.first, 0).value}
-                                                   : -static_cast<double>(entry.second);
-                              })->first;
+  const std::string& chosen =
+      std::ranges::max_element(classes, {}, [&](const auto& entry) {
+        return all_numbers ? double{parse_number(entry.first, DecimalMark::kProbablyPoint).value}
+                           : -static_cast<double>(entry.second);
+      })->first;
   std::set<std::string> positive;
   for (const SampledColumn& label : label_in_files) {
     for (const auto& [text, count] : label.counts) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <sstream>
 
 #include "core/error.h"
@@ -12,7 +13,6 @@
 #include "core/tensor_type.h"
 #include "worker/feed/criteo_columns.h"
 #include "worker/feed/formats/header.h"
-#include "worker/feed/formats/values.h"
 #include "worker/feed/input/chunk_stream.h"
 #include "worker/feed/input/encoding.h"
 
@@ -106,7 +106,7 @@ FileSample sample_pairs(const Text& text, const std::string& label, bool name_fi
         const auto [place, is_new] = places.emplace(name, sample.columns.size());
         if (is_new) sample.columns.push_back({.name = name});
         SampledColumn& column = sample.columns[place->second];
-        column.add(value, '.');
+        column.add(value, DecimalMark::kPoint);
         column.width = std::max(column.width, ++widths[place->second]);
       }
       if (!widths.empty()) ++sample.rows;
@@ -163,31 +163,34 @@ Header choose_columns(std::string_view head, const std::string& path, std::strin
   return find_header(query, head, path);
 }
 
-// Decided only if some number, such as 1,234, needs it.
-char choose_decimal_mark(const Header& header, std::string_view text) {
+// Writes it into the format if some number, such as 1,234, can be read both ways.
+DecimalMark choose_decimal_mark(const Header& header, std::string_view text, std::string& format) {
+  if (!format.starts_with("csv")) return DecimalMark::kPoint;
+  const DecimalMark likely = likely_decimal_mark(header.dialect);
+  const auto is_ambiguous = [&](std::string_view field) {
+    return field.find_first_of(",.") != std::string_view::npos &&
+           parse_number(trim(field), DecimalMark::kComma).fault == nullptr &&
+           parse_number(trim(field), likely).fault != nullptr;
+  };
   bool needed = false;
-  bool comma_decimals = header.dialect.delimiter == ';';
-  for (FieldSplitter splitter(header.dialect, text); splitter.next();) {
-    for (const std::string_view field : splitter.fields()) {
-      if (field.find(',') == std::string_view::npos) continue;
-      const auto reads_with = [&](char mark) { return !parse_number(trim(field), mark).fault; };
-      needed |= reads_with(',') && !reads_with(0);
-      comma_decimals |= reads_with(',') && !reads_with('.');
-    }
+  for (FieldSplitter splitter(header.dialect, text); !needed && splitter.next();) {
+    needed = std::ranges::any_of(splitter.fields(), is_ambiguous);
   }
-  if (!needed) return 0;
-  return comma_decimals ? ',' : '.';
+  if (!needed) return likely;
+  std::vector<size_t> columns(header.names.size());
+  std::iota(columns.begin(), columns.end(), 0);
+  const DecimalMark found = find_decimal_mark(header.dialect, text, columns);
+  const bool comma = found == DecimalMark::kComma || found == DecimalMark::kUnknown;
+  format.insert(format.size() - 1, comma ? R"( decimal_mark: "," )" : R"( decimal_mark: "." )");
+  format += "  # Check the mark: some numbers can be read both ways.";
+  return comma ? DecimalMark::kComma : DecimalMark::kPoint;
 }
 
 FileSample sample_delimited(Text text, const std::string& path, std::string label) {
   FileSample sample;
   const Header header = choose_columns(text.pieces.front(), path, label, sample.format);
   text.pieces.front().erase(0, header.bytes);
-  const char mark = choose_decimal_mark(header, text.pieces.front());
-  if (mark != 0 && sample.format.starts_with("csv")) {
-    sample.format.insert(sample.format.size() - 1, fmt::format(R"( decimal_mark: "{}" )", mark));
-    sample.format += " # A guess: some numbers, like 1,234, can be read both ways.";
-  }
+  const DecimalMark mark = choose_decimal_mark(header, text.pieces.front(), sample.format);
   for (const std::string& name : header.names) sample.columns.push_back({.name = name});
   sample.label = find_column(header.names, label).value();
   for (const std::string& piece : text.pieces) {
@@ -209,7 +212,7 @@ FileSample sample_delimited(Text text, const std::string& path, std::string labe
 
 }  // namespace
 
-void SampledColumn::add(std::string_view text, char decimal_mark) {
+void SampledColumn::add(std::string_view text, DecimalMark decimal_mark) {
   if (equal_ignoring_case(text, "nan")) ++nans;
   if (is_missing(text)) return;
   ++values;

@@ -2,16 +2,17 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "worker/feed/formats/values.h"
+
 namespace lockstep {
 
 struct SampledColumn {
-  void add(std::string_view text, char decimal_mark);
+  void add(std::string_view text, DecimalMark decimal_mark);
   // The values that occur once.
   int64_t singletons() const;
 

@@ -29,7 +29,6 @@ struct Rules {
   std::string label;
   std::vector<std::string> positive;
   bool labels_optional = false;
-  char decimal_mark = 0;
 };
 
 // What a category is called once the spellings that tools add are gone.
@@ -47,17 +46,16 @@ std::string_view canonical_category(std::string_view text) {
 
 class DelimitedParser final : public RowParser {
  public:
-  DelimitedParser(const Rules& rules, const Header& header)
+  DelimitedParser(const Rules& rules, const Header& header, DecimalMark decimal_mark)
       : dialect_(header.dialect),
         names_(header.names),
         positive_(rules.positive),
-        decimal_mark_(rules.decimal_mark),
+        decimal_mark_(decimal_mark),
         row_words_(RowShape(rules.schema).fixed_words()) {
     // A file of comments has no header, and gives no row that could use the columns.
     const auto column_of = [&](const std::string& name) {
       return find_column(names_, name).value_or(0);
     };
-    const RowShape shape(rules.schema);
     size_t word = 0;
     for (const DenseField& field : rules.schema.dense) {
       if (!field.is_label || !rules.labels_optional) {
@@ -66,13 +64,9 @@ class DelimitedParser final : public RowParser {
       }
       ++word;
     }
-    size_t ragged_word = shape.fixed_words();
     for (const SparseField& field : rules.schema.sparse) {
-      sparse_.push_back({column_of(field.name), field.ragged ? ragged_word++ : word++,
-                         static_cast<uint64_t>(field.rows)});
+      sparse_.push_back({column_of(field.name), word++, static_cast<uint64_t>(field.rows)});
     }
-    ragged_slots_ = shape.ragged;
-    row_words_ += ragged_slots_;
   }
 
   bool rows_may_span_lines() const override { return dialect_.quoting; }
@@ -208,16 +202,13 @@ class DelimitedParser final : public RowParser {
       const std::string_view text = canonical_category(trim(fields[sparse.column]));
       row[sparse.word] = XXH3_64bits(text.data(), text.size()) % sparse.rows;
     }
-    uint32_t* ends = row + row_words_ - 2 * ragged_slots_;
-    for (size_t slot = 0; slot < ragged_slots_; ++slot) ends[slot] = slot + 1;
   }
 
   Dialect dialect_;
   std::vector<std::string> names_;
   std::vector<std::string> positive_;
-  char decimal_mark_;
+  DecimalMark decimal_mark_;
   size_t row_words_;
-  size_t ragged_slots_ = 0;
   std::vector<DenseColumn> labels_;
   std::vector<DenseColumn> dense_;
   std::vector<SparseColumn> sparse_;
@@ -233,7 +224,8 @@ class DelimitedFormat final : public RowFormat {
     rules_.label = query_.label = data.label().name();
     rules_.positive.assign(data.label().positive().begin(), data.label().positive().end());
     rules_.labels_optional = labels_optional;
-    rules_.decimal_mark = csv.decimal_mark().empty() ? '\0' : csv.decimal_mark().front();
+    if (is_criteo_ || csv.decimal_mark() == ".") decimal_mark_ = DecimalMark::kPoint;
+    if (csv.decimal_mark() == ",") decimal_mark_ = DecimalMark::kComma;
     if (!csv.delimiter().empty()) query_.delimiters = csv.delimiter();
     query_.comment = csv.comment();
     query_.columns.assign(csv.columns().begin(), csv.columns().end());
@@ -249,7 +241,7 @@ class DelimitedFormat final : public RowFormat {
       }
     }
     for (const SparseField& field : schema.sparse) {
-      need(field.name, field.width == 1 && !field.strict);
+      need(field.name, field.width == 1 && !field.strict && !field.ragged);
     }
   }
 
@@ -258,13 +250,23 @@ class DelimitedFormat final : public RowFormat {
     // Criteo's own files have no quotes, and so can be cut without reading them first.
     query.quoting = !is_criteo_ || head.find('"') != std::string_view::npos;
     const Header header = find_header(query, head, name);
+    const DecimalMark mark = decimal_mark_ ? *decimal_mark_ : infer_decimal_mark(header, head);
     const std::scoped_lock lock(mutex_);
-    auto& parser = parsers_[{header.dialect.delimiter, header.dialect.quoting, header.names}];
-    if (!parser) parser = std::make_shared<DelimitedParser>(rules_, header);
+    auto& parser = parsers_[{header.dialect.delimiter, header.dialect.quoting, mark, header.names}];
+    if (!parser) parser = std::make_shared<DelimitedParser>(rules_, header, mark);
     return {parser, header.bytes};
   }
 
  private:
+  DecimalMark infer_decimal_mark(const Header& header, std::string_view head) const {
+    std::vector<size_t> columns;
+    for (const DenseField& field : rules_.schema.dense) {
+      const std::optional<size_t> column = find_column(header.names, field.name);
+      if (column && !field.is_label) columns.push_back(*column);
+    }
+    return find_decimal_mark(header.dialect, head.substr(header.bytes), columns);
+  }
+
   void need(const std::string& name, bool fits_a_column) {
     if (!fits_a_column) {
       throw InputError(
@@ -280,10 +282,11 @@ class DelimitedFormat final : public RowFormat {
 
   bool is_criteo_;
   Rules rules_;
+  std::optional<DecimalMark> decimal_mark_;
   HeaderQuery query_;
   mutable std::mutex mutex_;
   // Files that look alike share a parser.
-  mutable std::map<std::tuple<char, bool, std::vector<std::string>>,
+  mutable std::map<std::tuple<char, bool, DecimalMark, std::vector<std::string>>,
                    std::shared_ptr<const RowParser>>
       parsers_;
 };

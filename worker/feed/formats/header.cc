@@ -7,12 +7,12 @@
 
 #include "core/error.h"
 #include "core/suggest.h"
-#include "worker/feed/formats/values.h"
 
 namespace lockstep {
 namespace {
 
 constexpr size_t kRowsInspected = 50;
+constexpr int kRowsSearchedForMark = 1000;
 
 struct SampledRow {
   // Trimmed, and without the empty ones at the end.
@@ -167,6 +167,30 @@ Header find_header(const HeaderQuery& query, std::string_view head, const std::s
   if (header.missing.empty()) return accept_header(query, header, file);
   if (query.columns.empty()) refuse_header(query, header, file);
   return without_header(query, samples, file);
+}
+
+DecimalMark likely_decimal_mark(const Dialect& dialect) {
+  return dialect.delimiter == ';' ? DecimalMark::kUnknown : DecimalMark::kProbablyPoint;
+}
+
+DecimalMark find_decimal_mark(const Dialect& dialect, std::string_view rows,
+                              const std::vector<size_t>& columns) {
+  bool point = false;
+  bool comma = false;
+  FieldSplitter splitter(dialect, rows);
+  for (int row = 0; row < kRowsSearchedForMark && splitter.next(); ++row) {
+    for (const size_t column : columns) {
+      const std::string_view text =
+          column < splitter.fields().size() ? trim(splitter.fields()[column]) : "";
+      if (text.find_first_of(",.") == std::string_view::npos) continue;
+      const bool with_point = parse_number(text, DecimalMark::kPoint).fault == nullptr;
+      const bool with_comma = parse_number(text, DecimalMark::kComma).fault == nullptr;
+      point |= with_point && !with_comma;
+      comma |= with_comma && !with_point;
+    }
+  }
+  if (point == comma) return point ? DecimalMark::kUnknown : likely_decimal_mark(dialect);
+  return point ? DecimalMark::kPoint : DecimalMark::kComma;
 }
 
 std::optional<size_t> find_column(const std::vector<std::string>& names, std::string_view name) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "worker/feed/formats/field_splitter.h"
+#include "worker/feed/formats/values.h"
 
 namespace lockstep {
 
@@ -35,6 +36,14 @@ struct Header {
 
 // Throws InputError if the lines cannot give the needed columns. With no rows, gives no names.
 Header find_header(const HeaderQuery& query, std::string_view head, const std::string& file);
+
+// What a file's delimiter alone suggests. Semicolons are usual where the comma is the decimal mark.
+DecimalMark likely_decimal_mark(const Dialect& dialect);
+
+// The mark that numbers such as 0,5 or 1234.5 show in those columns of the first rows, if they
+// agree.
+DecimalMark find_decimal_mark(const Dialect& dialect, std::string_view rows,
+                              const std::vector<size_t>& columns);
 
 // The exact name if it is there, or else one that differs in letter case or in " ", "-" and "_".
 std::optional<size_t> find_column(const std::vector<std::string>& names, std::string_view name);

@@ -37,21 +37,22 @@ bool is_grouped(std::string_view whole, char separator) {
   return true;
 }
 
-// 0 if the text can be read both ways.
-char infer_decimal_mark(std::string_view text) {
-  const size_t comma = text.rfind(',');
-  const size_t point = text.rfind('.');
-  if (comma == std::string_view::npos) return text.find('.') == point ? '.' : ',';
-  if (point != std::string_view::npos) return point > comma ? '.' : ',';
-  if (text.find(',') != comma) return '.';
-  return is_grouped(text, ',') ? 0 : ',';
+// The character, or 0 if the text can be read both ways.
+char decimal_character(std::string_view text, DecimalMark mark) {
+  if (mark == DecimalMark::kPoint) return '.';
+  if (mark == DecimalMark::kComma) return ',';
+  const size_t last = text.find_last_of(",.");
+  if (last == std::string_view::npos) return '.';
+  const char sign = text[last];
+  if (text.find(sign) != last) return sign == '.' ? ',' : '.';
+  return is_grouped(text, sign) ? '\0' : sign;
 }
 
-Number parse_spelled_number(std::string text, char decimal_mark) {
+Number parse_spelled_number(std::string text, DecimalMark known) {
   replace_all(text, kMinusSign, "-");
   replace_all(text, kNoBreakSpace, " ");
   replace_all(text, kNarrowNoBreakSpace, " ");
-  if (decimal_mark == 0) decimal_mark = infer_decimal_mark(text);
+  const char decimal_mark = decimal_character(text, known);
   if (decimal_mark == 0) {
     return {.fault = R"(can be read two ways. Set data.csv.decimal_mark to "," or ".")"};
   }
@@ -61,7 +62,7 @@ Number parse_spelled_number(std::string text, char decimal_mark) {
     if (is_grouped(whole, separator)) std::erase(whole, separator);
   }
   if (whole.find('.') != std::string::npos) {
-    return {.fault = R"(has a point, but data.csv.decimal_mark is ",")"};
+    return {.fault = "has a point, but the file's decimal mark is a comma"};
   }
   const auto value = parse_float(mark == text.size() ? whole : whole + '.' + text.substr(mark + 1));
   return value ? Number{*value} : Number{.fault = kNotANumber};
@@ -126,8 +127,8 @@ std::optional<float> parse_float(std::string_view text) {
   return std::nullopt;
 }
 
-Number parse_number(std::string_view text, char decimal_mark) {
-  if (decimal_mark != ',') {
+Number parse_number(std::string_view text, DecimalMark decimal_mark) {
+  if (decimal_mark == DecimalMark::kPoint || decimal_mark == DecimalMark::kProbablyPoint) {
     if (const auto value = parse_float(text)) return {*value};
   }
   if (equal_ignoring_case(text, "nan")) {
@@ -153,7 +154,7 @@ const Log1pTable& log1p_table() {
 }
 
 Number parse_label(std::string_view text, const std::vector<std::string>& positive,
-                   char decimal_mark) {
+                   DecimalMark decimal_mark) {
   const auto matches = [&](const std::string& name) { return is_same_label(text, trim(name)); };
   if (std::ranges::any_of(positive, matches)) return {1};
   // Among named classes, "none" and "-" are likely to be classes.

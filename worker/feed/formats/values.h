@@ -15,7 +15,8 @@ std::string_view trim_slowly(std::string_view text);
 // Removes spaces, control characters and no-break spaces from both ends.
 inline std::string_view trim(std::string_view text) {
   const auto is_visible_ascii = [](char c) { return static_cast<signed char>(c) > ' '; };
-  if (text.empty() || (is_visible_ascii(text.front()) && is_visible_ascii(text.back()))) return text;
+  if (text.empty() || (is_visible_ascii(text.front()) && is_visible_ascii(text.back())))
+    return text;
   return trim_slowly(text);
 }
 
@@ -30,15 +31,23 @@ std::optional<bool> parse_boolean(std::string_view text);
 // A finite number as C writes it.
 std::optional<float> parse_float(std::string_view text);
 
+enum class DecimalMark : uint8_t {
+  kPoint,
+  kComma,
+  // Each number must show which it has, so 1,234 is refused. 1.234 has a decimal point.
+  kProbablyPoint,
+  // 1.234 is refused too.
+  kUnknown,
+};
+
 struct Number {
   float value = 0;
   // If not null, why there is no value. It follows the text in a message.
   const char* fault = nullptr;
 };
 
-// A number as people write it. A missing value is 0, but nan is a fault. `decimal_mark` is '.',
-// ',' or 0 if unknown, and then a comma is read as whichever it can only be.
-Number parse_number(std::string_view text, char decimal_mark);
+// A number as people write it. A missing value is 0, but nan is a fault.
+Number parse_number(std::string_view text, DecimalMark decimal_mark);
 
 // sign(x) log(1 + |x|)
 float signed_log1p(float value);
@@ -49,6 +58,6 @@ const Log1pTable& log1p_table();
 
 // 1 or 0, by the job's `positive` list or, without one, by whether the number is above 0.
 Number parse_label(std::string_view text, const std::vector<std::string>& positive,
-                   char decimal_mark);
+                   DecimalMark decimal_mark);
 
 }  // namespace lockstep
