@@ -3,7 +3,7 @@
 #include "compiler/import/job_schema.h"
 #include "core/error.h"
 #include "proto/job.pb.h"
-#include "tests/support/files.h"
+#include "tests/feed/fixture.h"
 #include "tests/support/test.h"
 #include "worker/job/job_file.h"
 #include "worker/job/paths.h"
@@ -67,7 +67,7 @@ TEST_CASE_METHOD(JobFolder, "every form of a job file gives the same job") {
   const std::string json = R"({"data": {"train": ["a.csv"], "label": {"name": "y"},
       "csv": {"columns": ["y", "price", "city"]}, "sparse": [{"name": ["city"], "rows": 100}],
       "dense": [{"name": ["price"], "transform": "LOG1P"}]}, "model": {"deepfm": {}}})";
-  for (const std::string& form : {windows, json, job.SerializeAsString(), job_to_text(job)}) {
+  for (const std::string& form : {windows, test::utf16(windows.substr(3)), json, job.SerializeAsString(), job_to_text(job)}) {
     CHECK(job_to_text(load(form)) == job_to_text(job));
   }
 }

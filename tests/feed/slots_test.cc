@@ -50,6 +50,8 @@ TEST_CASE_METHOD(MultiSlot, "P3: line endings and padding do not matter") {
                                   replace_all(good, " ", " \t "), utf16(good + "\r\n")}) {
     CHECK(read_text(text) == Rows{row_with({7, 9})});
   }
+  const std::string long_line = good + std::string(10'000, ' ') + "\r";
+  CHECK(read_text(long_line + long_line) == Rows(2, row_with({7, 9})));
 }
 
 TEST_CASE_METHOD(MultiSlot, "N1: only ids inside a Paddle table pass") {

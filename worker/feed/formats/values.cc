@@ -45,6 +45,7 @@ char decimal_character(std::string_view text, DecimalMark mark) {
   if (last == std::string_view::npos) return '.';
   const char sign = text[last];
   if (text.find(sign) != last) return sign == '.' ? ',' : '.';
+  if (sign == '.' && mark == DecimalMark::kProbablyPoint) return sign;
   return is_grouped(text, sign) ? '\0' : sign;
 }
 

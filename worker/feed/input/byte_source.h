@@ -29,7 +29,7 @@ struct ReadMonitor {
 class ByteSource {
  public:
   virtual ~ByteSource() = default;
-  // Gives 0 only at a true end. Input that is cut short, or fails, throws.
+  // Gives 0 at a true end, and from then on. Input that is cut short, or fails, throws.
   virtual size_t read(char* to, size_t size) = 0;
 
   // Appends `size` bytes. False if the input ended before that.

@@ -16,6 +16,8 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr size_t kPieceBytes = size_t{1} << 16;
+constexpr size_t kMinHeadBytes = 4096;
+constexpr size_t kMaxHeadBytes = size_t{1} << 20;
 
 class Iconv {
  public:
@@ -110,8 +112,7 @@ class CarriageReturnSource final : public ByteSource {
 };
 
 std::string peek(std::unique_ptr<ByteSource>& source) {
-  std::string head;
-  if (!source->append_to(head, kEncodingHeadBytes)) source.reset();
+  std::string head = read_head(*source);
   source = std::make_unique<Prefixed>(head, std::move(source));
   return head;
 }
@@ -127,6 +128,14 @@ bool ends_lines_with_return(std::string_view head) {
 }
 
 }  // namespace
+
+std::string read_head(ByteSource& source) {
+  std::string head;
+  while (source.append_to(head, std::max(head.size(), kMinHeadBytes)) &&
+         head.size() < kMaxHeadBytes && head.find('\n') == std::string::npos) {
+  }
+  return head;
+}
 
 void require_text(std::string_view head, const std::string& name) {
   static constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kKinds = {{

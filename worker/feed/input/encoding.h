@@ -10,8 +10,9 @@
 namespace lockstep {
 
 inline constexpr std::string_view kUtf8Bom = "\xEF\xBB\xBF";
-// How much of its start tells what kind of text a file is.
-inline constexpr size_t kEncodingHeadBytes = 4096;
+
+// Enough of a source's start to tell what kind of text it is.
+std::string read_head(ByteSource& source);
 
 // Throws InputError, with the cure, for a spreadsheet, an archive and the like.
 void require_text(std::string_view head, const std::string& name);

@@ -18,8 +18,7 @@ InputFile::InputFile(std::string path, ReadSettings& settings)
     : path_(std::move(path)), settings_(settings) {
   OpenFile file(path_);
   stamp_ = file.stamp();
-  std::string head;
-  bytes_of(file, settings_.monitor)->append_to(head, kEncodingHeadBytes);
+  const std::string head = read_head(*bytes_of(file, settings_.monitor));
   compression_ = compression_of(head);
   if (settings_.filter || compression_ != Compression::kNone) return;
   require_text(head, path_);
