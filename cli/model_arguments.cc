@@ -54,8 +54,10 @@ void ModelArguments::score(Mode mode, const std::function<void(Scorer&)>& use) c
                      kModelFileName);
   }
   // The training files may be long gone, so the files to score stand in for them.
-  const Job job = load_job(is_run ? (fs::path(model) / "job.pbtxt").string() : model,
-                           {.set = settings, .train = files, .eval = files});
+  Job job = load_job(is_run ? (fs::path(model) / "job.pbtxt").string() : model,
+                     {.set = settings, .train = files, .eval = files});
+  // Scores are matched with rows by their order, so no row may be skipped.
+  if (mode == Mode::kPredict) job.mutable_data()->clear_max_bad_rows();
   const std::string parameters = parameter_file(model, job);
   const std::unique_ptr<Program> program = import_program(job);
   const std::unique_ptr<Device> opened = open_device(choose_device(parse_device_request(device)));

@@ -12,11 +12,15 @@ double estimated_cost(const Task& task) {
   constexpr double kLaunch = 3;
   constexpr double kBytesPerMicrosecond = 2e6;
   constexpr double kProductsPerMicrosecond = 1e8;
+  constexpr double kSortedPerMicrosecond = 6000;
   const auto* spec = std::get_if<KernelSpec>(&task.work);
   if (!spec) return kLaunch;
   if (const auto* matmul = std::get_if<MatmulKernel>(&spec->body)) {
     return kLaunch +
            static_cast<double>(matmul->m * matmul->n * matmul->k) / kProductsPerMicrosecond;
+  }
+  if (std::holds_alternative<SortEntriesKernel>(spec->body)) {
+    return 3 * kLaunch + static_cast<double>(spec->operands[0].elements) / kSortedPerMicrosecond;
   }
   int64_t bytes = 0;
   if (const auto* loops = std::get_if<LoopsKernel>(&spec->body)) {
