@@ -6,13 +6,14 @@ failed_suites=()
 skip_log=$(mktemp) suite_log=$(mktemp)
 trap 'rm -f "$skip_log" "$suite_log"' EXIT
 
-# run_suite NAME SECONDS COMMAND...: a crash or a time-out counts as one failure.
+# run_suite NAME SECONDS COMMAND...: a crash or a time-out counts as one failure. The log lines
+# that tests provoke are not shown.
 run_suite() {
   local name=$1 seconds=$2 status=0 counts good bad unrun
   shift 2
   echo "== $name"
   timeout --foreground --kill-after=10 "$seconds" "$@" 2>&1 </dev/null | tee "$suite_log" |
-    sed -u '/^SKIPPED /d' || status=$?
+    sed -uE '/^(SKIPPED |[0-9:]{8} (info|warning): )/d' || status=$?
   sed -n '/^SKIPPED /p' "$suite_log" >>"$skip_log"
   counts=$(sed -nE 's/^([0-9]+) passed, ([0-9]+) failed, ([0-9]+) skipped$/\1 \2 \3/p' "$suite_log")
   read -r good bad unrun <<<"$(tail -n 1 <<<"${counts:-0 1 0}")"
