@@ -19,7 +19,7 @@ with_tools=false
 with_paddle=false
 for option in "$@"; do
   case $option in
-    --tests) packages+=(openmpi-bin python3-venv zstd) && with_tools=true ;;
+    --tests) packages+=(iproute2 openmpi-bin openssl python3-venv zstd) && with_tools=true ;;
     --lint) packages+=(clang-format-19 clang-tidy-19 git python3-venv shellcheck) && with_tools=true ;;
     --paddle) packages+=(libgomp1 python3-venv) && with_paddle=true ;;
     --bundle) packages+=(git patchelf) ;;

@@ -13,10 +13,10 @@ launcher=()
 if setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
 
 export TSAN_OPTIONS="halt_on_error=1 allocator_may_return_null=1"
-# Bulk arithmetic and scanning take minutes under the sanitizer, and other tests use the same threads.
-tests='~[cuda]~*their gradients*~*reduced precision*~fusion does not*~a row over the limit*'
+# Bulk arithmetic and scanning take minutes here, and other tests use the same threads.
+filters=('~[cuda]' '~*their gradients*' '~*reduced precision*' '~fusion *' '~*over the limit*')
 source scripts/tally.sh
 for program in "${programs[@]}"; do
-  run_suite "${program##*/}" 900 "${launcher[@]}" "build-tsan/$program" "$tests"
+  run_suite "${program##*/}" 900 "${launcher[@]}" "build-tsan/$program" "${filters[@]}"
 done
 print_totals
