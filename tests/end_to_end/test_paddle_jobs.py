@@ -169,6 +169,46 @@ def test_a_failing_dump_converter_fails_the_run_and_keeps_the_dump(
     assert (tmp_path / "dump/part-000-00000.unconverted").read_text().startswith("row0\t")
 
 
+def test_two_ranks_dump_each_row_once_and_can_append(lockstep, paddle_cases, tmp_path):
+    case = paddle_cases / "dumps/all"
+    lines = gzip.decompress((case / "train.gz").read_bytes()).splitlines(keepends=True)
+    options = ["--set", f"trainer.dump_fields_path={tmp_path}/dump"]
+    for name, part in (("a.gz", lines[:50]), ("b.gz", lines[50:])):
+        (tmp_path / name).write_bytes(gzip.compress(b"".join(part)))
+        options += ["--train", tmp_path / name]
+    for run, (mode, copies) in enumerate([("w", 1), ("a", 2), ("w", 1)]):
+        setting = ["--set", f"trainer.dump_fields_mode={mode}"]
+        lockstep.train(case / "job.pbtxt", tmp_path / str(run), *options, *setting, ranks=2)
+        text = "".join((tmp_path / f"dump/part-00{rank}-00000").read_text() for rank in range(2))
+        ids = re.findall(r"^row(\d+)\t", text, re.MULTILINE)
+        assert sorted(map(int, ids)) == sorted(list(range(69)) * copies)
+
+
+def test_an_integer_is_printed_exactly_or_not_at_all(lockstep, paddle_cases, tmp_path):
+    job = paddle_cases / "dumps/sampled/job.pbtxt"
+    for label, status in ((2**24 - 1, 0), (2**24 + 1, 2)):
+        (tmp_path / "rows").write_text(f"2 1 2 1 {label}\n")
+        options = ["--output", tmp_path / str(label), "--train", tmp_path / "rows"]
+        printed = lockstep("run", job, *options, status=status).stderr
+        assert (f"[{label}]" if status == 0 else "2^24") in printed
+
+
+@pytest.mark.parametrize(
+    ("setting", "status", "words"),
+    [
+        ("thread_num=4", 0, "thread_num is set but has no effect"),
+        ("dump_interval=0", 2, "dump_interval must be positive"),
+        ("fetch_config.print_period=0", 2, "print_period must be positive"),
+        ("dump_fields=lable", 2, 'Did you mean "label"'),
+        ("dump_fields_path=hdfs:/dump", 2, "must be a local folder"),
+    ],
+)
+def test_trainer_fields_are_checked(lockstep, paddle_cases, setting, status, words):
+    job = paddle_cases / "dumps/all/job.pbtxt"
+    checked = lockstep("check", job, "--set", f"trainer.{setting}", status=status)
+    assert words in checked.stdout + checked.stderr
+
+
 def test_n4_a_checked_variable_is_named_on_all_ranks(lockstep, paddle_cases, device, tmp_path):
     job = copy_with(
         paddle_cases / "trained/click_model", tmp_path / "job", "init.pdiparams", "init"
