@@ -85,7 +85,12 @@ ScoreStatistics Scorer::evaluate(const std::function<void()>& tick) {
   };
   ScoreStatistics all;
   for (const std::string& part : gather(own.serialize())) all.merge(part);
-  if (all.rows() > 0 && (all.positives() == 0 || all.positives() == all.rows())) {
+  if (all.rows() == 0) {
+    throw InputError("there are no rows to evaluate in {}{}. Check the file and any filter.",
+                     feed_options_.files.at(0),
+                     feed_options_.files.size() > 1 ? " and the rest" : "");
+  }
+  if (all.positives() == 0 || all.positives() == all.rows()) {
     std::string lines;
     for (const std::string& value : feed_->label_values()) lines += quote(value) + '\n';
     const std::vector<std::string> seen = gather(lines);

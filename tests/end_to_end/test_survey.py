@@ -76,6 +76,18 @@ def test_p5_a_failed_or_empty_filter_writes_no_model(lockstep, job, tmp_path, co
     assert not (tmp_path / "out/model.safetensors").exists()
 
 
+def test_predict_skips_no_row_and_eval_needs_one(lockstep, job, tmp_path):
+    model, rows = tmp_path / "out", tmp_path / "rows.csv"
+    lockstep.train(job, model, "--set", "data.max_bad_rows=5")
+    rows.write_text("y,x,city\n1,2,Rome\n0,abc,Oslo\n")
+    assert json.loads(lockstep("eval", model, rows).stdout)["rows"] == 1
+    errors = lockstep("predict", model, rows, status=2).stderr
+    assert "rows.csv:3:" in errors
+    assert "max_bad_rows" not in errors
+    rows.write_text("y,x,city\n")
+    assert "no rows to evaluate" in lockstep("eval", model, rows, status=2).stderr
+
+
 def test_synth_then_run_learns(lockstep, tmp_path):
     lockstep("synth", "deepfm", "--rows", 30000, "--to", tmp_path)
     small = ("--set", "model.deepfm.hidden=32", "--set", "data.batch_size=128")

@@ -67,7 +67,8 @@ TEST_CASE_METHOD(JobFolder, "every form of a job file gives the same job") {
   const std::string json = R"({"data": {"train": ["a.csv"], "label": {"name": "y"},
       "csv": {"columns": ["y", "price", "city"]}, "sparse": [{"name": ["city"], "rows": 100}],
       "dense": [{"name": ["price"], "transform": "LOG1P"}]}, "model": {"deepfm": {}}})";
-  for (const std::string& form : {windows, test::utf16(windows.substr(3)), json, job.SerializeAsString(), job_to_text(job)}) {
+  for (const std::string& form :
+       {windows, test::utf16(windows.substr(3)), json, job.SerializeAsString(), job_to_text(job)}) {
     CHECK(job_to_text(load(form)) == job_to_text(job));
   }
 }

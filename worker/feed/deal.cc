@@ -96,7 +96,8 @@ std::vector<LaneWork> deal_sorted(const DealSpec& spec, int epoch,
 
 int64_t DealSpec::unit_bytes(ChunkId unit) const {
   const FileSize& file = files[unit.file];
-  return file.splittable ? std::min(range_bytes, file.bytes - unit.index * range_bytes) : file.bytes;
+  return file.splittable ? std::min(range_bytes, file.bytes - unit.index * range_bytes)
+                         : file.bytes;
 }
 
 int64_t DealSpec::window_bytes() const {

@@ -12,6 +12,7 @@ RowAudit::RowAudit(InputSet& input, const FeedOptions& options)
     : input_(input),
       path_(options.rejected_path),
       resuming_(!options.cursors.empty()),
+      predicting_(options.labels_optional),
       on_rejected_(options.on_rejected) {}
 
 void RowAudit::begin_epoch(int epoch, int64_t rejected_already) {
@@ -43,6 +44,10 @@ void RowAudit::reject(const ParsedChunk& chunk, const BadRow& row) {
   const int64_t first = file.splittable() ? file.first_line(chunk.id.index) : chunk.first_line;
   const std::string place = fmt::format("{}:{}", file.text_name(), first + row.line);
   if (row.fatal) throw InputError("{}: {}.", place, row.reason);
+  if (predicting_) {
+    throw InputError("{}: {}. Mend the row: predict skips none, so that its lines match the rows.",
+                     place, row.reason);
+  }
   if (!tolerated && limit == 0) {
     throw InputError("{}: {}. Mend the row, or set data.max_bad_rows to skip such rows.", place,
                      row.reason);

@@ -31,6 +31,7 @@ class RowAudit {
   InputSet& input_;
   std::string path_;
   bool resuming_;
+  bool predicting_;
   std::function<void(const RejectedRow&)> on_rejected_;
   Descriptor file_;
   std::string unsaved_;

@@ -68,7 +68,8 @@ std::string TextError::explanation() const {
     }
   }
   if (message_.starts_with("Expected string")) return message_ + ". Put text in double quotes.";
-  if (message_.ends_with("got: /")) return message_ + ". A comment starts with #, and JSON has none.";
+  if (message_.ends_with("got: /"))
+    return message_ + ". A comment starts with #, and JSON has none.";
   if (message_.starts_with("Interpreting non ascii")) {
     return "a character outside ASCII, such as a curly quote or a no-break space, is not inside "
            "straight quotes. Retype the line.";

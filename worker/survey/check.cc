@@ -78,8 +78,7 @@ class FileCheck {
     }
     report.problems.insert(report.problems.end(), failures_.begin(), failures_.end());
     if (columns_.rows() == 0 && failures_.empty() && !too_many) {
-      (list == "data.train" ? report.problems : report.warnings)
-          .push_back(fmt::format("{}: the files hold no rows.", list));
+      report.problems.push_back(fmt::format("{}: the files hold no rows.", list));
     }
   }
 

@@ -118,7 +118,8 @@ bool SlotRowWriter::append_ids(const SparseField& field, const SlotValues& value
     if (id != 0 || !drop_zeros) words.push_back(id < rows ? id : id % rows);
   }
   // PaddleRec's readers give a Paddle program one 0 for a slot that a line leaves out.
-  if (words.size() == start && (field.ragged ? pad_ragged_ || (pad_fixed_ && field.strict) : pad_fixed_)) {
+  if (words.size() == start &&
+      (field.ragged ? pad_ragged_ || (pad_fixed_ && field.strict) : pad_fixed_)) {
     words.resize(start + (field.ragged ? 1 : field.width));
   }
   if (field.ragged || words.size() - start == static_cast<size_t>(field.width)) return true;

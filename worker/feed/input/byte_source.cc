@@ -49,7 +49,7 @@ OpenFile::OpenFile(std::string path)
 }
 
 FileStamp OpenFile::stamp() const {
-  struct stat status {};
+  struct stat status{};
   if (fstat(file_.get(), &status) != 0) {
     throw InputError("cannot read {}: {}", path_, last_system_error());
   }

@@ -12,6 +12,18 @@ constexpr int64_t kScanAheadBytes = int64_t{4} << 20;
 // Read past a range's end, in the hope that its last row ends there.
 constexpr size_t kOverhangBytes = 4096;
 
+// Every range of a bad file would otherwise repeat the reading that showed the fault.
+template <typename Function>
+void unless_failed_before(std::optional<Error>& failure, const Function& work) {
+  if (failure) throw Error(failure->status(), failure->what());
+  try {
+    work();
+  } catch (const Error& error) {
+    failure.emplace(error.status(), error.what());
+    throw;
+  }
+}
+
 }  // namespace
 
 InputFile::InputFile(std::string path, ReadSettings& settings)
@@ -25,19 +37,22 @@ InputFile::InputFile(std::string path, ReadSettings& settings)
   splittable_ = !needs_conversion(head);
 }
 
-std::string InputFile::text_name() const { return settings_.filter ? path_ + " (filtered)" : path_; }
+std::string InputFile::text_name() const {
+  return settings_.filter ? path_ + " (filtered)" : path_;
+}
 
 const FileLayout& InputFile::layout() {
   const std::scoped_lock lock(layout_mutex_);
-  if (!layout_) {
+  if (layout_) return *layout_;
+  unless_failed_before(layout_failure_, [&] {
     OpenFile file(path_);
     file.require_stamp(stamp_);
     const auto source = bytes_of(file, settings_.monitor);
     RowCutter cutter(*source, path_);
     layout_ = cutter.inspect(*settings_.format);
     first_row_line_ = cutter.line();
-  }
-  return *layout_;
+  });
+  return layout_.value();
 }
 
 TextChunk InputFile::read_range(int64_t index) {
@@ -65,8 +80,13 @@ InputFile::RangeStart InputFile::scan_to(int64_t index) {
   if (starts_.empty()) {
     starts_.push_back({static_cast<int64_t>(known.preamble_bytes), first_row_line_});
   }
-  if (index < std::ssize(starts_)) return starts_[index];
+  if (index >= std::ssize(starts_)) {
+    unless_failed_before(scan_failure_, [&] { scan_past(index, *known.parser); });
+  }
+  return starts_[index];
+}
 
+void InputFile::scan_past(int64_t index, const RowParser& parser) {
   OpenFile file(path_);
   file.require_stamp(stamp_);
   file.seek(starts_.back().offset);
@@ -77,11 +97,10 @@ InputFile::RangeStart InputFile::scan_to(int64_t index) {
   while (std::ssize(starts_) <= index || starts_.back().offset < goal) {
     const int64_t offset = starts_.back().offset;
     const int64_t wanted = std::max<int64_t>(std::ssize(starts_) * range_bytes - offset, 0);
-    const int64_t taken = std::ssize(cutter.cut(*known.parser, wanted));
+    const int64_t taken = std::ssize(cutter.cut(parser, wanted));
     if (taken < wanted) file.require_stamp(stamp_);
     starts_.push_back({offset + taken, cutter.line()});
   }
-  return starts_[index];
 }
 
 // Where every line is a row, a range finds its own ends.

@@ -55,6 +55,7 @@ class InputFile {
   };
 
   RangeStart scan_to(int64_t index);
+  void scan_past(int64_t index, const RowParser& parser);
   std::string read_lines(OpenFile& file, int64_t index);
 
   std::string path_;
@@ -64,9 +65,11 @@ class InputFile {
   bool splittable_ = false;
   std::mutex layout_mutex_;
   std::optional<FileLayout> layout_;
+  std::optional<Error> layout_failure_;
   int64_t first_row_line_ = 1;
   std::mutex scan_mutex_;
   std::vector<RangeStart> starts_;
+  std::optional<Error> scan_failure_;
 };
 
 }  // namespace lockstep

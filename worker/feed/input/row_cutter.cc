@@ -27,7 +27,8 @@ FileLayout RowCutter::inspect(const RowFormat& format) {
     if (buffered().size() > kMaxRowBytes) throw_row_too_long(name_, line_);
     buffer_at_least(2 * buffered().size());
   }
-  const std::string_view head = ended_ ? buffered() : buffered().substr(0, buffered().rfind('\n') + 1);
+  const std::string_view head =
+      ended_ ? buffered() : buffered().substr(0, buffered().rfind('\n') + 1);
   FileLayout layout = format.inspect(head, name_);
   take(layout.preamble_bytes);
   return layout;
