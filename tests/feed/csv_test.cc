@@ -53,8 +53,8 @@ TEST_CASE_METHOD(Csv, "a CSV file as people save it gives the clean file's rows"
       gzip(clean.substr(0, 30)) + gzip(clean.substr(30)),
       zstd(clean.substr(0, 30)) + zstd(clean.substr(30)),
       "click,unit_price,city\nTRUE,+25e-1,Paris\nno,NA,Köln\nYes,-1200,NULL\n0.0,true,7.0\n",
-      "note,city,click,unit_price\n\"a\"\"\n,b\", \"Paris\" ,\"1\",2.5\n5\" tall,Köln,0,\"\"\n"
-      ",,1,-1200\n,7,0,1\n",
+      "note,city,click,unit_price\n\"a\"\"\n,b\", \"Paris\" ,\"1\",2.5\n5\" tall,Köln,0,\"\"\n" +
+          std::string(",,1,-1200\n,7,0,1\n"),
   };
   const Rows expected = read_text(clean);
   for (size_t i = 0; i < forms.size(); ++i) {

@@ -23,7 +23,7 @@ Buffer allocate_on_heap(int64_t bytes) {
           [](std::byte* data) { ::operator delete(data, kBufferAlignment); }};
 }
 
-const FeedOptions& checked(const FeedOptions& options) {
+LaneRange own_lanes(const FeedOptions& options) {
   expect(options.lanes > 0 && options.rank >= 0 && options.rank < options.ranks,
          "a feed has lanes, and a rank among its ranks");
   if (options.batch_size < options.lanes) {
@@ -32,7 +32,7 @@ const FeedOptions& checked(const FeedOptions& options) {
         "set data.lanes to at most {}.",
         options.batch_size, options.lanes, options.batch_size);
   }
-  return options;
+  return lanes_of_rank(options.lanes, options.rank, options.ranks);
 }
 
 }  // namespace
@@ -40,8 +40,8 @@ const FeedOptions& checked(const FeedOptions& options) {
 class Feed::Impl {
  public:
   Impl(const Data& data, const FeedOptions& options)
-      : epochs_(checked(options).epochs),
-        own_(lanes_of_rank(options.lanes, options.rank, options.ranks)),
+      : epochs_(options.epochs),
+        own_(own_lanes(options)),
         timeout_(data.read_timeout_seconds()),
         layout_(options.schema, row_capacity(options.batch_size, options.lanes, options.ranks)),
         input_(data, options),
