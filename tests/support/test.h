@@ -10,8 +10,8 @@
 #include <catch2/generators/catch_generators_all.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
-using Catch::Approx;
-using Catch::Matchers::ContainsSubstring;
+using Catch::Approx;                       // NOLINT(google-global-names-in-headers)
+using Catch::Matchers::ContainsSubstring;  // NOLINT(google-global-names-in-headers)
 #else
 #define LOCKSTEP_CATCH_VERSION 2
 #define CATCH_CONFIG_FAST_COMPILE
@@ -20,8 +20,8 @@ using Catch::Matchers::ContainsSubstring;
 inline auto ContainsSubstring(const std::string& text) { return Catch::Matchers::Contains(text); }
 #endif
 
-using Catch::Matchers::WithinAbs;
-using Catch::Matchers::WithinRel;
+using Catch::Matchers::WithinAbs;  // NOLINT(google-global-names-in-headers)
+using Catch::Matchers::WithinRel;  // NOLINT(google-global-names-in-headers)
 
 namespace lockstep::test {
 
