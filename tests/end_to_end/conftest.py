@@ -81,7 +81,7 @@ def paddle_cases(request, tmp_path_factory):
 def why_no_gpu(lockstep):
     """None if a GPU can be used."""
     if not shutil.which("nvidia-smi"):
-        return "no NVIDIA driver is installed"
+        return "there is no nvidia-smi"
     if b"GPU " not in subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=60).stdout:
         return "nvidia-smi lists none"
     if not (lockstep.path.parent / "liblockstep_cuda.so").exists():
