@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 #include <thread>
 
 #include "core/deadline.h"
-#include "core/file.h"
 #include "tests/feed/fixture.h"
 #include "tests/support/test.h"
 
@@ -33,8 +33,10 @@ struct Filtered : FeedFixture {
 
   static bool ends(const std::string& pid) {
     return eventually([&] {
-      const auto stat = read_small_file("/proc/" + pid + "/stat");
-      return !stat || stat->find(") Z ") != std::string::npos;
+      // Reading fails too if the process goes after the file is opened.
+      std::ifstream file("/proc/" + pid + "/stat");
+      std::string stat;
+      return !std::getline(file, stat) || stat.find(") Z ") != std::string::npos;
     });
   }
 
