@@ -104,7 +104,7 @@ void check_table(Device& device, int64_t width, int64_t live_rows, bool padded, 
   const auto results =
       run_graph(device, table_graph(width, padded), rows,
                 {{"table", table}, {"first", first}, {"second", second}},
-                {.ragged_id_capacity = width == 16 ? 70000 : kCapacity * 7, .fuse = fuse});
+                {.ragged_id_capacity = width == 16 ? 300000 : kCapacity * 7, .fuse = fuse});
 
   const Expected expected = work_out(rows, table, padded);
   const auto next_first = [&](const Index& i) {

@@ -1,27 +1,60 @@
-#include <thrust/iterator/counting_iterator.h>
-
 #include <algorithm>
 #include <cub/block/block_radix_sort.cuh>
+#include <cub/block/block_reduce.cuh>
+#include <cub/block/block_scan.cuh>
 #include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_select.cuh>
 
 #include "devices/cuda/kernels/sort_entries.h"
 
 namespace lockstep::cuda {
 namespace {
 
-// Positions before the first entry and after the last count as empty ones.
-struct IsBound {
-  __device__ uint32_t row_at(uint32_t position) const {
-    return position < count ? sorted[position] >> 32 : ~0U;
-  }
-  __device__ bool operator()(uint32_t position) const {
-    return row_at(position) != row_at(position - 1);
-  }
+// A bound is a position whose table row differs from the one before. Positions before the first
+// entry and after the last count as empty ones.
+__device__ bool is_bound(const uint64_t* sorted, uint32_t count, uint32_t position) {
+  const auto row_at = [&](uint32_t at) { return at < count ? uint32_t(sorted[at] >> 32) : ~0U; };
+  return row_at(position) != row_at(position - 1);
+}
 
-  const uint64_t* sorted;
-  uint32_t count;
-};
+// Each block takes a span of positions. It counts their bounds in one launch and, knowing all the
+// counts, lists them in the next.
+constexpr int kBoundThreads = 256;
+constexpr int kMostSpans = 1024;
+
+__global__ void __launch_bounds__(kBoundThreads)
+    count_bounds(const uint64_t* __restrict__ sorted, uint32_t count, uint32_t span,
+                 uint32_t* counts) {
+  using Reduce = cub::BlockReduce<uint32_t, kBoundThreads>;
+  __shared__ Reduce::TempStorage storage;
+  uint32_t found = 0;
+  for (uint32_t i = threadIdx.x; i < span; i += kBoundThreads) {
+    found += is_bound(sorted, count, blockIdx.x * span + i) ? 1 : 0;
+  }
+  found = Reduce(storage).Sum(found);
+  if (threadIdx.x == 0) counts[blockIdx.x] = found;
+}
+
+__global__ void __launch_bounds__(kBoundThreads)
+    list_bounds(const uint64_t* __restrict__ sorted, uint32_t count, uint32_t span,
+                const uint32_t* __restrict__ counts, uint32_t* runs) {
+  using Scan = cub::BlockScan<uint32_t, kBoundThreads>;
+  __shared__ Scan::TempStorage storage;
+  uint32_t value = 0;
+  for (uint32_t i = threadIdx.x; i < blockIdx.x; i += kBoundThreads) value += counts[i];
+  uint32_t listed = 0;
+  Scan(storage).ExclusiveSum(value, value, listed);
+  for (uint32_t i = threadIdx.x; i < span; i += kBoundThreads) {
+    const uint32_t position = blockIdx.x * span + i;
+    const bool bound = is_bound(sorted, count, position);
+    uint32_t place = 0;
+    uint32_t found = 0;
+    __syncthreads();
+    Scan(storage).ExclusiveSum(bound ? 1U : 0U, place, found);
+    if (bound) runs[1 + listed + place] = position;
+    listed += found;
+  }
+  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) runs[0] = listed;
+}
 
 // CUB's sort is a chain of ten launches, which takes longer than a small step. So few entries are
 // sorted in chunks, and each then finds its place by searching the other chunks.
@@ -89,15 +122,16 @@ cudaError_t sort(void* workspace, size_t& bytes, const uint64_t* entries, uint64
 cudaError_t sort_entries(void* workspace, size_t& workspace_bytes, const uint64_t* entries,
                          uint64_t* sorted, uint32_t* runs, int count, int row_bits,
                          cudaStream_t stream) {
-  size_t sort_bytes = workspace_bytes;
-  size_t select_bytes = workspace_bytes;
-  cudaError_t status = sort(workspace, sort_bytes, entries, sorted, count, row_bits, stream);
-  if (status != cudaSuccess) return status;
-  status = cub::DeviceSelect::If(workspace, select_bytes, thrust::counting_iterator<uint32_t>(0),
-                                 workspace ? runs + 1 : runs, runs, count + 1,
-                                 IsBound{sorted, static_cast<uint32_t>(count)}, stream);
-  workspace_bytes = std::max(sort_bytes, select_bytes);
-  return status;
+  const cudaError_t status =
+      sort(workspace, workspace_bytes, entries, sorted, count, row_bits, stream);
+  workspace_bytes = std::max(workspace_bytes, kMostSpans * sizeof(uint32_t));
+  if (status != cudaSuccess || !workspace) return status;
+  const uint32_t span = (count / (kMostSpans * kBoundThreads) + 1) * kBoundThreads;
+  const uint32_t spans = count / span + 1;
+  auto* counts = static_cast<uint32_t*>(workspace);
+  count_bounds<<<spans, kBoundThreads, 0, stream>>>(sorted, count, span, counts);
+  list_bounds<<<spans, kBoundThreads, 0, stream>>>(sorted, count, span, counts, runs);
+  return cudaGetLastError();
 }
 
 }  // namespace lockstep::cuda
