@@ -1,5 +1,6 @@
 #include "worker/rank.h"
 
+#include "core/current_error.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "proto/job.pb.h"
@@ -36,9 +37,18 @@ class RankRun {
     context_.on_progress(progress_);
   }
 
+  void reporting_faults(const std::function<void()>& step_loop) const {
+    try {
+      step_loop();
+    } catch (...) {
+      if (current_error().status() != ExitStatus::kStopped) context_.on_fault();
+      throw;
+    }
+  }
+
   void train() {
     TrainingRun training(job_, *program_, context_, state_);
-    training.train(report_);
+    reporting_faults([&] { training.train(report_); });
     progress_ = training.progress();
   }
 
@@ -49,10 +59,11 @@ class RankRun {
     // Training is saved, so there is no need for a vote: rank 0's word ends the generation.
     const Supervision& supervision = context_.supervision;
     const bool may_stop = placement_.rank == 0 && supervision.checkpoint_step == report_.steps;
-    report_.evaluation = scorer.evaluate([&] {
+    const auto tick = [&] {
       enter(Phase::kEvaluating);
       if (may_stop && supervision.stop_requested) throw Error(ExitStatus::kStopped, "stopped");
-    });
+    };
+    reporting_faults([&] { report_.evaluation = scorer.evaluate(tick); });
   }
 
   std::string save() {

@@ -35,6 +35,9 @@ struct RankContext {
   std::filesystem::path output;
   // Called on the training thread after every step, so it must be quick.
   std::function<void(const Progress&)> on_progress;
+  // Called in the handler of a fault that ends a step loop, while its streams still run. Stopping
+  // them cuts the links to the other ranks, who would report that before the cause was known.
+  std::function<void()> on_fault;
   // Results are written here and then renamed into `output`. The coordinator takes it away from a
   // generation that has ended.
   std::filesystem::path staging;

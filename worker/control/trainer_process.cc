@@ -54,15 +54,25 @@ class TrainerProcess {
       outcome.set_report(valid_utf8(train()));
       outcome.set_kind(control::Outcome::SUCCEEDED);
     } catch (...) {
-      outcome = current_outcome();
-      if (outcome.kind() != control::Outcome::STOPPED) log_error("{}", outcome.message());
+      outcome = logged_outcome();
     }
-    (void)std::fflush(stdout);
-    heartbeat_.finish(outcome);
+    finish(outcome);
     return static_cast<ExitStatus>(outcome.exit_status());
   }
 
  private:
+  static control::Outcome logged_outcome() {
+    control::Outcome outcome = current_outcome();
+    if (outcome.kind() != control::Outcome::STOPPED) log_error("{}", outcome.message());
+    return outcome;
+  }
+
+  // After a fault, the supervisor ends the process here.
+  void finish(const control::Outcome& outcome) {
+    (void)std::fflush(stdout);
+    heartbeat_.finish(outcome);
+  }
+
   std::string train() {
     const control::TrainerOrders& orders = heartbeat_.orders();
     const control::Assignment& assignment = orders.assignment();
@@ -83,6 +93,7 @@ class TrainerProcess {
         .device = *device_, .supervision = supervision_, .communicator = communicator_.get()};
     context.output = assignment.output();
     context.on_progress = [this](const Progress& progress) { heartbeat_.observe(progress); };
+    context.on_fault = [this] { finish(logged_outcome()); };
     context.staging = assignment.staging();
     context.restarts = assignment.restarts();
     return run_rank(job, context);
