@@ -64,7 +64,7 @@ void ModelArguments::score(Mode mode, const std::function<void(Scorer&)>& use) c
   State state(*opened);
   Scorer scorer(job, *program, mode, *opened, nullptr, state);
   load_saved_values(state, *program);
-  if (!parameters.empty()) load_model(state, parameters);
+  if (!parameters.empty()) load_model(state, parameters, !job.has_paddle());
   use(scorer);
 }
 

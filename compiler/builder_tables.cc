@@ -78,8 +78,10 @@ Tensor lookup(Tensor table, const std::vector<Bag>& bags, const LookupOptions& o
                      to_string(table.type()));
   }
   if (table.dim(0) > kMaxTableRows) {
-    throw InputError("a table has {} rows, and the limit is {}; lower `rows`", table.dim(0),
-                     kMaxTableRows);
+    throw InputError(
+        "the slots of one lookup have {} table rows together, and the limit is {}; lower "
+        "data.sparse.rows",
+        table.dim(0), kMaxTableRows);
   }
   expect(!bags.empty(), "a lookup has no bags");
   Lookup op;

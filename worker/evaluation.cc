@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <set>
 
 #include "comm/host_collectives.h"
@@ -48,6 +49,14 @@ void warn_of_missing_class(const ScoreStatistics& statistics,
       statistics.positives() == 0 ? "no" : "every", fmt::join(values, ", "));
 }
 
+void warn_of_nan(int64_t rows, std::string_view consequence) {
+  if (rows == 0) return;
+  log_warning(
+      "{} rows score NaN, {}. Look for huge dense values with `lockstep check`, and scale them "
+      "with `transform: LOG1P`",
+      rows, consequence);
+}
+
 }  // namespace
 
 Placement placement_of(const Device& device, const Communicator* communicator) {
@@ -90,6 +99,7 @@ ScoreStatistics Scorer::evaluate(const std::function<void()>& tick) {
                      feed_options_.files.at(0),
                      feed_options_.files.size() > 1 ? " and the rest" : "");
   }
+  if (feed_options_.rank == 0) warn_of_nan(all.nan_scores(), "so AUC and log loss are null");
   if (all.positives() == 0 || all.positives() == all.rows()) {
     std::string lines;
     for (const std::string& value : feed_->label_values()) lines += quote(value) + '\n';
@@ -102,12 +112,17 @@ ScoreStatistics Scorer::evaluate(const std::function<void()>& tick) {
 void Scorer::predict(const std::function<void(std::span<const float>)>& take_row) {
   const Observers observers = prediction_observers(job_);
   int64_t steps = 0;
+  int64_t nan_rows = 0;
   run([&](const CommittedStep& step) {
     for (const auto& observer : observers) observer->observe(step, steps);
     ++steps;
     const RowValues scores(step, kScoresOutput);
-    for (int64_t row = 0; row < step.batch.rows; ++row) take_row(scores.row(row));
+    for (int64_t row = 0; row < step.batch.rows; ++row) {
+      take_row(scores.row(row));
+      nan_rows += std::isnan(scores.row(row).back()) ? 1 : 0;
+    }
   });
+  warn_of_nan(nan_rows, "and are printed as nan");
   for (const auto& observer : observers) observer->finish();
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/suggest.h"
 #include "worker/safetensors.h"
 
@@ -54,16 +55,24 @@ void load_tensor(State& state, const StateView& view, const SafetensorsReader& f
   }
 }
 
-void load_model(State& state, const std::string& path) {
+void load_model(State& state, const std::string& path, bool expects_all) {
   const SafetensorsReader file(path);
   if (const auto format = file.metadata().find(kFormatKey);
       format != file.metadata().end() && format->second != kFormat) {
     throw InputError("{} has model format {}, and this Lockstep reads format {}; upgrade Lockstep",
                      path, quote(format->second), kFormat);
   }
+  std::map<std::string, StoredTensor> unused = file.tensors();
   for (const StateView& view : state.views()) {
     if (view.role != StateRole::kParameter) continue;
     load_tensor(state, view, file, path);
+    unused.erase(view.name);
+  }
+  if (expects_all && !unused.empty()) {
+    log_warning(
+        "{}: the job's model has no place for {} of its tensors, such as {}, so it is not the "
+        "model that was saved",
+        path, unused.size(), quote(unused.begin()->first));
   }
 }
 

@@ -16,8 +16,9 @@ inline constexpr const char* kModelFileName = "model.safetensors";
 
 // Throws, and writes nothing, if a parameter is not finite. Calls `tick` after each chunk.
 void save_model(State& state, const std::string& path, const std::function<void()>& tick = {});
-// The file must hold every parameter of `state`, in its shape.
-void load_model(State& state, const std::string& path);
+// The file must hold every parameter of `state`, in its shape. If `expects_all`, any other tensor
+// gets a warning; a Paddle program may well use only some of its parameters.
+void load_model(State& state, const std::string& path, bool expects_all);
 // Writes the tensors that the program brings over their states' first values.
 void load_saved_values(State& state, const Program& program);
 

@@ -62,7 +62,7 @@ void TrainingRun::load_first_weights(const Program& program, State& state) const
   std::filesystem::path path = job_.warm_start();
   if (std::filesystem::is_directory(path)) path /= kModelFileName;
   try {
-    load_model(state, path);
+    load_model(state, path, !job_.has_paddle());
   } catch (const InputError& error) {
     throw InputError("warm_start: {}", error.what());
   }

@@ -19,10 +19,12 @@ StateSpec spec_of(Tensor parameter) {
   return parameter.graph->states()[node_of(parameter).as<primitive::State>()->index];
 }
 
-Tensor slot(Tensor parameter, const std::string& suffix, double first_value = 0) {
+Tensor slot(Tensor parameter, const std::string& kind, double first_value = 0) {
   StateSpec spec = spec_of(parameter);
-  spec.name += suffix;
-  for (StatePart& part : spec.parts) part.name += suffix;
+  // A prefix, since a column's name could end in any suffix.
+  const std::string prefix = "optimizer/" + kind + "/";
+  spec.name.insert(0, prefix);
+  for (StatePart& part : spec.parts) part.name.insert(0, prefix);
   spec.role = StateRole::kOptimizer;
   spec.initializer = {.a = first_value};
   return state(*parameter.graph, spec);
@@ -44,15 +46,15 @@ Update update_of(const Optimizer& optimizer, Tensor parameter) {
       return update;
     case Optimizer::kAdagrad: {
       const Optimizer::Adagrad& adagrad = optimizer.adagrad();
-      update.states.push_back(slot(parameter, "/squares", adagrad.initial_accumulator()));
+      update.states.push_back(slot(parameter, "squares", adagrad.initial_accumulator()));
       update.scalars = {constant(graph, adagrad.learning_rate())};
       update.rule = adagrad_rule(adagrad.epsilon());
       return update;
     }
     case Optimizer::kAdam: {
       const Optimizer::Adam& adam = optimizer.adam();
-      update.states.push_back(slot(parameter, "/moment1"));
-      update.states.push_back(slot(parameter, "/moment2"));
+      update.states.push_back(slot(parameter, "moment1"));
+      update.states.push_back(slot(parameter, "moment2"));
       update.scalars = {constant(graph, adam.learning_rate()), bias_correction(graph, adam.beta1()),
                         bias_correction(graph, adam.beta2())};
       update.rule = adam_rule(adam.beta1(), adam.beta2(), adam.epsilon());

@@ -72,7 +72,8 @@ def test_n3_logits_of_100_give_a_finite_loss(lockstep, device, tmp_path):
     rows = write_rows(tmp_path / "rows.csv", [*OPPOSITES, [0, 1], [1, -1]])
     report = lockstep.train(job, tmp_path / "out", "--train", rows, "--eval", rows, device=device)
     assert report["train"]["loss"] == pytest.approx((math.log(2) + 100) / 2, rel=1e-5)
-    assert 1 < report["eval"]["logloss"] <= 50
+    # Half the rows are wrong, and evaluation keeps probabilities 1e-7 from 0 and 1.
+    assert report["eval"]["logloss"] == pytest.approx(-math.log(1e-7) / 2, rel=1e-5)
 
 
 def test_n3_a_dense_nan_is_a_bad_row(lockstep, device, tmp_path):

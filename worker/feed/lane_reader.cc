@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "worker/feed/random.h"
 
 namespace lockstep {
@@ -54,6 +55,22 @@ Window collect(Window window, std::vector<std::future<ParsedChunk>> parts, Input
     throw_rows_changed(input.file(plan.chunks[0].file));
   if (input.spec().shuffle) Random({plan.seed}).shuffle(std::span(window.rows));
   return window;
+}
+
+void warn_of_partial_shuffle(InputSet& input, const LanePlace& place, int lane) {
+  const DealSpec& spec = input.spec();
+  // One lane speaks for all, unless the only file is another's.
+  if (!spec.shuffle || (lane > 0 && spec.files.size() > 1)) return;
+  for (const ChunkId unit : place.upcoming) {
+    if (spec.files[unit.file].splittable || unit.index == 0) continue;
+    log_warning(
+        "{} can only be read from start to end, so its rows are shuffled {} MiB at a time. If it "
+        "is "
+        "sorted, by label for example, the model will be poor; use plain files, or shuffle it "
+        "first.",
+        input.file(unit.file).text_name(), spec.window_bytes() >> 20);
+    return;
+  }
 }
 
 }  // namespace
@@ -139,6 +156,7 @@ void LaneReader::read_epoch(int epoch) {
       parts = draw(place);
     }
     ended = place.next_started == place.work->started.size() && !has_units(place);
+    if (epoch == 0 && place.windows_made == 1) warn_of_partial_shuffle(input_, place, lane_);
     window.ends_epoch = ended;
     window.bytes_after = bytes_left_;
     window.place = std::make_shared<const LanePlace>(place);

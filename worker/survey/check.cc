@@ -103,6 +103,7 @@ CheckReport check_job(const Job& job) {
     program = import_program(job);
     if (job.has_paddle()) report.warnings = ineffective_fields(job);
     program->saved_values();
+    compile_step(*program, Mode::kTrain, trainer_options(job, *program, Mode::kTrain, {}).compile);
   } catch (const InputError& error) {
     report.problems.emplace_back(error.what());
   }

@@ -47,7 +47,8 @@ std::string_view canonical_category(std::string_view text) {
 class DelimitedParser final : public RowParser {
  public:
   DelimitedParser(const Rules& rules, const Header& header, DecimalMark decimal_mark)
-      : dialect_(header.dialect),
+      : predicting_(rules.labels_optional),
+        dialect_(header.dialect),
         names_(header.names),
         positive_(rules.positive),
         decimal_mark_(decimal_mark),
@@ -78,6 +79,8 @@ class DelimitedParser final : public RowParser {
   void parse(std::string_view text, int64_t max_bad_rows, ParsedRows& rows) const override {
     std::vector<float> label_meanings;
     FieldSplitter splitter(dialect_, text);
+    // A prediction is owed for each row.
+    if (predicting_) splitter.keep_empty_rows();
     std::string reason;
     while (std::ssize(rows.bad) <= max_bad_rows && splitter.next()) {
       const Fields fields = splitter.fields();
@@ -204,6 +207,7 @@ class DelimitedParser final : public RowParser {
     }
   }
 
+  bool predicting_;
   Dialect dialect_;
   std::vector<std::string> names_;
   std::vector<std::string> positive_;

@@ -122,6 +122,7 @@ bool FieldSplitter::next() {
     } else {
       split_plain(row);
     }
+    if (keeps_empty_rows_ && count_ > 1) return true;
     const auto is_empty = [](std::string_view field) { return trim(field).empty(); };
     if (fault_ != Fault::kNone || !std::ranges::all_of(fields(), is_empty)) return true;
   }

@@ -29,6 +29,8 @@ class FieldSplitter {
 
   // False at the end. What the other methods return is valid until the next call.
   bool next();
+  // From now on, a row of delimiters alone is a row, with every value missing.
+  void keep_empty_rows() { keeps_empty_rows_ = true; }
 
   // Without their quotes, but with any padding.
   std::span<const std::string_view> fields() const { return {fields_.data(), count_}; }
@@ -47,6 +49,7 @@ class FieldSplitter {
   const Dialect& dialect_;
   std::string_view text_;
   bool ascii_;
+  bool keeps_empty_rows_ = false;
   size_t offset_ = 0;
   size_t next_quote_;
   int64_t line_ = 0;
