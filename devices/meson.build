@@ -12,6 +12,7 @@ devices_dependencies = [core_dep, dependency('openblas', include_type: 'system')
 
 devices_lib = static_library('devices', devices_sources,
   # Lets loops with comparisons be vectorised; nothing reads floating-point exception flags.
-  cpp_args: ['-ftree-vectorize', '-fvect-cost-model=dynamic', '-fno-trapping-math'],
+  cpp_args: '-fno-trapping-math',
+  override_options: ['optimization=3'],
   dependencies: devices_dependencies)
 devices_dep = declare_dependency(link_with: devices_lib, dependencies: [core_dep])

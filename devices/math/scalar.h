@@ -32,8 +32,10 @@ template <typename T> LOCKSTEP_INLINE T sub(T a, T b) { return a - b; }
 template <typename T> LOCKSTEP_INLINE T mul(T a, T b) { return a * b; }
 template <typename T> LOCKSTEP_INLINE T div(T a, T b) { return a / b; }
 template <typename T> LOCKSTEP_INLINE T pow(T a, T b) { return ::pow(a, b); }
+// NOLINTBEGIN(misc-redundant-expression): only NaN differs from itself
 template <typename T> LOCKSTEP_INLINE T max(T a, T b) { return a > b || a != a ? a : b; }
 template <typename T> LOCKSTEP_INLINE T min(T a, T b) { return a < b || a != a ? a : b; }
+// NOLINTEND(misc-redundant-expression)
 template <typename T> LOCKSTEP_INLINE T less(T a, T b) { return a < b ? 1 : 0; }
 template <typename T> LOCKSTEP_INLINE T equal(T a, T b) { return a == b ? 1 : 0; }
 template <typename T> LOCKSTEP_INLINE T select(T condition, T a, T b) { return condition != 0 ? a : b; }
