@@ -4,28 +4,12 @@ compiler_sources = files(
   'builder_shapes.cc',
   'builder_tables.cc',
   'compile.cc',
-  'import/job_optimizer.cc',
-  'import/job_schema.cc',
-  'import/layers.cc',
-  'import/presets.cc',
-  'lower/form_kernels.cc',
-  'lower/inline_stages.cc',
-  'lower/levels.cc',
-  'lower/lower.cc',
-  'lower/merge_stages.cc',
-  'ops/optimizers.cc',
-  'passes/consensus.cc',
-  'passes/data_parallel.cc',
-  'passes/lookups.cc',
-  'passes/matmuls.cc',
-  'passes/rewriter.cc',
-  'passes/simplify.cc',
-  'schedule/arena.cc',
-  'schedule/schedule.cc',
-  'schedule/streams.cc',
-  'schedule/waits.cc',
 )
 compiler_dependencies = [core_dep, proto_dep]
+subdir('import')
+subdir('lower')
+subdir('passes')
+subdir('schedule')
 subdir('ops')
 subdir('import/paddle')
 

@@ -19,6 +19,13 @@ inline constexpr const char* kLossOutput = "loss";      // kTrain: one element, 
 inline constexpr const char* kScoresOutput = "scores";  // otherwise: [rows, n] probabilities
 inline constexpr const char* kLabelsOutput = "labels";  // kEvaluate: [rows, 1]; above 0 is positive
 
+// A label that the model predicts.
+struct Target {
+  std::string name;
+  // Its score is a value rather than a probability.
+  bool regression = false;
+};
+
 // A model and its optimizer, from a preset or an import. Evaluation reads the last score column.
 class Program {
  public:
@@ -27,6 +34,8 @@ class Program {
   virtual const BatchSchema& schema() const = 0;
   // Adds one step to an empty graph, which knows the schema and the row capacity.
   virtual void build(Graph& graph, Mode mode) const = 0;
+  // One for each column of the labels, and of the last columns of the scores.
+  virtual std::vector<Target> targets() const { return {Target{}}; }
   // Saved tensors, by state name, that replace the initializers' values.
   virtual std::map<std::string, HostTensor> saved_values() const { return {}; }
   // Rows a step in each lane, if the program fixes that.

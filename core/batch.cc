@@ -10,7 +10,7 @@ constexpr int64_t kSectionAlignment = 256;
 int columns_before(const std::vector<SparseField>& fields, size_t end, bool ragged) {
   int columns = 0;
   for (size_t i = 0; i < end; ++i) {
-    if (fields[i].ragged == ragged) columns += ragged ? 1 : fields[i].width;
+    if (fields[i].ragged == ragged) columns += ragged ? 1 : fields[i].width * fields[i].words();
   }
   return columns;
 }

@@ -15,6 +15,8 @@ struct DenseField {
   bool log1p = false;
   // May be absent when predicting, and then reads as 0.
   bool is_label = false;
+  // The row's weight in the loss. It too may be absent when predicting.
+  bool is_weight = false;
 };
 
 // Ids that index a table.
@@ -27,6 +29,16 @@ struct SparseField {
   bool ragged = false;
   // An id outside [0, rows) makes a bad row, as in Paddle. Otherwise it is taken modulo `rows`.
   bool strict = false;
+  // Ids are whole 64-bit keys of a table that grows, and `rows` is 0.
+  bool keyed = false;
+  // Each id of this ragged field scales its row by a value.
+  bool weighted = false;
+  // This keyed field indexes no table: metrics group rows by it.
+  bool is_group = false;
+
+  // The u32 words that an id takes in the batch: the id, or a key's low and then high half; then
+  // the bits of its f32 weight. Id columns, offsets and counts of ragged ids all count words.
+  int words() const { return (keyed ? 2 : 1) + (weighted ? 1 : 0); }
 };
 
 // One slot of a MultiSlot line, whether or not a field reads it.

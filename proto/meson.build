@@ -4,9 +4,13 @@ protoc_root = '--proto_path=' + meson.project_source_root()
 message_names = [
   'checkpoint',
   'cursor',
+  'data',
   'job',
+  'model',
+  'strategy',
   'tensorboard',
   'paddle_data_feed',
+  'paddle_job',
   'paddle_program',
   'paddle_trainer',
 ]

@@ -6,19 +6,22 @@ worker_sources = files(
   'model_file.cc',
   'rank.cc',
   'report.cc',
+  'safetensors.cc',
   'same_program.cc',
   'state.cc',
   'trainer.cc',
   'training_run.cc',
 )
-worker_dependencies = [compiler_dep, comm_dep]
-worker_sources += files('metrics/score_statistics.cc', 'safetensors.cc')
-worker_dependencies += json_dep
+worker_dependencies = [compiler_dep, comm_dep, json_dep]
 subdir('checkpoint')
+subdir('export')
 subdir('feed')
 subdir('job')
+subdir('metrics')
 subdir('observers')
+subdir('partitions')
 subdir('survey')
+subdir('tables')
 subdir('workloads')
 
 worker_lib = static_library('worker', worker_sources, dependencies: worker_dependencies)

@@ -10,6 +10,7 @@ compiler_sources += files(
   'metrics.cc',
   'norms.cc',
   'op_def.cc',
+  'optimizers.cc',
   'reductions.cc',
   'scope.cc',
   'source_program.cc',

@@ -5,6 +5,5 @@ test_sources = files(
   'safetensors_test.cc',
   'tables_test.cc',
   'trainer_test.cc',
-  'score_statistics_test.cc',
 )
 test_dependencies = [worker_dep]

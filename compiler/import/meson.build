@@ -1,0 +1,6 @@
+compiler_sources += files(
+  'job_optimizer.cc',
+  'job_schema.cc',
+  'layers.cc',
+  'presets.cc',
+)

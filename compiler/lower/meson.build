@@ -1,0 +1,7 @@
+compiler_sources += files(
+  'form_kernels.cc',
+  'inline_stages.cc',
+  'levels.cc',
+  'lower.cc',
+  'merge_stages.cc',
+)

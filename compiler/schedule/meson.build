@@ -1,0 +1,6 @@
+compiler_sources += files(
+  'arena.cc',
+  'schedule.cc',
+  'streams.cc',
+  'waits.cc',
+)

@@ -1,0 +1,2 @@
+test_sources = files()
+test_dependencies = [worker_dep]

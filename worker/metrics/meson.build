@@ -1,0 +1,3 @@
+worker_sources += files(
+  'score_statistics.cc',
+)
