@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <limits>
 #include <random>
+#include <thread>
 
 #include "core/error.h"
 #include "core/file.h"
@@ -20,6 +21,7 @@ namespace {
 using paddle::framework::TrainerDesc;
 
 constexpr std::chrono::seconds kConverterSilence = std::chrono::minutes(10);
+constexpr std::chrono::milliseconds kProgressPeriod{20};
 constexpr size_t kConverterChunkBytes = 1 << 20;
 
 std::string dump_path(const TrainerDesc& desc, const ObserverPlace& place) {
@@ -35,6 +37,16 @@ std::string dump_path(const TrainerDesc& desc, const ObserverPlace& place) {
     return folder / fmt::format("part-{:03}-00000", place.rank);
   }
   return folder / fmt::format("part-{}-{:05}", desc.user_define_dump_filename(), place.rank);
+}
+
+// Raises `chores_done` until it is destroyed. Only for work that has a deadline of its own.
+std::jthread count_as_progress(std::atomic<int64_t>* chores_done) {
+  return std::jthread([chores_done](const std::stop_token& stop) {
+    while (chores_done != nullptr && !stop.stop_requested()) {
+      ++*chores_done;
+      std::this_thread::sleep_for(kProgressPeriod);
+    }
+  });
 }
 
 class DumpObserver final : public Observer {
@@ -65,6 +77,7 @@ class DumpObserver final : public Observer {
 
  private:
   void convert(const OpenFile& unconverted) {
+    const std::jthread progress = count_as_progress(place_.chores_done);
     ReadMonitor monitor;
     const FilterSpec converter{desc_.dump_converter(), place_.folder, kConverterSilence};
     const auto converted = run_filter(converter, unconverted, nullptr, written_path_, monitor);

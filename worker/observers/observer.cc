@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "compiler/import/paddle/descs.h"
+#include "compiler/import/paddle/import.h"
 #include "compiler/import/paddle/watched.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -38,11 +39,8 @@ class FiniteCheck final : public Observer {
 
 Observers training_observers(const Job& job, const ObserverPlace& place) {
   Observers observers;
-  if (!job.has_paddle()) {
-    if (job.has_trainer() && place.rank == 0) {
-      log_warning("the job's trainer block has no effect, since presets name no variables");
-    }
-    return observers;
+  if (place.rank == 0) {
+    for (const std::string& warning : import_warnings(job)) log_warning("{}", warning);
   }
   const paddle::framework::TrainerDesc desc = read_trainer_desc(job);
   if (!desc.fetch_config().fetch_var_names().empty() && place.rank == 0) {

@@ -2,6 +2,7 @@
 // copied to the host, so none of them makes the device wait.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -32,6 +33,8 @@ struct ObserverPlace {
   std::string folder;
   // Whether the run goes on from a checkpoint, so that files are added to.
   bool resumes = false;
+  // If given, it rises during long work, so that this is not taken for a stall.
+  std::atomic<int64_t>* chores_done = nullptr;
 };
 
 using Observers = std::vector<std::unique_ptr<Observer>>;

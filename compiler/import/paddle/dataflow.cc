@@ -42,6 +42,10 @@ std::string differentiated_variable(const std::string& name) {
   return whole.substr(0, whole.size() - kGradientSuffix.size());
 }
 
+std::string short_description(const ops::SourceOp& op) {
+  return fmt::format("{}#{}", op.type, op.index);
+}
+
 std::string describe(const ops::SourceProgram& program, const ops::SourceOp& op) {
   std::string place = fmt::format("{}: op {}, {}", program.file, op.index, op.type);
   if (op.outputs.empty()) return place;

@@ -23,6 +23,8 @@ std::string gradient_name(const std::string& variable);
 // The variable whose gradient, or partial gradient, is `name`; "" if `name` is no gradient.
 std::string differentiated_variable(const std::string& name);
 
+// Such as `relu#12`, for plans and profiles.
+std::string short_description(const ops::SourceOp& op);
 // Such as `main.pb: op 12, relu, which writes "fc_0.tmp_2"`.
 std::string describe(const ops::SourceProgram& program, const ops::SourceOp& op);
 

@@ -9,7 +9,6 @@
 #include "compiler/import/paddle/step.h"
 #include "core/error.h"
 #include "core/graph.h"
-#include "core/log.h"
 #include "core/suggest.h"
 
 namespace lockstep {
@@ -53,10 +52,9 @@ BatchSchema schema_by_trial(const PaddleModel& model) {
   return schema_for_uses(model.slots, uses, labels);
 }
 
-void warn_of_surprises(const Job& job, const PaddleModel& model) {
-  for (const std::string& warning : ineffective_fields(job)) log_warning("{}", warning);
+void add_surprises(const Job& job, const PaddleModel& model, std::vector<std::string>& warnings) {
   if (model.has_optimizer && (job.has_optimizer() || job.has_table_optimizer())) {
-    log_warning("the job's optimizer has no effect, since the program has its own");
+    warnings.emplace_back("the job's optimizer has no effect, since the program has its own");
   }
   std::set<std::string> served_tables;
   for (const ops::SourceOp& op : model.main.ops) {
@@ -65,10 +63,10 @@ void warn_of_surprises(const Job& job, const PaddleModel& model) {
     const bool served = op.flag("is_distributed") ||
                         (op.flag("remote_prefetch") && op.attributes.contains("entry"));
     if (op.type == "lookup_table" && served && served_tables.insert(table->first).second) {
-      log_warning(
+      warnings.push_back(fmt::format(
           "{} is a parameter server's table, but here its ids must be below {}; for raw 64-bit "
           "ids, add it to paddle.hashed_table",
-          quote(table->first), table->second.spec.type.dims.at(0));
+          quote(table->first), table->second.spec.type.dims.at(0)));
     }
   }
 }
@@ -76,9 +74,7 @@ void warn_of_surprises(const Job& job, const PaddleModel& model) {
 class PaddleProgram final : public Program {
  public:
   explicit PaddleProgram(const Job& job)
-      : job_(job), model_(read_paddle_model(job)), schema_(schema_by_trial(model_)) {
-    warn_of_surprises(job_, model_);
-  }
+      : job_(job), model_(read_paddle_model(job)), schema_(schema_by_trial(model_)) {}
 
   const BatchSchema& schema() const override { return schema_; }
 
@@ -109,6 +105,12 @@ class PaddleProgram final : public Program {
 
 std::unique_ptr<Program> import_paddle(const Job& job) {
   return std::make_unique<PaddleProgram>(job);
+}
+
+std::vector<std::string> import_warnings(const Job& job) {
+  std::vector<std::string> warnings = ineffective_fields(job);
+  if (job.has_paddle()) add_surprises(job, read_paddle_model(job), warnings);
+  return warnings;
 }
 
 }  // namespace lockstep

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "compiler/program.h"
 
@@ -12,5 +14,9 @@ class Job;
 // every fault of the programs and descriptors, and lists all unsupported ops at once. Tensor files
 // are read by saved_values().
 std::unique_ptr<Program> import_paddle(const Job& job);
+
+// What will not work as the job's author expects, in its TrainerDesc or its Paddle program. The job
+// may have a preset instead.
+std::vector<std::string> import_warnings(const Job& job);
 
 }  // namespace lockstep

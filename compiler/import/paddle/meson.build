@@ -15,4 +15,5 @@ compiler_sources += files(
   'stored_variables.cc',
   'support.cc',
   'tensor_file.cc',
+  'watched.cc',
 )

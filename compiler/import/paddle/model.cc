@@ -72,26 +72,11 @@ void choose_scores(const Paddle& options, std::vector<std::string> fetched, Padd
   if (!model.scores.empty()) model.scores.back().label = options.label();
 }
 
-void choose_watched(const Paddle& options, const paddle::framework::TrainerDesc& trainer,
-                    PaddleModel& model) {
-  const auto add = [&](std::string_view field, const auto& names, std::set<std::string>& to) {
-    for (const std::string& name : names) {
-      check_variable(model.main, field, name);
-      to.insert(name);
-    }
-  };
-  add("fetch_var_names", trainer.fetch_config().fetch_var_names(), model.watched);
-  add("check_nan_var_names", trainer.check_nan_var_names(), model.checked);
-  if (writes_dumps(trainer)) {
-    add("dump_fields", trainer.dump_fields(), model.watched);
-    add("dump_param", trainer.dump_param(), model.watched);
-  }
-  if (!options.has_predict_dump_path()) return;
-  add("dump_fields", trainer.dump_fields(), model.watched_in_prediction);
-  std::erase_if(model.watched_in_prediction,
-                [](const std::string& name) { return !differentiated_variable(name).empty(); });
-  if (model.watched_in_prediction.empty()) {
-    throw InputError("paddle.predict_dump_path: there is nothing to dump; set trainer.dump_fields");
+void choose_watched(const Job& job, PaddleModel& model) {
+  model.watched = watched_by(job);
+  const Watched& watched = model.watched;
+  for (const auto* names : {&watched.printed, &watched.printed_in_prediction, &watched.checked}) {
+    require_variables(*names, model.main.variable_names, model.main.file);
   }
 }
 
@@ -124,14 +109,14 @@ PaddleModel read_paddle_model(const Job& job) {
 
   choose_loss(options, model);
   choose_scores(options, fetched, model);
-  choose_watched(options, trainer, model);
+  choose_watched(job, model);
   std::vector<std::string> results = model.score_variables();
   results.push_back(model.loss);
   model.stored =
       stored_variables(options, model.main, startup, ancestry_of(model.main, results).variables);
   model.slots = find_slots(job, model.main, fed);
   for (auto& [name, stored] : model.stored.used) {
-    stored.watched = model.watched.contains(name) || model.checked.contains(name);
+    stored.watched = model.watched.printed.contains(name) || model.watched.checked.contains(name);
   }
   model.environment = {model.slots.inputs, model.stored.used, model.slots.lane_rows};
   return model;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -9,6 +8,7 @@
 #include "compiler/import/paddle/scores.h"
 #include "compiler/import/paddle/slots.h"
 #include "compiler/import/paddle/stored_variables.h"
+#include "compiler/import/paddle/watched.h"
 
 namespace lockstep {
 
@@ -24,10 +24,7 @@ struct PaddleModel {
   // Of the fleet that it was written for. The fleet's loss is the mean of theirs.
   int ranks = 1;
   std::vector<Score> scores;
-  // Variables that the TrainerDesc prints in training, prints in prediction, and checks for NaN.
-  std::set<std::string> watched;
-  std::set<std::string> watched_in_prediction;
-  std::set<std::string> checked;
+  Watched watched;
   Slots slots;
   StoredVariables stored;
   ops::Environment environment;

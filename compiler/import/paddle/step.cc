@@ -1,7 +1,6 @@
 #include "compiler/import/paddle/step.h"
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 
 #include "compiler/import/paddle/dataflow.h"
@@ -20,7 +19,7 @@ using ops::Value;
 
 void lower_op(const PaddleModel& model, const SourceOp& source, Scope& scope,
               double row_sum_scale = 1) {
-  scope.graph().set_source(source.type);
+  scope.graph().set_source(short_description(source));
   try {
     ops::Op op(source, model.main, scope, row_sum_scale);
     ops::find_op(source.type)->lower(op);
@@ -58,7 +57,7 @@ bool varies_by_row(Scope& scope, const std::string& name) {
          (ids != nullptr && scope.environment().slots[ids->columns[0].slot].ragged);
 }
 
-void output_watched(const PaddleModel& model, Scope& scope, const std::set<std::string>& names) {
+void output_printed(const PaddleModel& model, Scope& scope, const std::set<std::string>& names) {
   scope.graph().set_source("fetches and dumps");
   for (const std::string& name : names) {
     if (varies_by_row(scope, name)) continue;
@@ -71,13 +70,9 @@ void output_watched(const PaddleModel& model, Scope& scope, const std::set<std::
 
 void output_checks(const PaddleModel& model, Scope& scope) {
   scope.graph().set_source("check_nan_var_names");
-  for (const std::string& name : model.checked) {
-    with_variable(model, scope, "checked variable", name, [&](Tensor x) {
-      std::vector<int> axes(x.rank());
-      std::iota(axes.begin(), axes.end(), 0);
-      output(non_finite_output(name),
-             cast(sum(1 - map(ScalarOp::kIsFinite, {x}), axes), DType::kF32));
-    });
+  for (const std::string& name : model.watched.checked) {
+    with_variable(model, scope, "checked variable", name,
+                  [&](Tensor x) { output(non_finite_output(name), count_non_finite(x)); });
   }
 }
 
@@ -101,7 +96,7 @@ class TrainingStep {
     }
     const Gradients& gradients = gradients_ ? *gradients_ : differentiate();
     if (!model_.has_optimizer) update(gradients, trainable(gradients));
-    output_watched(model_, scope_, model_.watched);
+    output_printed(model_, scope_, model_.watched.printed);
     output_checks(model_, scope_);
     scope_.graph().set_source("state");
     for (const auto& [name, stored] : model_.stored.used) {
@@ -152,8 +147,8 @@ class TrainingStep {
     for (const SourceOp& op : model_.main.ops) {
       for (const std::string& name : op.all_inputs()) bind_gradient(gradients, name);
     }
-    for (const std::string& name : model_.checked) bind_gradient(gradients, name);
-    for (const std::string& name : model_.watched) {
+    for (const std::string& name : model_.watched.checked) bind_gradient(gradients, name);
+    for (const std::string& name : model_.watched.printed) {
       if (!differentiated_variable(name).empty() && !varies_by_row(scope_, name)) {
         bind_gradient(gradients, name);
       }
@@ -239,14 +234,14 @@ void lower_scoring_step(const PaddleModel& model, Scope& scope, Mode mode) {
   std::vector<std::string> targets = model.score_variables();
   if (mode == Mode::kEvaluate) targets.push_back(label);
   const std::set<std::string> watched =
-      mode == Mode::kPredict ? model.watched_in_prediction : std::set<std::string>{};
+      mode == Mode::kPredict ? model.watched.printed_in_prediction : std::set<std::string>{};
   targets.insert(targets.end(), watched.begin(), watched.end());
   const std::set<int> needed = ancestry_of(model.main, targets).ops;
   for (const SourceOp& op : model.main.ops) {
     if (needed.contains(op.index)) lower_op(model, op, scope);
   }
 
-  output_watched(model, scope, watched);
+  output_printed(model, scope, watched);
   scope.graph().set_source("scores");
   std::vector<Tensor> columns;
   columns.reserve(model.scores.size());
