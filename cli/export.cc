@@ -52,7 +52,7 @@ Command export_command() {
             .help = "paddle: one file a tensor",
             .placeholder = "FORMAT",
             .required = true,
-            .choices = {"paddle"}},
+            .choices = {"paddle", "paddle-params"}},
            {.name = "--to",
             .value = &options->folder,
             .help = "The folder to write",

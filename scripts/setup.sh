@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Installs what is missing to build Lockstep on Debian 12 or 13, or Ubuntu 24.04.
-# Usage: scripts/setup.sh [--tests] [--lint] [--paddle] [--bundle]
+# Usage: scripts/setup.sh [--tests] [--lint] [--paddle] [--torch] [--bundle]
 #   --tests   also what the tests need
 #   --lint    also the linters
 #   --paddle  also PaddlePaddle, to compare with
+#   --torch   also PyTorch, to compare with: 5 GB, as PyPI has only its CUDA build
 #   --bundle  also what scripts/gpu_bundle.sh needs
 # Python tools go into virtual environments under ~/.cache/lockstep.
 set -euo pipefail
@@ -17,11 +18,13 @@ packages=(
 )
 with_tools=false
 with_paddle=false
+with_torch=false
 for option in "$@"; do
   case $option in
     --tests) packages+=(iproute2 openmpi-bin openssl python3-venv zstd) && with_tools=true ;;
     --lint) packages+=(clang-format-19 clang-tidy-19 git python3-venv shellcheck) && with_tools=true ;;
     --paddle) packages+=(libgomp1 python3-venv) && with_paddle=true ;;
+    --torch) packages+=(python3-venv) && with_torch=true ;;
     --bundle) packages+=(git patchelf) ;;
     -h | --help) usage 0 ;;
     *) usage 2 ;;
@@ -63,6 +66,7 @@ install_python() {
 
 install_packages "${packages[@]}"
 if $with_tools; then install_python "$tools" scripts/requirements.txt; fi
+if $with_torch; then install_python "$cache/torch" scripts/requirements-torch.txt; fi
 if $with_paddle; then
   if python3 -c 'import sys; sys.exit(sys.version_info < (3, 13))'; then
     echo "PaddlePaddle 2.6.2 needs Python 3.12 or earlier; put such a python3 first on PATH." >&2

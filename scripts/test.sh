@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs every test that this machine can run.
-# Usage: scripts/test.sh [--with-paddle]
+# Usage: scripts/test.sh [--with-paddle] [--with-torch]
 #   --with-paddle  also install PaddlePaddle 2.6.2 and compare with it
+#   --with-torch   also install PyTorch (5 GB) and compare with it
 # Tests on real data need LOCKSTEP_TEST_DATA; CONTRIBUTING.md says what it holds.
 set -euo pipefail
 if [[ -n ${LOCKSTEP_TEST_DATA:-} ]]; then LOCKSTEP_TEST_DATA=$(realpath "$LOCKSTEP_TEST_DATA"); fi
@@ -14,6 +15,10 @@ for option in "$@"; do
     --with-paddle)
       setup_options+=(--paddle)
       pytest_options+=("--paddle-python=$paddle_tools/bin/python")
+      ;;
+    --with-torch)
+      setup_options+=(--torch)
+      pytest_options+=("--torch-python=$cache/torch/bin/python")
       ;;
     -h | --help) usage 0 ;;
     *) usage 2 ;;

@@ -60,7 +60,7 @@ Update update_of(const Optimizer& optimizer, Tensor parameter) {
       update.rule = adam_rule(adam.beta1(), adam.beta2(), adam.epsilon());
       return update;
     }
-    case Optimizer::KIND_NOT_SET: break;
+    default: break;
   }
   throw InputError("the job names no optimizer; add one, such as `optimizer {{ adam {{}} }}`");
 }

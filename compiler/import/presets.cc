@@ -112,7 +112,7 @@ class Preset final : public Program {
       case Model::kDnn: return dnn(layers, model.dnn());
       case Model::kDeepfm: return deepfm(graph, layers, model.deepfm());
       case Model::kDlrm: return dlrm(graph, layers, model.dlrm());
-      case Model::KIND_NOT_SET: break;
+      default: break;
     }
     throw_bug("a resolved job names a model");
   }

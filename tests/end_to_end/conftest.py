@@ -1,9 +1,11 @@
 """Fixtures for tests that drive the built program, as a user does."""
 
+import importlib.util
 import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 def pytest_addoption(parser):
     parser.addoption("--lockstep", default=ROOT / "build/lockstep", help="the program to test")
     parser.addoption("--paddle-python", help="a Python that has PaddlePaddle 2.6.2")
+    parser.addoption("--torch-python", help="a Python that has PyTorch, if this one has not")
     parser.addoption("--paddle-cases", help="what `python -m paddle_cases` wrote, if not in extra/")
 
 
@@ -61,6 +64,15 @@ def paddle_python(pytestconfig):
     if not path:
         pytest.skip("needs PaddlePaddle: run scripts/test.sh --with-paddle")
     return path
+
+
+@pytest.fixture(scope="session")
+def torch_python(pytestconfig):
+    if path := pytestconfig.getoption("torch_python"):
+        return path
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("needs PyTorch: run scripts/test.sh --with-torch")
+    return sys.executable
 
 
 @pytest.fixture(scope="session")
