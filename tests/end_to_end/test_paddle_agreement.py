@@ -14,6 +14,7 @@ MODELS += ["mmoe", "ple", "esmm", "word2vec", "dssm", "ncf"]
 UPDATES = ["momentum", "nesterov", "adagrad", "adam", "adamw", "l1_decay", "l2_decay"]
 UPDATES += ["clip_value", "clip_norm", "clip_global_norm", "schedule"]
 DUMPS = ["all", "sampled", "sampled_by_id", "simple", "converted"]
+FEEDS = ["queue", "in_memory", "log_keys"]
 ADAGRAD = ["optimizer.adagrad.learning_rate=0.05", "optimizer.adagrad.initial_accumulator=0.1"]
 BATCH = 32
 TOLERANCE = 1e-4
@@ -64,13 +65,11 @@ def fetched(folder):
 def assert_same_fetches(output, case):
     actual, expected = fetched(output), fetched(case)
     assert len(expected["loss"]) == 50
-    assert actual.keys() == expected.keys()
-    np.testing.assert_allclose(actual.pop("loss"), expected.pop("loss"), rtol=TOLERANCE)
-    # AUC is a step function: rounding can move a score on a bucket's edge past one other row.
-    for label, values in expected.items():
-        differs = ~np.isclose(actual[label], values, rtol=TOLERANCE, atol=0)
-        assert differs.sum() <= 5, label
-        np.testing.assert_allclose(actual[label][differs], values[differs], atol=0.005)
+    assert actual.keys() == {label for label in expected if not label.endswith(("_low", "_high"))}
+    for label, values in actual.items():
+        # For an AUC, Paddle has also computed what scores that differ by rounding could give.
+        low, high = (expected.get(f"{label}_{side}", expected[label]) for side in ("low", "high"))
+        np.testing.assert_allclose(values, values.clip(low, high), rtol=TOLERANCE, err_msg=label)
 
 
 def assert_same_text(actual, expected):
@@ -175,7 +174,7 @@ def test_an_inference_model_agrees(lockstep, paddle_cases, device, tmp_path):
     assert_agree({"scores": scores}, {"scores": np.load(case / "scores.npy")})
 
 
-@pytest.mark.parametrize("name", DUMPS)
+@pytest.mark.parametrize("name", [*DUMPS, *FEEDS])
 def test_dumps_and_fetches_are_paddles(lockstep, paddle_cases, device, tmp_path, name):
     case = paddle_cases / "dumps" / name
     train(lockstep, case, tmp_path, device)

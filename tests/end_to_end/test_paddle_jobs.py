@@ -196,7 +196,7 @@ def test_an_integer_is_printed_exactly_or_not_at_all(lockstep, paddle_cases, tmp
 @pytest.mark.parametrize(
     ("setting", "status", "words"),
     [
-        ("thread_num=4", 0, "thread_num is set but has no effect"),
+        ("binding_cpu=true", 0, "binding_cpu is set but has no effect"),
         ("dump_interval=0", 2, "dump_interval must be positive"),
         ("fetch_config.print_period=0", 2, "print_period must be positive"),
         ("dump_fields=lable", 2, 'Did you mean "label"'),
@@ -254,7 +254,7 @@ numpy.savez(sys.argv[3], **{name: numpy.array(scope.find_var(name).get_tensor())
 def test_paddle_loads_exported_parameters(lockstep, paddle_cases, paddle_python, tmp_path):
     case = paddle_cases / "trained/dlrm"
     lockstep.train(case / "job.pbtxt", tmp_path / "out")
-    lockstep("export", tmp_path / "out", "--format", "paddle", "--to", tmp_path / "params")
+    lockstep("export", tmp_path / "out", "--format", "paddle-params", "--to", tmp_path / "params")
     arguments = [case / "main.pb", tmp_path / "params", tmp_path / "loaded.npz"]
     subprocess.run([paddle_python, "-c", LOAD_IN_PADDLE, *arguments], check=True, timeout=120)
     trained, loaded = load_file(tmp_path / "out/model.safetensors"), np.load(arguments[-1])

@@ -50,7 +50,8 @@ void add_set_fields(const Message& message, std::vector<std::string>& names) {
 TrainerDesc without_honoured_fields(TrainerDesc desc) {
   if (desc.class_name() == "MultiTrainer") desc.clear_class_name();
   if (desc.device_worker_name() == "HogwildWorker") desc.clear_device_worker_name();
-  if (desc.thread_num() == 1) desc.clear_thread_num();
+  desc.clear_thread_num();
+  desc.clear_debug();
   desc.clear_fetch_config();
   desc.clear_check_nan_var_names();
   if (writes_dumps(desc)) {
@@ -69,18 +70,17 @@ TrainerDesc without_honoured_fields(TrainerDesc desc) {
       desc.clear_dump_interval();
     }
   }
-  // Statistics are always totals over every row, which is what `stat_var_names` asks for.
   desc.clear_hogwild_param();
   desc.clear_downpour_param();
   return desc;
 }
 
-DataFeedDesc without_honoured_fields(DataFeedDesc desc) {
+DataFeedDesc without_honoured_fields(DataFeedDesc desc, int threads) {
   desc.clear_name();
   desc.clear_batch_size();
   desc.clear_multi_slot_desc();
   desc.clear_pipe_command();
-  if (desc.thread_num() == 1) desc.clear_thread_num();
+  if (desc.thread_num() == 1 || desc.thread_num() == threads) desc.clear_thread_num();
   // Paddle's datasets set this whether or not they group rows by page view.
   if (desc.rank_offset().empty()) desc.clear_pv_batch_size();
   return desc;
@@ -110,8 +110,7 @@ void check(const TrainerDesc& desc) {
 void add_warnings(std::string_view message_name, const std::vector<std::string>& fields,
                   std::vector<std::string>& warnings) {
   for (const std::string& field : std::set(fields.begin(), fields.end())) {
-    const std::string_view advice =
-        field == "thread_num" ? "; to train in parallel, use --ranks" : "";
+    const std::string_view advice = field == "thread_num" ? "; set trainer.thread_num" : "";
     warnings.push_back(
         fmt::format("the {}'s {} is set but has no effect{}", message_name, field, advice));
   }
@@ -163,12 +162,14 @@ std::vector<std::string> ineffective_fields(const Job& job) {
     trainer.set_dump_fields_path(job.paddle().predict_dump_path());
   }
   add_set_fields(without_honoured_fields(trainer), fields);
+  if (!job.has_paddle() && !trainer.hogwild_param().skip_ops().empty())
+    fields.emplace_back("skip_ops");
   add_warnings("TrainerDesc", fields, warnings);
 
   if (job.paddle().has_data_feed_desc()) {
     DataFeedDesc feed;
     fields = parse_file(job.paddle().data_feed_desc(), feed);
-    add_set_fields(without_honoured_fields(feed), fields);
+    add_set_fields(without_honoured_fields(feed, trainer.thread_num()), fields);
     add_warnings("DataFeedDesc", fields, warnings);
   }
   return warnings;

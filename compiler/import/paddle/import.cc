@@ -103,7 +103,7 @@ class PaddleProgram final : public Program {
 
 }  // namespace
 
-std::unique_ptr<Program> import_paddle(const Job& job) {
+std::unique_ptr<Program> import_paddle(const Job& job, int /*rank*/, int /*ranks*/) {
   return std::make_unique<PaddleProgram>(job);
 }
 

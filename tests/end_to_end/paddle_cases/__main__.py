@@ -18,14 +18,17 @@ sys.path.append(str(Path(__file__).resolve().parents[3] / "scripts"))
 from paddle_export import export_job
 
 from .dumps import DUMPS
+from .feeds import FEEDS
 from .models import MODELS
 from .operators import operators
 from .parts import BATCH, ROWS, Inputs
+from .probes import Probes
 from .updates import UPDATES
 from .variants import VARIANTS, click_model
 
 # One step at this rate leaves little in a weight but its gradient.
 PROBING_RATE = 2.0**20
+MAX_SEEDS = 30
 ROWS_BY_KIND = {"trained": ROWS, "first_step": BATCH, "dumps": 2 * BATCH + 5}
 
 
@@ -43,9 +46,9 @@ def standard_output_to(path):
 
 
 @contextlib.contextmanager
-def new_programs():
+def new_programs(seed=1):
     main, startup = paddle.static.Program(), paddle.static.Program()
-    paddle.seed(1)
+    paddle.seed(seed)
     with paddle.static.program_guard(main, startup), paddle.utils.unique_name.guard():
         yield main, startup
 
@@ -57,12 +60,16 @@ def write_rows(name, lines):
 def dataset_of(data, lines):
     write_rows("train.gz", lines)
     dataset = (
-        paddle.distributed.InMemoryDataset() if data.tagged else paddle.distributed.QueueDataset()
+        paddle.distributed.InMemoryDataset()
+        if data.in_memory
+        else paddle.distributed.QueueDataset()
     )
     dataset.init(batch_size=BATCH, thread_num=1, use_var=data.variables)
     dataset.set_filelist(["train.gz"])
-    if data.tagged:
-        dataset._init_distributed_settings(parse_ins_id=True, parse_content=True)
+    if data.in_memory:
+        parsed = {f"parse_{prefix}": True for prefix in data.prefixes}
+        dataset._init_distributed_settings(**parsed)
+        dataset.parse_logkey = "logkey" in data.prefixes
         dataset.load_into_memory()
     return dataset
 
@@ -86,9 +93,9 @@ def save_variants(variants, executor, main):
         Path(f"{name}.startup.pb").write_bytes(desc.SerializeToString())
 
 
-def record(kind, build):
-    """Writes into the working folder."""
-    with new_programs() as (main, startup):
+def record(kind, build, seed):
+    """Writes into the working folder. Returns whether the case is fit for a comparison."""
+    with new_programs(seed) as (main, startup):
         data = Inputs()
         net = build(data)
         inference = main.clone(for_test=True)
@@ -108,10 +115,11 @@ def record(kind, build):
         save_parameters("before.npz", main)
     if build in VARIANTS:
         save_variants(VARIANTS[build], executor, main)
-    with standard_output_to("fetches.txt"):
-        executor.train_from_dataset(main, dataset, **fetching)
-    save_parameters("after.npz", main)
     Path("ops.txt").write_text("\n".join(sorted({op.type for op in main.global_block().ops})))
+    probes = Probes(main, fetching, executor)
+    with standard_output_to("fetches.txt"):
+        executor.train_from_dataset(main, dataset, **probes.fetching)
+    save_parameters("after.npz", main)
 
     if kind == "trained":
         write_rows("predict.gz", lines[:BATCH])
@@ -121,6 +129,7 @@ def record(kind, build):
         paddle.static.save_inference_model(
             "./served", data.variables, net.scores, executor, program=main
         )
+    return probes.relus_were_clear_of_zero()
 
 
 def main(folder, *wanted):
@@ -130,7 +139,7 @@ def main(folder, *wanted):
     kinds = {
         "trained": {**models, **UPDATES, **{model.__name__: model for model in VARIANTS}},
         "first_step": {**models, "operators": operators},
-        "dumps": DUMPS,
+        "dumps": DUMPS | FEEDS,
     }
     for kind, cases in kinds.items():
         for name, build in cases.items():
@@ -138,8 +147,12 @@ def main(folder, *wanted):
                 continue
             (folder / kind / name).mkdir(parents=True)
             os.chdir(folder / kind / name)
-            with paddle.static.scope_guard(paddle.static.Scope()):
-                record(kind, build)
+            for seed in range(1, MAX_SEEDS + 1):
+                with paddle.static.scope_guard(paddle.static.Scope()):
+                    if record(kind, build, seed):
+                        break
+            else:
+                sys.exit(f"{name}: from every seed, a ReLU's input comes within rounding of zero")
 
 
 main(*sys.argv[1:])

@@ -117,8 +117,6 @@ def normalized_layers(x, widths):
 
 
 def dlrm(data):
-    # From seed 1, one ReLU input comes within rounding of zero, and either sign is right.
-    paddle.seed(2)
     label, slots, dense = criteo(data)
     bottom = normalized_layers(dense, [16, DIM])
     vectors = paddle.concat([*each_embedded(slots), bottom], axis=1)

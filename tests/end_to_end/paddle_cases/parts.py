@@ -19,11 +19,12 @@ class Inputs:
         self.variables = []
         self.columns = []
         self.random = np.random.default_rng(7)
-        self.tagged = False
+        self.in_memory = False
+        # What opens each line. Only an in-memory feed reads these.
+        self.prefixes = ()
 
     def tag_rows(self):
-        """Opens each line with an instance id and its content."""
-        self.tagged = True
+        self.in_memory, self.prefixes = True, ("ins_id", "content")
 
     def add(self, name, dtype, rows, lod_level=0):
         width = 1 if lod_level else len(rows[0])
@@ -55,9 +56,9 @@ class Inputs:
             return " ".join(map(str, [len(values), *values]))
 
         lines = [" ".join(map(slot, row)) + "\n" for row in zip(*self.columns, strict=True)]
-        if self.tagged:
-            return [f"1 row{i} 1 about{i} {line}" for i, line in enumerate(lines)]
-        return lines
+        texts = {"ins_id": "row{}", "content": "about{}", "logkey": "{:032x}"}
+        opening = "".join(f"1 {texts[prefix]} " for prefix in self.prefixes)
+        return [opening.format(i, i, i) + line for i, line in enumerate(lines)]
 
     def first_batch(self):
         feed = {}
