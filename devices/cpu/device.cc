@@ -13,6 +13,7 @@
 #include "core/tensor_type.h"
 #include "devices/cpu/kernels/compile.h"
 #include "devices/cpu/stream.h"
+#include "devices/cpu/workers_count.h"
 
 namespace lockstep {
 namespace {
@@ -66,6 +67,10 @@ class Replay final : public Launchable {
 
 class CpuDevice final : public Device {
  public:
+  explicit CpuDevice(const cpu::Simd& simd) : simd_(simd) {}
+
+  cpu::Workers& workers() { return workers_; }
+
   DeviceKind kind() const override { return DeviceKind::kCpu; }
 
   std::string description() const override {
@@ -95,16 +100,27 @@ class CpuDevice final : public Device {
   std::unique_ptr<Event> create_event() override { return create_cpu_event(); }
 
   std::unique_ptr<Kernel> compile(const KernelSpec& spec) override {
-    return compile_cpu_kernel(spec);
+    return compile_cpu_kernel(spec, {simd_, workers_});
   }
 
   std::unique_ptr<Launchable> capture(Stream& origin, std::function<void()> enqueue) override {
     return std::make_unique<Replay>(origin, std::move(enqueue));
   }
+
+ private:
+  const cpu::Simd& simd_;
+  cpu::Workers workers_{cpu::default_threads(cpu::usable_cores(), {})};
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_cpu_device() { return std::make_unique<CpuDevice>(); }
+std::unique_ptr<Device> open_cpu_device(const cpu::Simd* simd) {
+  return std::make_unique<CpuDevice>(simd != nullptr ? *simd : cpu::instruction_sets().front());
+}
+
+void set_cpu_threads(Device& device, int threads) {
+  expect(device.kind() == DeviceKind::kCpu && threads > 0, "a CPU computes with some threads");
+  static_cast<CpuDevice&>(device).workers().set_threads(threads);
+}
 
 }  // namespace lockstep

@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "devices/cpu/kernels/kernels.h"
 #include "devices/cpu/stream.h"
 
 namespace lockstep {
@@ -24,9 +23,9 @@ class BoundRoutine final : public Launchable {
 
 class CpuKernel final : public Kernel {
  public:
-  explicit CpuKernel(KernelSpec spec)
+  CpuKernel(KernelSpec spec, cpu::Processor processor)
       : spec_(std::move(spec)),
-        routine_(std::visit([this](const auto& body) { return cpu::prepare(body, spec_); },
+        routine_(std::visit([&](const auto& body) { return cpu::prepare(body, spec_, processor); },
                             spec_.body)) {}
 
   std::unique_ptr<Launchable> bind(cpu::Operands operands) override {
@@ -40,8 +39,8 @@ class CpuKernel final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> compile_cpu_kernel(const KernelSpec& spec) {
-  return std::make_unique<CpuKernel>(spec);
+std::unique_ptr<Kernel> compile_cpu_kernel(const KernelSpec& spec, cpu::Processor processor) {
+  return std::make_unique<CpuKernel>(spec, processor);
 }
 
 }  // namespace lockstep

@@ -1,86 +1,63 @@
 #pragma once
 
-#include <algorithm>
-#include <memory>
+#include <array>
+#include <cstdint>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "core/expr.h"
-#include "core/tensor_type.h"
-#include "devices/cpu/kernels/vector_ops.h"
+#include "devices/cpu/kernels/simd.h"
 
 namespace lockstep::cpu {
 
-// Runs an Expr over arrays that fit the first-level cache, one operation at a time.
+// Runs an Expr over arrays that fit the first-level cache, one operation at a time. Values are
+// numbered, the arguments first. Several threads may use it at once.
 template <typename T>
 class Evaluator {
  public:
-  Evaluator(const Expr& expr, int arguments, int64_t capacity)
-      : expr_(expr), stride_(round_up(capacity, kLineBytes / sizeof(T))) {
-    // Arguments come first. Any other array is reused once its last reader has run.
-    std::vector<int> last_reader(expr.terms.size(), -1);
-    for (int term = 0; term < std::ssize(expr.terms); ++term) {
-      for (int operand : operands(term)) last_reader[operand] = term;
+  // An argument that is `uniform` is one number, which stands for all. Results are always arrays.
+  Evaluator(const Expr& expr, std::vector<bool> uniform, int64_t capacity, const Simd& simd);
+
+  // Where each value is, in this thread's memory, which the next call of any evaluator reuses. A
+  // caller may point an argument, or a computed value, at an array of its own instead.
+  struct Frame {
+    T** values;
+    // As `values` was at first.
+    T* const* homes;
+  };
+  Frame frame() const;
+
+  void run(const Frame& frame, int64_t count) const {
+    for (const Step& step : steps_) {
+      step.loop(frame.values[step.to], frame.values[step.from[0]], frame.values[step.from[1]],
+                frame.values[step.from[2]], uniform_[step.to] ? 1 : count);
     }
-    for (int result : expr.results) last_reader[result] = -1;
-    std::vector<int> free_arrays;
-    int arrays = arguments;
-    for (int term = 0; term < std::ssize(expr.terms); ++term) {
-      const Kind kind = expr.terms[term].kind;
-      if (kind == Kind::kApply && !free_arrays.empty()) {
-        array_of_.push_back(free_arrays.back());
-        free_arrays.pop_back();
-      } else {
-        array_of_.push_back(kind == Kind::kArgument ? expr.terms[term].from[0] : arrays++);
-      }
-      for (int operand : operands(term)) {
-        if (last_reader[operand] != term || expr.terms[operand].kind != Kind::kApply) continue;
-        free_arrays.push_back(array_of_[operand]);
-        last_reader[operand] = -1;
-      }
-    }
-    allocate(arrays);
   }
 
-  // Holds `capacity` values, which `run` leaves as they are.
-  T* argument(size_t number) { return first_ + number * stride_; }
-  const T* result(size_t number) { return array(expr_.results[number]); }
-
-  void run(int64_t count) {
-    for (int term = 0; term < std::ssize(expr_.terms); ++term) {
-      const auto& [kind, op, from, constant] = expr_.terms[term];
-      if (kind != Kind::kApply) continue;
-      apply(op, array(term), array(from[0]), array(from[1]), array(from[2]), count);
-    }
-  }
+  int result(size_t number) const { return results_[number]; }
+  // The highest value that is computed from this one; a result is needed after all of them.
+  int last_use(int value) const { return last_use_[value]; }
+  int values() const { return static_cast<int>(uniform_.size()); }
+  int64_t operations() const { return std::ssize(steps_); }
 
  private:
-  using Kind = Expr::Term::Kind;
-  static constexpr size_t kLineBytes = 64;
+  struct Step {
+    MapLoop<T> loop;
+    int to;
+    std::array<int, 3> from;
+  };
 
-  std::vector<int> operands(int term) const {
-    const Expr::Term& of = expr_.terms[term];
-    if (of.kind != Kind::kApply) return {};
-    return {of.from.begin(), of.from.begin() + operand_count(of.op)};
-  }
+  int add_step(ScalarOp op, std::span<const int> operands, bool spreads, const Simd& simd);
+  void place_values(int arguments, int64_t capacity);
 
-  T* array(int term) { return term < 0 ? nullptr : first_ + array_of_[term] * stride_; }
-
-  void allocate(int arrays) {
-    memory_.resize(arrays * stride_ + kLineBytes);
-    void* start = memory_.data();
-    size_t room = memory_.size() * sizeof(T);
-    first_ = static_cast<T*>(std::align(kLineBytes, sizeof(T), start, room));
-    for (int term = 0; term < std::ssize(expr_.terms); ++term) {
-      if (expr_.terms[term].kind != Kind::kConstant) continue;
-      std::fill_n(array(term), stride_, static_cast<T>(expr_.terms[term].constant));
-    }
-  }
-
-  const Expr& expr_;
-  int64_t stride_;
-  std::vector<int> array_of_;
-  std::vector<T> memory_;
-  T* first_ = nullptr;
+  std::vector<bool> uniform_;
+  std::vector<std::pair<int, T>> constants_;
+  std::vector<Step> steps_;
+  std::vector<int> results_;
+  std::vector<int> last_use_;
+  std::vector<int64_t> offsets_;
+  int64_t elements_ = 0;
 };
 
 }  // namespace lockstep::cpu

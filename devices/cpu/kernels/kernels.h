@@ -4,8 +4,11 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <type_traits>
 
 #include "core/kernel_spec.h"
+#include "devices/cpu/kernels/simd.h"
+#include "devices/cpu/workers.h"
 #include "devices/math/scalar.h"
 
 namespace lockstep::cpu {
@@ -19,12 +22,27 @@ class Routine {
   virtual void run(Operands operands) = 0;
 };
 
-// `spec` outlives the routine.
-std::unique_ptr<Routine> prepare(const LoopsKernel& kernel, const KernelSpec& spec);
-std::unique_ptr<Routine> prepare(const MatmulKernel& kernel, const KernelSpec& spec);
+// What a device computes with.
+struct Processor {
+  const Simd& simd;
+  Workers& workers;
+};
+
+// `spec` and the processor's parts outlive the routine.
+std::unique_ptr<Routine> prepare(const LoopsKernel& kernel, const KernelSpec& spec,
+                                 Processor processor);
+std::unique_ptr<Routine> prepare(const MatmulKernel& kernel, const KernelSpec& spec,
+                                 Processor processor);
+std::unique_ptr<Routine> prepare(const UpdateRowsKernel& kernel, const KernelSpec& spec,
+                                 Processor processor);
 std::unique_ptr<Routine> prepare(const RowEntriesKernel& kernel, const KernelSpec& spec);
 std::unique_ptr<Routine> prepare(const SortEntriesKernel& kernel, const KernelSpec& spec);
-std::unique_ptr<Routine> prepare(const UpdateRowsKernel& kernel, const KernelSpec& spec);
+
+// For kernels that run on one thread, in portable code.
+template <typename Body>
+std::unique_ptr<Routine> prepare(const Body& kernel, const KernelSpec& spec, Processor /*unused*/) {
+  return prepare(kernel, spec);
+}
 
 template <typename T>
 T* as(std::byte* memory) {
@@ -42,6 +60,23 @@ void with_elements(DType dtype, std::byte* memory, const Visit& visit) {
     case DType::kU32: return visit(as<uint32_t>(memory));
     case DType::kU8: return visit(as<uint8_t>(memory));
   }
+}
+
+// Half-precision types convert to and from float alone.
+template <typename To, typename From>
+LOCKSTEP_INLINE To convert(From value) {
+  if constexpr (std::is_class_v<To> || std::is_class_v<From>) {
+    return static_cast<To>(static_cast<float>(value));
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+// Asks for a table's row from memory, well before it is needed.
+inline void prefetch_row(const float* row, int64_t width) {
+  constexpr int64_t kLine = 16;
+  for (int64_t i = 0; i < width; i += kLine) __builtin_prefetch(row + i, 0, 2);
+  __builtin_prefetch(row + width - 1, 0, 2);
 }
 
 // The live rows and the ids of a packed batch.

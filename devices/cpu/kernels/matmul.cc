@@ -1,86 +1,152 @@
-#include <cblas.h>
-
+// A matrix product, cut into blocks of the result that threads take in turn. Each packs its columns
+// of b, so threads share nothing that they write.
 #include <algorithm>
-#include <mutex>
-#include <vector>
+#include <array>
 
-#include "core/error.h"
 #include "devices/cpu/kernels/kernels.h"
-#include "devices/cpu/kernels/vector_ops.h"
+#include "devices/cpu/kernels/workspace.h"
 
 namespace lockstep::cpu {
 namespace {
 
-void multiply(const MatmulKernel& shape, const float* a, const float* b, float* result) {
-  const auto m = static_cast<int>(shape.m);
-  const auto n = static_cast<int>(shape.n);
-  const auto k = static_cast<int>(shape.k);
-  cblas_sgemm(CblasRowMajor, shape.transpose_a ? CblasTrans : CblasNoTrans,
-              shape.transpose_b ? CblasTrans : CblasNoTrans, m, n, k, 1, a,
-              shape.transpose_a ? m : k, b, shape.transpose_b ? k : n, 0, result, n);
-}
+// Packed columns of b stay in the second-level cache.
+constexpr int64_t kDenseDepth = 512;
 
-// Some builds of OpenBLAS pick kernels that miscompute on newer processors.
-void start_blas() {
-  openblas_set_num_threads(1);
-  constexpr int kSide = 112;
-  std::vector<float> a(size_t{kSide} * kSide);
-  std::vector<float> result(a.size());
-  for (size_t i = 0; i < a.size(); ++i) a[i] = static_cast<float>(i % 13) - 6;
-  multiply({kSide, kSide, kSide}, a.data(), a.data(), result.data());
-  for (int i = 0; i < kSide; ++i) {
-    const int j = i * 5 % kSide;
-    float exact = 0;
-    for (int k = 0; k < kSide; ++k) exact += a[i * kSide + k] * a[k * kSide + j];
-    if (result[i * kSide + j] != exact) {
-      throw InputError(
-          "OpenBLAS's {} kernels multiply wrongly on this processor; upgrade OpenBLAS, or set "
-          "OPENBLAS_CORETYPE=Haswell",
-          openblas_get_corename());
-    }
-  }
+// Where part `index` begins, when `count` things are cut evenly at multiples of `unit`.
+int64_t cut(int64_t count, int64_t unit, int64_t parts, int64_t index) {
+  return std::min(ceil_div(count, unit) * index / parts * unit, count);
 }
 
 class Matmul final : public Routine {
  public:
-  Matmul(const MatmulKernel& kernel, const KernelSpec& spec) : kernel_(kernel) {
-    static std::once_flag started;
-    std::call_once(started, start_blas);
-    for (const Operand& operand : spec.operands) {
-      widened_.emplace_back(operand.dtype == DType::kBF16 ? operand.elements : 0);
-    }
-  }
+  Matmul(const MatmulKernel& kernel, const KernelSpec& spec, Processor processor)
+      : kernel_(kernel), spec_(spec), simd_(processor.simd), workers_(processor.workers) {}
 
   void run(Operands operands) override {
-    std::vector<float>& wide_result = widened_[kResult];
-    float* result = wide_result.empty() ? as<float>(operands[kResult]) : wide_result.data();
-    multiply(kernel_, floats(operands, 0), floats(operands, 1), result);
-    finish_rows(result, kernel_.m, kernel_.n, kernel_.bias ? floats(operands, kBias) : nullptr,
-                kernel_.relu);
-    std::transform(wide_result.begin(), wide_result.end(), as<math::BFloat16>(operands[kResult]),
-                   [](float value) { return math::BFloat16(value); });
+    thread_local std::array<Workspace, 4> widened;
+    std::array<float*, 4> floats{};
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const Operand& operand = spec_.operands[i];
+      floats[i] = as<float>(operands[i]);
+      if (operand.dtype == DType::kF32) continue;
+      floats[i] = widened[i].reserve<float>(operand.elements);
+      if (i == kResult) continue;
+      with_elements(operand.dtype, operands[i],
+                    [&](const auto* from) { convert_all(floats[i], from, operand.elements); });
+    }
+    multiply({floats[0], floats[1], floats[kResult], floats[kBias]});
+    const Operand& result = spec_.operands[kResult];
+    if (result.dtype == DType::kF32) return;
+    with_elements(result.dtype, operands[kResult],
+                  [&](auto* to) { convert_all(to, floats[kResult], result.elements); });
   }
 
  private:
-  static constexpr int kResult = 2;
-  static constexpr int kBias = 3;
+  static constexpr size_t kResult = 2;
+  static constexpr size_t kBias = 3;
 
-  const float* floats(Operands operands, int index) {
-    std::vector<float>& wide = widened_[index];
-    if (wide.empty()) return as<float>(operands[index]);
-    std::copy_n(as<math::BFloat16>(operands[index]), wide.size(), wide.begin());
-    return wide.data();
+  struct Matrices {
+    const float* a;
+    const float* b;
+    float* result;
+    const float* bias;
+  };
+
+  template <typename To, typename From>
+  void convert_all(To* to, const From* from, int64_t count) {
+    constexpr int64_t kPiece = 16 << 10;
+    workers_.for_each(ceil_div(count, kPiece), count / 2, [&](int64_t piece) {
+      const int64_t end = std::min((piece + 1) * kPiece, count);
+      for (int64_t i = piece * kPiece; i < end; ++i) to[i] = convert<To>(from[i]);
+    });
+  }
+
+  // Gives a as [m, k].
+  const float* untransposed(const float* a) {
+    if (!kernel_.transpose_a) return a;
+    constexpr int64_t kBand = 32;
+    thread_local Workspace memory;
+    const int64_t m = kernel_.m;
+    const int64_t k = kernel_.k;
+    auto* to = memory.reserve<float>(m * k);
+    workers_.for_each(ceil_div(k, kBand), m * k / 2, [&](int64_t band) {
+      const int64_t first = band * kBand;
+      simd_.moves.transpose(to + first, k, a + first * m, m, std::min(kBand, k - first), m);
+    });
+    return to;
+  }
+
+  void multiply(Matrices matrices) {
+    const ProductLoops& loops = simd_.products;
+    matrices.a = untransposed(matrices.a);
+    const int64_t panels = ceil_div(kernel_.n, loops.dense_vectors * loops.lanes);
+    const int64_t bands = row_bands(panels);
+    const int64_t cycles = kernel_.m * kernel_.n * kernel_.k / (2 * loops.lanes);
+    workers_.for_each(panels * bands, cycles, [&](int64_t task) {
+      const int64_t band = task / panels;
+      const int64_t panel = task % panels;
+      multiply_block(matrices, cut(kernel_.m, loops.dense_rows, bands, band),
+                     cut(kernel_.m, loops.dense_rows, bands, band + 1),
+                     cut(kernel_.n, loops.lanes, panels, panel),
+                     cut(kernel_.n, loops.lanes, panels, panel + 1));
+    });
+  }
+
+  // Each band packs b again, so there are only as many as keep the threads evenly busy.
+  int64_t row_bands(int64_t panels) const {
+    constexpr int64_t kTasksPerThread = 4;
+    constexpr int64_t kLeastRows = 48;
+    if (workers_.threads() == 1) return 1;
+    return std::min(ceil_div(kTasksPerThread * workers_.threads(), panels),
+                    ceil_div(kernel_.m, kLeastRows));
+  }
+
+  void multiply_block(const Matrices& matrices, int64_t row, int64_t end_row, int64_t column,
+                      int64_t end_column) const {
+    const int64_t k = kernel_.k;
+    ProductBlock block{.result = matrices.result + row * kernel_.n + column,
+                       .result_stride = kernel_.n,
+                       .rows = end_row - row,
+                       .columns = end_column - column};
+    const int64_t slices = ceil_div(k, kDenseDepth);
+    for (int64_t slice = 0; slice < slices; ++slice) {
+      const int64_t first = cut(k, simd_.products.lanes, slices, slice);
+      block.depth = cut(k, simd_.products.lanes, slices, slice + 1) - first;
+      block.b = pack(matrices.b, first, block.depth, column, block.columns);
+      block.continues = slice > 0;
+      if (slice == slices - 1) {
+        block.bias = kernel_.bias ? matrices.bias + column : nullptr;
+        block.relu = kernel_.relu;
+      }
+      simd_.products.dense(block, matrices.a + row * k + first, k);
+    }
+  }
+
+  const float* pack(const float* b, int64_t first, int64_t depth, int64_t column,
+                    int64_t columns) const {
+    thread_local Workspace memory;
+    const int64_t width = round_up(columns, simd_.products.lanes);
+    auto* packed = memory.reserve<float>(depth * width + kPackedSlack);
+    if (kernel_.transpose_b) {
+      simd_.moves.transpose(packed, width, b + column * kernel_.k + first, kernel_.k, columns,
+                            depth);
+    } else {
+      simd_.moves.copy(packed, width, b + first * kernel_.n + column, kernel_.n, depth, columns);
+    }
+    return packed;
   }
 
   const MatmulKernel& kernel_;
-  // An f32 copy of each BF16 operand.
-  std::vector<std::vector<float>> widened_;
+  const KernelSpec& spec_;
+  const Simd& simd_;
+  Workers& workers_;
 };
 
 }  // namespace
 
-std::unique_ptr<Routine> prepare(const MatmulKernel& kernel, const KernelSpec& spec) {
-  return std::make_unique<Matmul>(kernel, spec);
+std::unique_ptr<Routine> prepare(const MatmulKernel& kernel, const KernelSpec& spec,
+                                 Processor processor) {
+  return std::make_unique<Matmul>(kernel, spec, processor);
 }
 
 }  // namespace lockstep::cpu

@@ -1,8 +1,8 @@
-// A table's gradient: list the batch's ids, sort them, then sum repeats and update each row once.
+// Lists the table rows that a batch names, and sorts them so that repeats are together.
 #include <algorithm>
 #include <numeric>
+#include <vector>
 
-#include "devices/cpu/kernels/evaluator.h"
 #include "devices/cpu/kernels/kernels.h"
 
 namespace lockstep::cpu {
@@ -88,92 +88,6 @@ class SortEntries final : public Routine {
   std::vector<uint64_t> spare_;
 };
 
-class UpdateRows final : public Routine {
-  using Layout = UpdateRowsKernel;
-
- public:
-  UpdateRows(const UpdateRowsKernel& kernel, const KernelSpec& spec)
-      : kernel_(kernel),
-        spec_(spec),
-        arguments_(static_cast<int>(spec.operands.size()) - Layout::kGradient -
-                   (kernel.gated ? 1 : 0)),
-        chunk_rows_(std::max<int64_t>(512 / kernel.width, 1)),
-        evaluator_(kernel.rule, arguments_, chunk_rows_ * kernel.width) {}
-
-  void run(Operands operands) override {
-    if (kernel_.gated && *as<float>(operands.back()) == 0) return;
-    for (int i = 0; kernel_.clears && i < kernel_.states; ++i) {
-      std::fill_n(state(operands, i), spec_.operands[Layout::kFirstState + i].elements, 0);
-    }
-    for (int i = 1 + kernel_.states; i < arguments_; ++i) {
-      std::fill_n(evaluator_.argument(i), chunk_rows_ * kernel_.width,
-                  *as<float>(operands[Layout::kGradient + i]));
-    }
-    const uint32_t* runs = as<uint32_t>(operands[Layout::kRuns]);
-    const int64_t count = std::max<int64_t>(runs[0], 1) - 1;
-    for (int64_t first = 0; first < count; first += chunk_rows_) {
-      const int64_t next = std::min(first + chunk_rows_, count);
-      prefetch(operands, {runs + 1 + next, runs + 1 + std::min(next + chunk_rows_, count)});
-      update(operands, runs + 1 + first, next - first);
-    }
-  }
-
- private:
-  static float* state(Operands operands, int index) {
-    return as<float>(operands[Layout::kFirstState + index]);
-  }
-
-  float* row_of(Operands operands, int index, uint32_t entry) const {
-    const uint64_t row = as<uint64_t>(operands[Layout::kEntries])[entry] >> 32;
-    return state(operands, index) + row * kernel_.width;
-  }
-
-  void prefetch(Operands operands, std::span<const uint32_t> bounds) const {
-    for (uint32_t entry : bounds) {
-      for (int i = 0; i < kernel_.states; ++i) {
-        __builtin_prefetch(row_of(operands, i, entry));
-        __builtin_prefetch(row_of(operands, i, entry) + kernel_.width - 1);
-      }
-    }
-  }
-
-  void update(Operands operands, const uint32_t* bounds, int64_t rows) {
-    const int64_t width = kernel_.width;
-    const uint64_t* entries = as<uint64_t>(operands[Layout::kEntries]);
-    std::fill_n(evaluator_.argument(0), rows * width, 0);
-    with_elements(spec_.operands[Layout::kGradient].dtype, operands[Layout::kGradient],
-                  [&](const auto* gradient) {
-                    for (int64_t row = 0; row < rows; ++row) {
-                      float* total = evaluator_.argument(0) + row * width;
-                      for (uint32_t entry = bounds[row]; entry < bounds[row + 1]; ++entry) {
-                        const auto* values =
-                            gradient + static_cast<uint32_t>(entries[entry]) * width;
-                        for (int64_t j = 0; j < width; ++j)
-                          total[j] += static_cast<float>(values[j]);
-                      }
-                    }
-                  });
-    for (int i = 0; i < kernel_.states; ++i) {
-      for (int64_t row = 0; row < rows; ++row) {
-        std::copy_n(row_of(operands, i, bounds[row]), width,
-                    evaluator_.argument(1 + i) + row * width);
-      }
-    }
-    evaluator_.run(rows * width);
-    for (int i = 0; i < kernel_.states; ++i) {
-      for (int64_t row = 0; row < rows; ++row) {
-        std::copy_n(evaluator_.result(i) + row * width, width, row_of(operands, i, bounds[row]));
-      }
-    }
-  }
-
-  const UpdateRowsKernel& kernel_;
-  const KernelSpec& spec_;
-  int arguments_;
-  int64_t chunk_rows_;
-  Evaluator<float> evaluator_;
-};
-
 }  // namespace
 
 std::unique_ptr<Routine> prepare(const RowEntriesKernel& kernel, const KernelSpec& spec) {
@@ -182,10 +96,6 @@ std::unique_ptr<Routine> prepare(const RowEntriesKernel& kernel, const KernelSpe
 
 std::unique_ptr<Routine> prepare(const SortEntriesKernel& kernel, const KernelSpec& spec) {
   return std::make_unique<SortEntries>(kernel, spec);
-}
-
-std::unique_ptr<Routine> prepare(const UpdateRowsKernel& kernel, const KernelSpec& spec) {
-  return std::make_unique<UpdateRows>(kernel, spec);
 }
 
 }  // namespace lockstep::cpu

@@ -1,0 +1,26 @@
+// How many threads a CPU rank computes with, unless its job says.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+namespace lockstep::cpu {
+
+struct Cores {
+  // Names the running kernel, so containers on one machine have the same.
+  std::string host;
+  // The affinity mask, in ascending order.
+  std::vector<int> numbers;
+  // The control group that limits the process's time, and to how many cores' worth; 0 if none does.
+  std::string group;
+  double quota = 0;
+};
+
+// This process's. Tests give another folder in place of "/".
+Cores usable_cores(const std::string& root = "");
+
+// Each core, and each quota, is divided evenly among the ranks that may use it.
+int default_threads(const Cores& own, std::span<const Cores> other_ranks);
+
+}  // namespace lockstep::cpu
