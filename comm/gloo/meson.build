@@ -1,0 +1,7 @@
+gloo_sources = files(
+  'collectives.cc',
+  'combine.cc',
+  'communicator.cc',
+  'cores.cc',
+  'mesh.cc',
+)
