@@ -28,7 +28,7 @@ ExitStatus print_plan(const Options& options) {
   const DeviceRequest request = parse_device_request(options.device);
   const Placement placement{request.kind ? *request.kind : choose_device(request).kind,
                             static_cast<int>(options.rank), static_cast<int>(options.ranks)};
-  const std::unique_ptr<Program> program = import_program(job);
+  const std::unique_ptr<Program> program = import_program(job, placement);
   CompileOptions compile = trainer_options(job, *program, Mode::kTrain, placement).compile;
   compile.ragged_id_capacity =
       kAssumedIdsInBag * compile.row_capacity * program->schema().ragged_slots();

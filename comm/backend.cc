@@ -11,6 +11,31 @@
 #include "devices/cpu/device.h"
 
 namespace lockstep {
+namespace {
+
+// Keeps apart the groups that share a ring id.
+class GroupExchange final : public IdExchange {
+ public:
+  GroupExchange(std::unique_ptr<IdExchange> exchange, const Ring& ring)
+      : exchange_(std::move(exchange)) {
+    uint64_t hash = 0;
+    for (int member : ring.members) hash = (hash ^ member) * 0x100000001B3 + 1;
+    prefix_ = fmt::format("group_{:x}/", hash);
+  }
+
+  void publish(const std::string& key, const std::string& id, Deadline deadline) override {
+    exchange_->publish(prefix_ + key, id, deadline);
+  }
+  std::string fetch(const std::string& key, Deadline deadline) override {
+    return exchange_->fetch(prefix_ + key, deadline);
+  }
+
+ private:
+  std::unique_ptr<IdExchange> exchange_;
+  std::string prefix_;
+};
+
+}  // namespace
 
 DeviceRequest parse_device_request(std::string_view text) {
   if (text == "auto") return {};
@@ -68,6 +93,19 @@ std::unique_ptr<Communicator> connect(Device& device, const CommunicatorOptions&
   expect(options.rank >= 0 && options.rank < options.size, "a rank is in its communicator");
   if (device.kind() == DeviceKind::kCpu) return connect_gloo(options, exchange);
   return load_cuda_module().connect(device, options, exchange);
+}
+
+std::unique_ptr<Communicator> connect_with_rings(Device& device, const CommunicatorOptions& options,
+                                                 const RingExchanges& exchanges) {
+  std::unique_ptr<Communicator> all = connect(device, options, *exchanges(0));
+  all->set_ring_connector([&device, options, exchanges](const Ring& ring) {
+    CommunicatorOptions within = options;
+    within.rank = ring.place();
+    within.size = ring.size();
+    GroupExchange exchange(exchanges(ring.id), ring);
+    return connect(device, within, exchange);
+  });
+  return all;
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -70,5 +71,11 @@ struct CommunicatorOptions {
 // exchange is needed only during the call.
 std::unique_ptr<Communicator> connect(Device& device, const CommunicatorOptions& options,
                                       IdExchange& exchange);
+
+// An exchange whose keys are those of one ring id.
+using RingExchanges = std::function<std::unique_ptr<IdExchange>(int ring)>;
+// The same for all of a job's ranks, with further rings as they are asked for.
+std::unique_ptr<Communicator> connect_with_rings(Device& device, const CommunicatorOptions& options,
+                                                 const RingExchanges& exchanges);
 
 }  // namespace lockstep

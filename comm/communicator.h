@@ -1,7 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
 
+#include "core/collective.h"
 #include "core/scalar_op.h"
 #include "core/tensor_type.h"
 
@@ -35,6 +41,19 @@ class Communicator {
 
   // Throws RunError if a peer is known to be lost. Poll it while waiting for a stream.
   virtual void check() = 0;
+
+  // Makes the communicator of a ring that lists its members.
+  using RingConnector = std::function<std::unique_ptr<Communicator>(const Ring&)>;
+  void set_ring_connector(RingConnector connector) { connector_ = std::move(connector); }
+  // This communicator is ring 0 of all ranks. Another is connected on first use, which blocks until
+  // all its members ask for it; so all ranks ask in the order of ids, and then of members.
+  Communicator& ring(Ring ring);
+  // check(), on every ring.
+  void check_rings();
+
+ private:
+  RingConnector connector_;
+  std::map<std::pair<int, std::vector<int>>, std::unique_ptr<Communicator>> rings_;
 };
 
 }  // namespace lockstep

@@ -34,7 +34,7 @@ std::string gather_blocks(Device& device, Communicator& communicator, std::strin
 void wait_for(Event& event, Communicator* communicator, Deadline deadline, std::string_view what) {
   constexpr std::chrono::milliseconds kCheckInterval(50);
   while (!event.wait_until(std::min(deadline, after(kCheckInterval)))) {
-    if (communicator != nullptr) communicator->check();
+    if (communicator != nullptr) communicator->check_rings();
     if (Clock::now() >= deadline) throw RunError("timed out waiting for {}", what);
   }
 }

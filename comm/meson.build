@@ -1,6 +1,7 @@
 comm_lib = static_library('comm',
   files(
     'backend.cc',
+    'communicator.cc',
     'cuda_module.cc',
     'gloo/collectives.cc',
     'gloo/combine.cc',

@@ -67,7 +67,16 @@ Plan compile_step(const Program& program, Mode mode, const CompileOptions& optio
   Graph graph(program.schema(), options.row_capacity);
   program.build(graph, mode);
   verify(graph);
-  return compile_graph(add_consensus(graph, mode, options), options);
+  if (!graph.for_one_rank()) return compile_graph(add_consensus(graph, mode, options), options);
+
+  // Past the consensus, which is then among the program's collectives, each rank is on its own.
+  Graph local = localize_sums(graph, options);
+  CompileOptions alone = options;
+  alone.rank = 0;
+  alone.ranks = 1;
+  Plan plan = compile_graph(add_consensus(local, mode, options), alone);
+  plan.for_one_rank = true;
+  return plan;
 }
 
 Plan compile_startup(const std::vector<StateSpec>& states, const CompileOptions& options) {

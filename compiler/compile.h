@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "compiler/program.h"
@@ -10,8 +11,22 @@
 
 namespace lockstep {
 
-enum class Precision : uint8_t { kFp32, kTf32, kBf16 };
+enum class Precision : uint8_t { kFp32, kTf32, kBf16, kFp16 };
 enum class EndOfData : uint8_t { kAllDone, kFirstDone };
+enum class Sharding : uint8_t { kNone, kOptimizer, kParameters };
+
+// Under FP16. The scale halves after an overflow, and doubles after `growth_steps` without one.
+struct LossScaling {
+  double initial = 32768;
+  int64_t growth_steps = 1000;
+};
+
+struct Offload {
+  bool optimizer = false;
+  bool parameters = false;
+  // Smaller optimizer states are copied together, about this much at a time.
+  int64_t gather_bytes = 16 << 20;
+};
 
 // A plain description of where the step runs, so that any rank's plan can be made anywhere.
 struct CompileOptions {
@@ -29,6 +44,20 @@ struct CompileOptions {
   // Streams for work that can run beside the main one.
   int side_streams = 0;
   bool fuse = true;
+
+  Sharding sharding = Sharding::kNone;
+  bool fuse_broadcasts = true;
+  Offload offload;
+  LossScaling loss_scaling;
+  // Buckets take turns on this many rings.
+  int rings = 1;
+  // For each rank, its host's number. When given, sums go within hosts and then between them.
+  std::vector<int> hosts;
+  int micro_batches = 1;
+  // Orders the step for memory rather than for few launches. The three savers above imply it.
+  bool save_memory = false;
+  // Where the graph's rows are, if they are part of a larger batch.
+  std::optional<BatchLayout> batch_layout;
 };
 
 // The program's step, with the votes and the commit around it.

@@ -20,6 +20,9 @@ Tensor global_vote(Graph& graph, size_t field_offset);
 // The i64 state behind step_count.
 Tensor step_counter(Graph& graph);
 
+// A collective that runs after the graph's latest such. Its dtype and count are taken from `x`.
+Tensor communicate_in_order(Tensor x, Collective collective);
+
 // `x` grown to `size` along `axis`, with zeros after it.
 Tensor pad(Tensor x, int axis, int64_t size);
 

@@ -3,6 +3,7 @@ compiler_sources = files(
   'builder.cc',
   'builder_shapes.cc',
   'builder_tables.cc',
+  'collectives.cc',
   'compile.cc',
 )
 compiler_dependencies = [core_dep, proto_dep]

@@ -56,7 +56,10 @@ std::vector<int> written_states(const Node& node) {
 
 }  // namespace
 
-bool Node::is_effect() const { return as<Assign>() || as<UpdateRows>() || as<Output>(); }
+bool Node::is_effect() const {
+  if (const auto* op = as<Communicate>()) return op->ordered;
+  return as<Assign>() || as<UpdateRows>() || as<Output>();
+}
 
 Graph::Graph(BatchSchema schema, int64_t row_capacity)
     : schema_(std::move(schema)), row_capacity_(row_capacity) {}

@@ -24,7 +24,8 @@ struct Node {
   const Op* as() const {
     return std::get_if<Op>(&op);
   }
-  // Whether it writes state or an output. A node that leads to no effect is dead.
+  // Whether it writes state or an output, or other ranks wait for it. A node that leads to no
+  // effect is dead.
   bool is_effect() const;
 };
 
@@ -48,6 +49,11 @@ class Graph {
   void set_source(std::string source) { source_ = std::move(source); }
   const std::string& source() const { return source_; }
 
+  // Whether the program is written for one rank's batch, and brings its own collectives. Passes do
+  // not copy this.
+  bool for_one_rank() const { return for_one_rank_; }
+  void set_for_one_rank() { for_one_rank_ = true; }
+
   // For each node, whether an effect needs it.
   std::vector<bool> live_nodes() const;
 
@@ -58,6 +64,7 @@ class Graph {
   std::vector<StateSpec> states_;
   std::unordered_multimap<uint64_t, int> by_hash_;
   std::string source_;
+  bool for_one_rank_ = false;
 };
 
 // Throws a bug if a node's inputs do not fit its primitive, or a state is written twice.

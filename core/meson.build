@@ -2,6 +2,7 @@ core_lib = static_library('core',
   files(
     'address.cc',
     'batch.cc',
+    'collective.cc',
     'current_error.cc',
     'error.cc',
     'expr.cc',

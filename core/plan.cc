@@ -16,10 +16,12 @@ uint64_t Plan::collective_hash() const {
   for (const Instruction& instruction : instructions) {
     const auto* collective = std::get_if<Collective>(&instruction.work);
     if (!collective) continue;
-    for (int64_t part : {static_cast<int64_t>(collective->kind),
-                         static_cast<int64_t>(collective->dtype), collective->count}) {
-      hash = (hash ^ part) * 0x100000001B3 + 1;
-    }
+    const auto& [kind, dtype, count, reduction, root, ring] = *collective;
+    const auto mix = [&hash](auto... parts) {
+      ((hash = (hash ^ static_cast<uint64_t>(parts)) * 0x100000001B3 + 1), ...);
+    };
+    mix(kind, dtype, count, reduction, root, ring.id);
+    for (int member : ring.members) mix(member);
   }
   return hash;
 }

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/collective.h"
 #include "core/kernel_spec.h"
 #include "core/state_spec.h"
 
@@ -27,15 +28,15 @@ struct Use {
 };
 
 // Operands: from, to.
-struct Collective {
-  enum class Kind : uint8_t { kAllReduce, kAllGather };
-  Kind kind = Kind::kAllReduce;
-  DType dtype = DType::kF32;
-  // Elements that each rank gives.
-  int64_t count = 0;
+struct Copy {
+  enum class Direction : uint8_t { kWithinDevice, kToDevice, kToHost };
+  Direction direction = Direction::kWithinDevice;
+  int64_t bytes = 0;
+  // Into the second operand.
+  int64_t to_offset = 0;
 };
 
-using Work = std::variant<KernelSpec, Collective>;
+using Work = std::variant<KernelSpec, Collective, Copy>;
 
 struct Instruction {
   Work work;
@@ -56,6 +57,15 @@ struct PlanOutput {
 // Every training and evaluation plan has these outputs.
 inline constexpr const char* kVotesOutput = "votes";          // Votes, summed over all ranks
 inline constexpr const char* kCommittedOutput = "committed";  // f32: 1 if the step took effect
+// f32, if the program can skip its updates: 1 if this step did.
+inline constexpr const char* kSkippedOutput = "skipped";
+
+// Rows of the batch that are run on their own. Kernels find the number of live ones at `header`.
+struct MicroBatch {
+  int64_t first_row = 0;
+  int64_t rows = 0;
+  int64_t header = 0;
+};
 
 struct Plan {
   // All streams fork from the main one when a step starts, and join it when the step ends.
@@ -65,16 +75,23 @@ struct Plan {
   // In launch order.
   std::vector<Instruction> instructions;
   int streams = 2;
+  // The names of the last streams, which serve further rings and copies.
+  std::vector<std::string> named_streams;
   std::vector<StateSpec> states;
   std::vector<PlanOutput> outputs;
   BatchLayout batch_layout;
   int64_t ragged_id_capacity = 0;
   int64_t arena_bytes = 0;
   int64_t output_bytes = 0;
+  // Their headers take the first `batch_offset` bytes of Space::kBatch.
+  std::vector<MicroBatch> micro_batches;
+  int64_t batch_offset = 0;
+  // The program brings its own collectives, so each rank's states may differ from the others'.
+  bool for_one_rank = false;
 
   int64_t batch_bytes() const { return batch_layout.bytes(ragged_id_capacity); }
   const PlanOutput& output(const std::string& name) const;
-  // Equal on ranks whose collectives match in kind, size and order.
+  // Equal on ranks whose collectives match in kind, size, ring and order.
   uint64_t collective_hash() const;
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace lockstep {
@@ -46,6 +47,24 @@ std::string describe_body(const SortEntriesKernel& sort, const KernelSpec& spec)
 
 std::string describe_body(const UpdateRowsKernel& update, const KernelSpec&) {
   return fmt::format("{} rows of width {}", update.clears ? "scatter" : "update", update.width);
+}
+
+std::string collective_text(const Collective& collective) {
+  constexpr std::array kKinds{"allreduce", "allgather", "reduce", "broadcast", "reducescatter"};
+  constexpr std::array kReductions{"", " max", " min", " product"};
+  const auto& [kind, dtype, count, reduction, root, ring] = collective;
+  std::string text =
+      fmt::format("{}{} {}[{}]", kKinds.at(static_cast<size_t>(kind)),
+                  kReductions.at(static_cast<size_t>(reduction)), name_of(dtype), count);
+  if (kind == Collective::Kind::kReduce || kind == Collective::Kind::kBroadcast) {
+    text += fmt::format(" root {}", root);
+  }
+  if (!ring.members.empty()) {
+    text += fmt::format(" on ring {} of ranks {}", ring.id, fmt::join(ring.members, ","));
+  } else if (ring.id != 0) {
+    text += fmt::format(" on ring {}", ring.id);
+  }
+  return text;
 }
 
 std::string range_text(const Plan& plan, const Range& range) {
@@ -93,16 +112,20 @@ std::string dot_escaped(const std::string& text) {
 }  // namespace
 
 std::string describe(const Work& work) {
-  if (const auto* collective = std::get_if<Collective>(&work)) {
-    return fmt::format("{} {}[{}]",
-                       collective->kind == Collective::Kind::kAllReduce ? "allreduce" : "allgather",
-                       name_of(collective->dtype), collective->count);
+  if (const auto* collective = std::get_if<Collective>(&work)) return collective_text(*collective);
+  if (const auto* copy = std::get_if<Copy>(&work)) {
+    constexpr std::array kDirections{"", " to the device", " to the host"};
+    return fmt::format("copy {}{}", size_text(copy->bytes),
+                       kDirections.at(static_cast<size_t>(copy->direction)));
   }
   const auto& spec = std::get<KernelSpec>(work);
   return std::visit([&](const auto& body) { return describe_body(body, spec); }, spec.body);
 }
 
-std::string stream_name(int stream) {
+std::string stream_name(const Plan& plan, int stream) {
+  if (const int64_t named = stream - plan.streams + std::ssize(plan.named_streams); named >= 0) {
+    return plan.named_streams[named];
+  }
   if (stream == Plan::kMainStream) return "main";
   if (stream == Plan::kCommunicationStream) return "comm";
   return fmt::format("side{}", stream - Plan::kCommunicationStream);
@@ -113,7 +136,7 @@ std::string to_text(const Plan& plan) {
                                  plan.batch_layout.row_capacity);
   for (size_t index = 0; index < plan.instructions.size(); ++index) {
     const Instruction& instruction = plan.instructions[index];
-    text += fmt::format("{:3} {:6} {}", index, stream_name(instruction.stream),
+    text += fmt::format("{:3} {:6} {}", index, stream_name(plan, instruction.stream),
                         describe(instruction.work));
     if (!instruction.waits.empty()) {
       text += fmt::format("; after {}", fmt::join(instruction.waits, ", "));
@@ -129,8 +152,9 @@ std::string to_dot(const Plan& plan) {
   std::vector<int> latest(plan.streams, -1);
   for (int index = 0; index < std::ssize(plan.instructions); ++index) {
     const Instruction& instruction = plan.instructions[index];
-    text += fmt::format("  n{} [label=\"{}: {}\\n{}\"];\n", index, stream_name(instruction.stream),
-                        describe(instruction.work), dot_escaped(instruction.source));
+    text += fmt::format("  n{} [label=\"{}: {}\\n{}\"];\n", index,
+                        stream_name(plan, instruction.stream), describe(instruction.work),
+                        dot_escaped(instruction.source));
     if (const int before = std::exchange(latest[instruction.stream], index); before >= 0) {
       text += fmt::format("  n{} -> n{};\n", before, index);
     }

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/collective.h"
 #include "core/expr.h"
 
 namespace lockstep {
@@ -134,6 +135,14 @@ struct AllReduce {
   bool operator==(const AllReduce&) const = default;
 };
 
+// Any collective, on any ring. One that is `ordered` always runs, and runs after the ordered one
+// that is its second input.
+struct Communicate {
+  Collective collective;
+  bool ordered = false;
+  bool operator==(const Communicate&) const = default;
+};
+
 // Input: the gradient of a Lookup of `bags`. The result is the table's whole gradient.
 struct ScatterRows {
   std::vector<BagSource> bags;
@@ -168,7 +177,8 @@ using Primitive =
                  primitive::Random, primitive::BagSize, primitive::Reshape, primitive::Slice,
                  primitive::Transpose, primitive::Broadcast, primitive::Concat, primitive::Map,
                  primitive::Reduce, primitive::Matmul, primitive::SliceMatmul, primitive::Lookup,
-                 primitive::CustomGradient, primitive::AllReduce, primitive::ScatterRows,
-                 primitive::UpdateRows, primitive::Assign, primitive::Output>;
+                 primitive::CustomGradient, primitive::AllReduce, primitive::Communicate,
+                 primitive::ScatterRows, primitive::UpdateRows, primitive::Assign,
+                 primitive::Output>;
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,7 @@ enum class StateRole : uint8_t {
   kParameter,  // part of the model: weights, tables and statistics that prediction needs
   kOptimizer,
   kMetric,
-  kControl,  // the latch and the step counter
+  kControl,  // the latch, the step counter and the loss scale
 };
 
 // i64: the steps committed so far.
@@ -44,6 +45,14 @@ struct StatePart {
   bool operator==(const StatePart&) const = default;
 };
 
+// A tensor that is flattened, padded and cut into equal runs, of which this rank keeps one.
+struct StateShard {
+  TensorType whole;
+  int rank = 0;
+
+  bool operator==(const StateShard&) const = default;
+};
+
 // A tensor that outlives the step.
 struct StateSpec {
   std::string name;
@@ -52,6 +61,12 @@ struct StateSpec {
   Initializer initializer;
   // When given, the tensor is saved as these, in order.
   std::vector<StatePart> parts;
+  // When given, `type` is that of this rank's run.
+  std::optional<StateShard> shard;
+  // In pinned host memory, which only copies touch.
+  bool offloaded = false;
+  // When given, the tensor is only these states, end to end, so that one copy moves them all.
+  std::vector<StateSpec> members;
 
   bool operator==(const StateSpec&) const = default;
 };

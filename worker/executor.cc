@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <map>
 #include <thread>
 
 #include "comm/host_collectives.h"
@@ -30,7 +31,7 @@ Executor::Executor(Plan plan, Device& device, Communicator* communicator, const 
   for (int stream = 0; stream < plan_.streams; ++stream) {
     const bool urgent = stream == Plan::kMainStream || stream == Plan::kCommunicationStream;
     streams_.push_back(device.create_stream(
-        stream_name(stream), urgent ? StreamPriority::kHigh : StreamPriority::kNormal));
+        stream_name(plan_, stream), urgent ? StreamPriority::kHigh : StreamPriority::kNormal));
   }
   for (const Instruction& instruction : plan_.instructions) {
     for (int awaited : instruction.waits) finished_[awaited] = device.create_event();
@@ -38,8 +39,21 @@ Executor::Executor(Plan plan, Device& device, Communicator* communicator, const 
       joined_[instruction.stream] = device.create_event();
     }
   }
+  connect_rings();
   compile_kernels();
   for (Slot& slot : slots_) prepare(slot);
+}
+
+void Executor::connect_rings() {
+  std::multimap<std::pair<int, std::vector<int>>, size_t> by_ring;
+  for (size_t index = 0; index < plan_.instructions.size(); ++index) {
+    const auto* collective = std::get_if<Collective>(&plan_.instructions[index].work);
+    if (collective) by_ring.insert({{collective->ring.id, collective->ring.members}, index});
+  }
+  rings_.resize(plan_.instructions.size());
+  for (const auto& [ring, index] : by_ring) {
+    rings_[index] = &communicator_->ring({ring.first, ring.second});
+  }
 }
 
 void Executor::compile_kernels() {
@@ -104,7 +118,7 @@ void Executor::enqueue_step(Slot& slot) {
     if (slot.kernels[index]) {
       slot.kernels[index]->launch(stream);
     } else {
-      enqueue_collective(instruction, slot);
+      enqueue_collective(index, slot);
     }
     if (finished_[index]) stream.record(*finished_[index]);
   }
@@ -115,15 +129,21 @@ void Executor::enqueue_step(Slot& slot) {
   }
 }
 
-void Executor::enqueue_collective(const Instruction& instruction, const Slot& slot) {
-  const auto& [kind, dtype, count] = std::get<Collective>(instruction.work);
-  const std::byte* from = address(instruction.operands[0].range, slot);
-  std::byte* to = address(instruction.operands[1].range, slot);
+void Executor::enqueue_collective(size_t index, const Slot& slot) {
+  const Instruction& instruction = plan_.instructions[index];
+  const auto& [kind, dtype, count, reduction, root, ring] = std::get<Collective>(instruction.work);
+  const std::byte* from = address(instruction.operands.front().range, slot);
+  std::byte* to = address(instruction.operands.back().range, slot);
+  const int64_t bytes = count * size_of(dtype);
   Stream& stream = *streams_[instruction.stream];
-  if (kind == Collective::Kind::kAllReduce) {
-    communicator_->all_reduce(from, to, count, dtype, Reduction::kSum, stream);
-  } else {
-    communicator_->all_gather(from, to, count * size_of(dtype), stream);
+  Communicator& group = *rings_[index];
+  using enum Collective::Kind;
+  switch (kind) {
+    case kAllReduce: return group.all_reduce(from, to, count, dtype, reduction, stream);
+    case kAllGather: return group.all_gather(from, to, bytes, stream);
+    case kReduce: return group.reduce(from, to, count, dtype, reduction, root, stream);
+    case kBroadcast: return group.broadcast(from, to, bytes, root, stream);
+    case kReduceScatter: return group.reduce_scatter(from, to, count, dtype, reduction, stream);
   }
 }
 

@@ -69,11 +69,12 @@ class Executor {
     std::unique_ptr<Launchable> captured;
   };
 
+  void connect_rings();
   void compile_kernels();
   void prepare(Slot& slot);
   std::byte* address(const Range& range, const Slot& slot) const;
   void enqueue_step(Slot& slot);
-  void enqueue_collective(const Instruction& instruction, const Slot& slot);
+  void enqueue_collective(size_t index, const Slot& slot);
   void order(Event& event, int from_stream, int stream);
   void maybe_delay(Stream& stream);
   void wait_on_host(Event& event);
@@ -90,6 +91,8 @@ class Executor {
   Buffer arena_;
   std::vector<std::byte*> states_;
   std::vector<std::unique_ptr<Kernel>> kernels_;
+  // For each collective.
+  std::vector<Communicator*> rings_;
   // For each instruction that another stream waits for.
   std::vector<std::unique_ptr<Event>> finished_;
   std::unique_ptr<Event> forked_;

@@ -33,6 +33,11 @@ std::unique_ptr<Program> import_program(const Job& job) {
   return job.has_paddle() ? import_paddle(job) : import_preset(job);
 }
 
+std::unique_ptr<Program> import_program(const Job& job, const Placement& placement) {
+  return job.has_paddle() ? import_paddle(job, placement.rank, placement.ranks)
+                          : import_program(job);
+}
+
 TrainerOptions trainer_options(const Job& job, const Program& program, Mode mode,
                                const Placement& placement) {
   const auto [lanes, rows] = batch_shape(job, program, mode, placement.ranks);

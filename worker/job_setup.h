@@ -20,6 +20,8 @@ struct Placement {
 };
 
 std::unique_ptr<Program> import_program(const Job& job);
+// As a rank of a run sees it.
+std::unique_ptr<Program> import_program(const Job& job, const Placement& placement);
 
 // Evaluating and predicting run in FP32, over every row.
 TrainerOptions trainer_options(const Job& job, const Program& program, Mode mode,

@@ -14,6 +14,20 @@ namespace {
 constexpr const char* kFormatKey = "lockstep_format";
 constexpr const char* kFormat = "1";
 
+void write_model(State& state, const std::string& path, const std::function<void()>& tick) {
+  std::vector<TensorSource> tensors;
+  for (const StateView& view : state.views()) {
+    if (view.role != StateRole::kParameter) continue;
+    tensors.push_back(
+        {view.name, view.type, [&state, view, &tick](int64_t offset, std::span<std::byte> chunk) {
+           state.read(view, offset, chunk);
+           require_finite(view, chunk);
+           if (tick) tick();
+         }});
+  }
+  write_safetensors(path, tensors, {{kFormatKey, kFormat}});
+}
+
 }  // namespace
 
 void require_finite(const StateView& view, std::span<const std::byte> chunk) {
@@ -27,17 +41,7 @@ void require_finite(const StateView& view, std::span<const std::byte> chunk) {
 }
 
 void save_model(State& state, const std::string& path, const std::function<void()>& tick) {
-  std::vector<TensorSource> tensors;
-  for (const StateView& view : state.views()) {
-    if (view.role != StateRole::kParameter) continue;
-    tensors.push_back(
-        {view.name, view.type, [&state, view, &tick](int64_t offset, std::span<std::byte> chunk) {
-           state.read(view, offset, chunk);
-           require_finite(view, chunk);
-           if (tick) tick();
-         }});
-  }
-  write_safetensors(path, tensors, {{kFormatKey, kFormat}});
+  state.gather([&] { write_model(state, path, tick); });
 }
 
 void load_tensor(State& state, const StateView& view, const SafetensorsReader& file,

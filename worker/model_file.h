@@ -14,6 +14,7 @@ class SafetensorsReader;
 
 inline constexpr const char* kModelFileName = "model.safetensors";
 
+// All ranks call it, and rank 0 writes.
 // Throws, and writes nothing, if a parameter is not finite. Calls `tick` after each chunk.
 void save_model(State& state, const std::string& path, const std::function<void()>& tick = {});
 // The file must hold every parameter of `state`, in its shape. If `expects_all`, any other tensor

@@ -1,6 +1,7 @@
 #include "worker/state.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "comm/host_collectives.h"
 #include "core/error.h"
@@ -20,28 +21,69 @@ void State::declare(const std::vector<StateSpec>& specs, const CompileOptions& o
       expect(known->second.spec.type == spec.type, "a state changed its type");
       continue;
     }
-    Buffer memory = device_.allocate(spec.type.bytes());
-    if (spec.initializer == Initializer{}) {
-      stream_->fill(memory.get(), 0, spec.type.bytes());
-    } else {
-      computed.push_back(spec);
+    const int64_t bytes = spec.type.bytes();
+    memory_.push_back(spec.offloaded ? device_.allocate_pinned(bytes) : device_.allocate(bytes));
+    if (spec.offloaded) {
+      std::memset(memory_.back().get(), 0, bytes);
+    } else if (spec.shard || spec.initializer == Initializer{}) {
+      stream_->fill(memory_.back().get(), 0, bytes);
     }
-    entries_.emplace(spec.name, Entry{spec, std::move(memory)});
+    add(spec, memory_.back().get(), computed);
   }
   finish();
-  if (computed.empty()) return;
-  Executor startup(compile_startup(computed, options), device_, nullptr, *this, {.capture = false});
+  const auto is_apart = [](const StateSpec& spec) { return spec.shard || spec.offloaded; };
+  for (const StateSpec& spec : computed) {
+    if (is_apart(spec)) initialize_apart(spec, options);
+  }
+  std::erase_if(computed, is_apart);
+  if (!computed.empty()) initialize(computed, options);
+}
+
+void State::add(const StateSpec& spec, std::byte* data, std::vector<StateSpec>& computed) {
+  entries_.emplace(spec.name, Entry{spec, data});
+  if (spec.initializer != Initializer{}) computed.push_back(spec);
+  for (const StateSpec& member : spec.members) {
+    add(member, data, computed);
+    data += member.type.bytes();
+  }
+}
+
+void State::initialize(const std::vector<StateSpec>& specs, const CompileOptions& options) {
+  Executor startup(compile_startup(specs, options), device_, nullptr, *this, {.capture = false});
   startup.upload({});
   startup.launch();
   startup.collect();
 }
 
-std::byte* State::data(const std::string& name) const { return entries_.at(name).memory.get(); }
+// One whole tensor at a time is made on the device, so that its values do not depend on its layout.
+void State::initialize_apart(const StateSpec& spec, const CompileOptions& options) {
+  const TensorType& type = spec.shard ? spec.shard->whole : spec.type;
+  State whole(device_);
+  whole.declare({{spec.name, type, spec.role, spec.initializer}}, options);
+  const int64_t first = spec.shard ? spec.shard->rank * spec.type.bytes() : 0;
+  stream_->copy(data(spec.name), whole.data(spec.name) + first,
+                std::min(spec.type.bytes(), type.bytes() - first));
+  finish();
+}
+
+void State::join(Communicator* communicator, bool ranks_differ) {
+  communicator_ = communicator;
+  ranks_differ_ |= ranks_differ && communicator != nullptr;
+}
+
+int State::rank() const { return communicator_ ? communicator_->rank() : 0; }
+
+std::byte* State::data(const std::string& name) const { return entries_.at(name).data; }
 
 std::vector<StateView> State::views() const {
-  std::vector<StateView> views;
+  std::vector<StateView> views = gathered_;
   for (const auto& [name, entry] : entries_) {
-    StateView view{name, entry.spec.type, entry.spec.role, entry.memory.get()};
+    if (!entry.spec.members.empty()) continue;
+    StateView view{name, entry.spec.type, entry.spec.role, entry.data};
+    if (entry.spec.shard) {
+      view.shard_bytes = view.type.bytes();
+      view.type = entry.spec.shard->whole;
+    }
     if (entry.spec.parts.empty()) views.push_back(view);
     for (const StatePart& part : entry.spec.parts) {
       view.name = part.name;
@@ -57,13 +99,19 @@ std::vector<StateView> State::views() const {
 
 void State::read(const StateView& view, int64_t offset, std::span<std::byte> to) {
   expect(offset + std::ssize(to) <= view.type.bytes(), "a read passes the end of a state");
+  if (view.shard_bytes > 0 || view.holder >= 0) return read_from_ranks(view, offset, to);
   stream_->copy(to.data(), view.data + offset, std::ssize(to));
   finish();
 }
 
 void State::write(const StateView& view, int64_t offset, std::span<const std::byte> from) {
   expect(offset + std::ssize(from) <= view.type.bytes(), "a write passes the end of a state");
-  stream_->copy(view.data + offset, from.data(), std::ssize(from));
+  const int64_t first = view.shard_bytes * rank();
+  const int64_t last = view.shard_bytes > 0 ? first + view.shard_bytes : view.type.bytes();
+  const int64_t begin = std::max(offset, first);
+  const int64_t end = std::min(offset + std::ssize(from), last);
+  if (begin >= end) return;
+  stream_->copy(view.data + (begin - first), from.data() + (begin - offset), end - begin);
   finish();
 }
 

@@ -5,6 +5,7 @@
 
 #include "comm/host_collectives.h"
 #include "core/error.h"
+#include "worker/same_collectives.h"
 
 namespace lockstep {
 namespace {
@@ -32,7 +33,9 @@ Trainer::Trainer(const Program& program, TrainerOptions options, Device& device,
       communicator_(communicator),
       state_(state),
       steps_(options.first_step) {
-  state.declare(compile_step(program, options_.mode, options_.compile).states, options_.compile);
+  const Plan plan = compile_step(program, options_.mode, options_.compile);
+  state.declare(plan.states, options_.compile);
+  state.join(communicator, plan.for_one_rank);
 }
 
 void Trainer::prepare_executor(int64_t ragged_ids_needed) {
@@ -50,14 +53,7 @@ void Trainer::prepare_executor(int64_t ragged_ids_needed) {
   if (most > capacity) capacity = most + most / (capacity == 0 ? 32 : 4) + 256;
 
   Plan plan = compile_step(program_, options_.mode, options_.compile);
-  const std::vector<std::string> hashes = gather(plan.collective_hash());
-  for (size_t rank = 0; rank < hashes.size(); ++rank) {
-    if (hashes[rank] == hashes[0]) continue;
-    throw InputError(
-        "ranks 0 and {} would run different collectives; give all ranks the same job, program and "
-        "Lockstep version",
-        rank);
-  }
+  require_same_collectives(plan, device_, communicator_, after(options_.executor.step_timeout));
   offsets_.votes = plan.output(kVotesOutput).offset;
   offsets_.committed = plan.output(kCommittedOutput).offset;
   if (options_.mode == Mode::kTrain) offsets_.loss = plan.output(kLossOutput).offset;

@@ -40,7 +40,7 @@ class Lowering {
     Plan& plan = out_.plan;
     const BatchSchema& schema = graph.schema();
     plan.states = graph.states();
-    plan.batch_layout = BatchLayout(schema, graph.row_capacity());
+    plan.batch_layout = options.batch_layout.value_or(BatchLayout(schema, graph.row_capacity()));
     plan.ragged_id_capacity = options.ragged_id_capacity;
     out_.batch = {add_buffer({DType::kU8, {plan.batch_bytes()}}, {Space::kBatch}),
                   plan.batch_layout, schema.id_columns(), schema.ragged_slots()};
@@ -277,7 +277,8 @@ class Lowering {
   bool has_zero_tail(int id) const {
     const Node& node = graph_[id];
     if (node.as<Matmul>()) return node.inputs.size() == 2 && has_zero_tail(node.inputs[0]);
-    return node.as<Reshape>() ? has_zero_tail(node.inputs[0]) : !node.as<Input>();
+    return node.as<Reshape>() ? has_zero_tail(node.inputs[0])
+                              : !node.as<Input>() && !node.as<Communicate>();
   }
 
   int lower(const Matmul& op) {
@@ -310,6 +311,23 @@ class Lowering {
   }
 
   int lower(const AllReduce&) { return collective(Collective::Kind::kAllReduce, input(0)); }
+
+  int lower(const Communicate& op) {
+    const Collective& collective = op.collective;
+    const bool is_root = collective.ring.place() == collective.root;
+    std::vector<BufferUse> uses;
+    if (is_root || collective.kind != Collective::Kind::kBroadcast) uses.push_back(read(input(0)));
+    if (is_root || collective.kind != Collective::Kind::kReduce) {
+      uses.push_back(write(add_buffer(node_->type)));
+    }
+    const int result = uses.back().buffer;
+    if (op.ordered) {
+      if (turn_ < 0) turn_ = add_buffer({DType::kU8, {0}}, {Space::kOutput});
+      uses.push_back({turn_, true, true});
+    }
+    add_task(collective, uses);
+    return result;
+  }
 
   int from_all_ranks(int buffer) {
     return options_.ranks == 1 ? buffer : collective(Collective::Kind::kAllGather, buffer);
@@ -392,6 +410,8 @@ class Lowering {
   std::vector<SortedEntries> sorted_;
   // For each state buffer that is assigned, the buffer that it takes.
   std::map<int, int> next_value_;
+  // The token that ordered collectives pass on.
+  int turn_ = -1;
   // The node being lowered.
   const Node* node_ = nullptr;
 };

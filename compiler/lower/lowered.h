@@ -17,6 +17,8 @@ struct BufferInfo {
   // Holds one partial sum for each tile. Its reader reduces them along its last axis.
   bool per_tile = false;
 
+  // Holds nothing: tasks use it only to keep their order.
+  bool is_token() const { return range.space == Space::kOutput && range.bytes == 0; }
   bool in_arena() const { return range.space == Space::kArena; }
 };
 

@@ -9,54 +9,133 @@ namespace {
 
 using namespace primitive;
 
-Tensor find_loss(Graph& graph) {
-  for (int id = 0; id < graph.size(); ++id) {
-    const auto* named = graph[id].as<Output>();
-    if (!named || named->name != kLossOutput) continue;
-    const Tensor loss = input_of({&graph, id}, 0);
-    if (loss.type().batched || loss.type().elements() != 1) {
-      throw InputError("the loss is {}, but must be one number; take its mean",
-                       to_string(loss.type()));
-    }
-    return cast(reshape(loss, {}), DType::kF32);
+Tensor own_votes(Graph& graph) {
+  return emit(graph, Input{Input::Section::kVotes}, {},
+              {DType::kI64, {sizeof(Votes) / sizeof(int64_t)}});
+}
+
+Tensor vote_of(Tensor votes, size_t field_offset) {
+  const auto index = static_cast<int64_t>(field_offset / sizeof(int64_t));
+  return cast(reshape(slice(votes, 0, index, index + 1), {}), DType::kF32);
+}
+
+// What the ranks agree on. A graph for one rank has it among its own ordered collectives.
+struct Agreed {
+  Tensor votes;
+  // Null if the step has none.
+  Tensor loss;
+  Tensor skips;
+};
+
+Tensor as_loss(Tensor loss) {
+  expect(static_cast<bool>(loss), "a training step has a loss");
+  if (loss.type().batched || loss.type().elements() != 1) {
+    throw InputError("the loss is {}, but must be one number; take its mean",
+                     to_string(loss.type()));
   }
-  throw_bug("a training step has no loss");
+  return cast(reshape(loss, {}), DType::kF32);
+}
+
+Agreed agree(Graph& graph, Mode mode, const CompileOptions& options) {
+  const bool exchanges = graph.for_one_rank() && options.ranks > 1;
+  // localize_sums put the vote second, after its input.
+  Agreed agreed{exchanges ? Tensor{&graph, 1} : global_votes(graph)};
+  if (mode != Mode::kTrain) return agreed;
+  agreed.loss = as_loss(find_output(graph, kLossOutput));
+  agreed.skips = find_output(graph, kSkippedOutput);
+  if (!exchanges) return agreed;
+
+  const Tensor zero = constant(graph, 0);
+  const Tensor rows = vote_of(own_votes(graph), offsetof(Votes, rows));
+  const Tensor share = rows / vote_of(agreed.votes, offsetof(Votes, rows));
+  const Tensor own = concat({reshape(select(rows > 0, agreed.loss * share, zero), {1}),
+                             reshape(agreed.skips ? agreed.skips : zero, {1})},
+                            0);
+  const Tensor all = communicate_in_order(own, {.ring = {.rank = options.rank}});
+  agreed.loss = reshape(slice(all, 0, 0, 1), {});
+  if (agreed.skips) agreed.skips = reshape(slice(all, 0, 1, 2), {}) > 0;
+  return agreed;
+}
+
+// Whether the state stands still in a step that skips its updates.
+bool is_trained(const StateSpec& spec) {
+  return spec.role == StateRole::kParameter || spec.role == StateRole::kOptimizer ||
+         spec.name == kStepState;
 }
 
 }  // namespace
 
+Tensor find_output(Graph& graph, const std::string& name) {
+  for (int id = 0; id < graph.size(); ++id) {
+    const auto* named = graph[id].as<Output>();
+    if (named && named->name == name) return input_of({&graph, id}, 0);
+  }
+  return {};
+}
+
+Graph localize_sums(const Graph& graph, const CompileOptions& options) {
+  Tensor vote;
+  Graph local = Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
+    Graph& to = rewriter.graph();
+    if (to.size() == 0 && options.ranks > 1) {
+      to.set_source("consensus");
+      vote = communicate_in_order(own_votes(to), {.ring = {.rank = options.rank}});
+      to.set_source(graph[id].source);
+    }
+    const Node& node = graph[id];
+    if (node.as<AllReduce>()) {
+      // So that a mean over no rows is 0.
+      return cast(map(ScalarOp::kMax, {own_votes(to), constant(to, 1)}), DType::kI64);
+    }
+    if (!node.as<Communicate>() || node.inputs.size() > 1 || !vote) return {};
+    return emit(to, node.op, {rewriter(node.inputs[0]), vote}, node.type);
+  });
+  local.set_for_one_rank();
+  return local;
+}
+
 Graph add_consensus(Graph& graph, Mode mode, const CompileOptions& options) {
   graph.set_source("consensus");
-  const auto none = [&](size_t vote) { return global_vote(graph, vote) < 1; };
   const Tensor latch = state(graph, {.name = kLatchState, .role = StateRole::kControl});
+  const Agreed agreed = agree(graph, mode, options);
+  const auto none = [&](size_t vote) { return vote_of(agreed.votes, vote) < 1; };
 
-  Tensor commit = (latch < 1) * (global_rows(graph) > 0) * none(offsetof(Votes, replan));
+  Tensor commit = (latch < 1) * (vote_of(agreed.votes, offsetof(Votes, rows)) > 0) *
+                  none(offsetof(Votes, replan));
   if (mode == Mode::kTrain) {
     if (options.end_of_data == EndOfData::kFirstDone) {
       commit = commit * none(offsetof(Votes, dry_lanes));
     }
     // The loss is summed over the ranks, so this is the second vote.
-    commit = commit * map(ScalarOp::kIsFinite, {find_loss(graph)});
+    commit = commit * map(ScalarOp::kIsFinite, {agreed.loss});
     assign(step_counter(graph), step_counter(graph) + 1);
   }
+  const Tensor trains = agreed.skips ? commit * (agreed.skips < 1) : commit;
   assign(latch, 1 - commit * none(offsetof(Votes, stop)) * none(offsetof(Votes, checkpoint)));
-  output(kVotesOutput, global_votes(graph));
+  output(kVotesOutput, agreed.votes);
   output(kCommittedOutput, commit);
 
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
     if (node.as<Assign>() && node.inputs[0] != latch.id) {
+      const StateSpec& spec = graph.states()[graph[node.inputs[0]].as<State>()->index];
       const std::vector<Tensor> x = rewriter.inputs(id);
-      const Tensor gated = cast(select(rewriter(commit.id), x[1], x[0]), x[0].type().dtype);
-      return emit(rewriter.graph(), Assign{}, {x[0], gated}, {});
+      const Tensor gate = rewriter(is_trained(spec) ? trains.id : commit.id);
+      return emit(rewriter.graph(), Assign{},
+                  {x[0], cast(select(gate, x[1], x[0]), spec.type.dtype)}, {});
     }
     if (const auto* update = node.as<UpdateRows>()) {
       std::vector<Tensor> x = rewriter.inputs(id);
-      x.push_back(rewriter(commit.id));
-      return emit(rewriter.graph(), UpdateRows{update->bags, update->states, update->rule, true}, x,
-                  {});
+      x.push_back(rewriter(trains.id));
+      UpdateRows gated = *update;
+      gated.gated = true;
+      return emit(rewriter.graph(), gated, x, {});
     }
-    return {};
+    const auto* named = node.as<Output>();
+    if (!named || !graph.for_one_rank() || mode != Mode::kTrain) return {};
+    if (named->name != kLossOutput && named->name != kSkippedOutput) return {};
+    const Tensor value = rewriter(named->name == kLossOutput ? agreed.loss.id : agreed.skips.id);
+    return emit(rewriter.graph(), node.op, {value}, value.type());
   });
 }
 

@@ -35,6 +35,11 @@ void Precedence::append(const std::vector<int>& direct) {
 }
 
 Plan schedule(std::vector<Task> tasks, Lowered& lowered, const CompileOptions& options) {
+  for (Task& task : tasks) {
+    if (!std::holds_alternative<Collective>(task.work)) continue;
+    std::erase_if(task.uses,
+                  [&](const BufferUse& use) { return lowered.buffers[use.buffer].is_token(); });
+  }
   const Dependencies dependencies = find_dependencies(tasks, lowered.buffers.size());
   const std::vector<int> streams = assign_streams(tasks, dependencies, options.side_streams);
   Plan plan = lowered.plan;

@@ -1,2 +1,6 @@
-test_sources = files()
+test_sources = files(
+  '../worker/graph_runner.cc',
+  'own_collectives_test.cc',
+  'training.cc',
+)
 test_dependencies = [worker_dep]

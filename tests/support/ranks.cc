@@ -133,8 +133,9 @@ void run_as_child(const char* setting, DeviceKind kind, void (*body)(const Rank&
   const fs::path folder = folder_name;
 
   const auto device = open_device(choose_device({kind}, options.rank));
-  FolderExchange exchange(folder / "ids");
-  const auto communicator = connect(*device, options, exchange);
+  const auto communicator = connect_with_rings(*device, options, [&](int ring) {
+    return std::make_unique<FolderExchange>(folder / fmt::format("ids-{}", ring));
+  });
   std::ofstream(folder / fmt::format("rank-{}.started", options.rank)).put('\n');
   body({options.rank, options.size, *device, *communicator, folder / "shared"});
 }

@@ -113,7 +113,10 @@ std::string CheckpointFolder::state_path(const std::string& name) const {
 
 void CheckpointFolder::commit(const TrainingPosition& position, bool at_end,
                               std::span<const TensorSource> tensors, int keep) const {
-  const std::string name = fmt::format("step-{:012}{}", position.step(), at_end ? "-end" : "");
+  const std::string revision =
+      position.revision() > 0 ? fmt::format("-r{:06}", position.revision()) : "";
+  const std::string name =
+      fmt::format("step-{:012}{}{}", position.step(), revision, at_end ? "-end" : "");
   const fs::path draft = staging_ / name;
   make_one_folder(draft);
   write_safetensors(draft / kStateName, tensors, {});

@@ -68,7 +68,16 @@ std::optional<TrainingPosition> Checkpointer::find() {
   return position;
 }
 
-void Checkpointer::load() { load_tensors(state_, folder_.state_path(found_), tick_); }
+void Checkpointer::load() {
+  const int saved_ranks = folder_.position(found_).cursors_size();
+  if (state_.ranks_differ() && saved_ranks != context_.communicator->size()) {
+    throw InputError(
+        "the checkpoint is of {} ranks, and a program with its own collectives cannot be resized; "
+        "run it with --ranks {}",
+        saved_ranks, saved_ranks);
+  }
+  load_tensors(state_, folder_.state_path(found_), tick_);
+}
 
 bool Checkpointer::wants_checkpoint() const {
   return supervision_.checkpoints_requested > requests_taken_ ||
@@ -78,8 +87,9 @@ bool Checkpointer::wants_checkpoint() const {
 
 void Checkpointer::prepare_memory() {
   if (memory_.valid()) return;
-  memory_ = std::async(std::launch::async, allocate_snapshot, std::ref(context_.device),
-                       checkpoint_bytes(state_));
+  memory_bytes_ = checkpoint_bytes(state_);
+  memory_ =
+      std::async(std::launch::async, allocate_snapshot, std::ref(context_.device), memory_bytes_);
 }
 
 void Checkpointer::finish_writing() {
@@ -103,25 +113,29 @@ void Checkpointer::vote(int64_t step, Votes& votes) {
 void Checkpointer::save(TrainingPosition position, const std::string& cursor, Occasion occasion) {
   const Clock::time_point start = Clock::now();
   const std::vector<std::string> cursors = gather(cursor);
-  if (!writes_) return;
   finish_writing();
   if (occasion == Occasion::kEnd && policy_.keep() == 0) return;
   position.mutable_cursors()->Assign(cursors.begin(), cursors.end());
+  state_.gather([&] { write(position, occasion); });
+  if (writes_) supervision_.checkpoint_pause_seconds = seconds_since(start);
+  last_saved_ = Clock::now();
+}
+
+void Checkpointer::write(const TrainingPosition& position, Occasion occasion) {
   requests_taken_ = supervision_.checkpoints_requested;
-  const auto write = [this, position, occasion,
-                      served = requests_taken_](const std::vector<TensorSource>& tensors) {
+  const auto commit = [this, position, occasion,
+                       served = requests_taken_](const std::vector<TensorSource>& tensors) {
     folder_.commit(position, occasion == Occasion::kEnd, tensors, std::max(policy_.keep(), 1));
     supervision_.checkpoint_step = position.step();
     supervision_.checkpoints_served = served;
   };
-  if (occasion == Occasion::kGoingOn && memory_.valid() && memory_.get()) {
-    writing_ =
-        std::async(std::launch::async, write, snapshot_tensors(state_, memory_.get().get(), tick_));
+  if (occasion == Occasion::kGoingOn && memory_.valid() && memory_.get() &&
+      checkpoint_bytes(state_) <= memory_bytes_) {
+    writing_ = std::async(std::launch::async, commit,
+                          snapshot_tensors(state_, memory_.get().get(), tick_));
   } else {
-    write(live_tensors(state_, tick_));
+    commit(live_tensors(state_, tick_));
   }
-  supervision_.checkpoint_pause_seconds = seconds_since(start);
-  last_saved_ = Clock::now();
 }
 
 }  // namespace lockstep

@@ -1,5 +1,5 @@
-// One rank's part in saving and resuming. Every rank holds the same tensors, so rank 0 alone writes
-// them; the others add their cursors.
+// One rank's part in saving and resuming. Rank 0 alone writes; the others send it their cursors,
+// and any tensors that it does not hold.
 #pragma once
 
 #include <functional>
@@ -40,6 +40,7 @@ class Checkpointer {
   std::vector<std::string> gather(const std::string& bytes) const;
   bool wants_checkpoint() const;
   void prepare_memory();
+  void write(const TrainingPosition& position, Occasion occasion);
   void finish_writing();
 
   const Checkpointing& policy_;
@@ -55,6 +56,7 @@ class Checkpointer {
 
   // For snapshots. Null if the host has no room.
   std::shared_future<Buffer> memory_;
+  int64_t memory_bytes_ = 0;
   // Last, since its destructor waits for the thread that uses the rest.
   std::future<void> writing_;
 };

@@ -58,7 +58,13 @@ std::vector<TensorSource> snapshot_tensors(State& state, std::byte* memory,
 
 void load_tensors(State& state, const std::string& path, const std::function<void()>& tick) {
   const SafetensorsReader file(path);
-  for (const StateView& view : saved_views(state)) {
+  for (StateView& view : saved_views(state)) {
+    if (const std::string own = name_on_rank(view.name, state.rank());
+        state.ranks_differ() && file.tensors().contains(own)) {
+      view.name = own;
+    }
+    // Such as the loss scale, in a checkpoint of another precision.
+    if (view.role == StateRole::kControl && !file.tensors().contains(view.name)) continue;
     load_tensor(state, view, file, path);
     tick();
   }

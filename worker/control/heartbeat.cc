@@ -16,7 +16,7 @@ constexpr auto kFirstOrdersLimit = std::chrono::seconds(60);
 constexpr double kRateWindowSeconds = 1;
 
 const char* name_of(Phase phase) {
-  constexpr std::array kNames = {"compiling", "training", "evaluating", "saving"};
+  constexpr std::array kNames = {"compiling", "training", "evaluating", "saving", "waiting"};
   return kNames.at(static_cast<size_t>(phase));
 }
 

@@ -106,8 +106,9 @@ class TrainerProcess {
         .rank = assignment.rank(), .size = assignment.ranks(), .address = assignment.address()};
     // The stall watchdog can name the cause, so it must come first.
     options.peer_timeout += std::chrono::seconds(static_cast<int>(job.recovery().stall_seconds()));
-    RelayedIds ids(heartbeat_.orders(), 0);
-    communicator_ = connect(*device_, options, ids);
+    communicator_ = connect_with_rings(*device_, options, [this](int ring) {
+      return std::make_unique<RelayedIds>(heartbeat_.orders(), ring);
+    });
   }
 
   Supervision supervision_;
