@@ -8,6 +8,7 @@ comm_lib = static_library('comm',
     'gloo/communicator.cc',
     'gloo/mesh.cc',
     'host_collectives.cc',
+    'same_collectives.cc',
   ),
   cpp_args: ['-ftree-vectorize'],
   dependencies: [

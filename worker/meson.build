@@ -7,7 +7,6 @@ worker_sources = files(
   'rank.cc',
   'report.cc',
   'safetensors.cc',
-  'same_collectives.cc',
   'same_program.cc',
   'state.cc',
   'state_gathering.cc',

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "comm/host_collectives.h"
+#include "comm/same_collectives.h"
 #include "core/error.h"
-#include "worker/same_collectives.h"
 
 namespace lockstep {
 namespace {

@@ -1,4 +1,4 @@
-#include "worker/same_collectives.h"
+#include "comm/same_collectives.h"
 
 #include <algorithm>
 #include <deque>
