@@ -17,6 +17,8 @@ struct DenseField {
   bool is_label = false;
   // The row's weight in the loss. It too may be absent when predicting.
   bool is_weight = false;
+  // Only inside the feed: a missing value is NaN, and not 0, for a transform to deal with.
+  bool marks_missing = false;
 };
 
 // Ids that index a table.
@@ -45,6 +47,8 @@ struct SparseField {
 struct LineSlot {
   std::string name;
   bool is_float = false;
+  // It holds any number of values, so Paddle's in-memory feeds drop its zeros.
+  bool is_lod = false;
 };
 
 struct BatchSchema {

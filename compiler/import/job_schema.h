@@ -1,13 +1,31 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "core/batch.h"
+#include "proto/data.pb.h"
 
 namespace lockstep {
 
 class Job;
 
-// What a preset reads from each row of a resolved job. The label is dense field 0, and the other
-// fields follow in the job's order. A CSV or Criteo sparse field holds one id; the rest are ragged.
+// What a preset reads from each row of a resolved job. The dense fields are the labels, the weight
+// and then data.dense; the sparse ones are data.sparse, the buckets, the crosses and the group.
 BatchSchema schema_from_job(const Job& job);
+
+// Whether a row is named cells of text, as in CSV and Parquet. Otherwise it is slots of numbers.
+bool has_columns(const Data& data);
+
+// A column or slot, as the job's `sparse` entry has it, but with whole keys.
+SparseField keyed_field(const Data& data, const std::string& name);
+
+// The parts of a line "label:weight qid:N index:value ...", and last the values of its pairs.
+inline std::vector<LineSlot> libsvm_slots() {
+  return {{"label", true}, {"weight", true}, {"qid", false}, {"features", false}, {"values", true}};
+}
+
+std::string bucket_name(const std::string& column);
+std::string cross_name(const Data::Cross& cross);
 
 }  // namespace lockstep

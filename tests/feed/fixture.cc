@@ -3,10 +3,12 @@
 #define ZLIB_CONST
 #include <fmt/ranges.h>
 #include <google/protobuf/text_format.h>
+#include <xxhash.h>
 #include <zlib.h>
 #include <zstd.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "compiler/import/job_schema.h"
@@ -148,6 +150,18 @@ Rows joined(const std::vector<Rows>& batches) {
   for (const Rows& batch : batches) rows.insert(rows.end(), batch.begin(), batch.end());
   return rows;
 }
+
+uint64_t hash_of(std::string_view text) { return XXH3_64bits(text.data(), text.size()); }
+
+std::vector<uint32_t> key_words(std::initializer_list<uint64_t> keys) {
+  std::vector<uint32_t> words;
+  for (const uint64_t key : keys) {
+    words.insert(words.end(), {static_cast<uint32_t>(key), static_cast<uint32_t>(key >> 32)});
+  }
+  return words;
+}
+
+uint32_t bits_of(float weight) { return std::bit_cast<uint32_t>(weight); }
 
 std::string gzip(std::string_view text) {
   z_stream stream{};

@@ -66,6 +66,12 @@ std::vector<int> sorted(std::vector<int> numbers);
 std::vector<int> count_up(int end);
 Rows joined(const std::vector<Rows>& batches);
 
+// XXH3-64, from the library itself.
+uint64_t hash_of(std::string_view text);
+// The words of whole keys, and of a weight.
+std::vector<uint32_t> key_words(std::initializer_list<uint64_t> keys);
+uint32_t bits_of(float weight);
+
 std::string gzip(std::string_view text);
 std::string zstd(std::string_view text);
 // Of text whose every byte is one character of Latin-1.

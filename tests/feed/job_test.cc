@@ -79,7 +79,7 @@ TEST_CASE_METHOD(JobFolder, "a wrong job is refused with the line and the cure")
       {"model {", "batch_size: 1 model {", "Did you mean data.batch_size?"},
       {"deepfm", "deep_fm", R"(job.pbtxt:8: Model has no field "deep_fm". Did you mean "deepfm")"},
       {"LOG1P", "log1p", R"(job.pbtxt:5: data.dense.transform cannot be "log1p". Did you mean)"},
-      {" rows: 100", "", "job.pbtxt:6: data.sparse[0].rows: is missing"},
+      {"rows: 100", "rows: 0", "job.pbtxt:6: data.sparse[0].rows: is 0"},
       {"rows: 100", "rows: 4294967296", "must be at most 4294967295"},
       {R"(name: "city")", R"(name: "cty")", R"(no column "cty". Did you mean "city"?)"},
       {R"(name: "city")", R"(name: "y")", "is the label"},
@@ -110,7 +110,7 @@ TEST_CASE_METHOD(JobFolder, "--set replaces fields of every kind") {
   CHECK(job.model().dnn().hidden_size() == 3);
   CHECK(job.strategy().sync() == Strategy::STREAM_WAIT);
   CHECK(job.data().sparse(0).rows() == 7);
-  CHECK(job.data().label().positive_size() == 2);
+  CHECK(job.data().label(0).positive_size() == 2);
   CHECK(job.data().pipe_command() == filter);
   CHECK(job.data().pipe_folder() == dir.path().string());
   CHECK_THAT(refusal(kJob, {.set = {"epoch=2"}}), ContainsSubstring(R"(Did you mean "epochs"?)"));

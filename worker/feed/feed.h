@@ -33,7 +33,9 @@ struct FeedOptions {
   // Without it, one lane gives the rows in input order.
   bool shuffle = false;
   int epochs = 1;
-  // For predicting: labels may be absent, and read as 0.
+  // With data.validation_fraction: gives the held-out rows, and not the others.
+  bool held_out = false;
+  // For predicting: labels, the weight and the group may be absent, and read as 0.
   bool labels_optional = false;
   // Where this rank saves its rejected rows. The file is made only if there are some.
   std::string rejected_path;

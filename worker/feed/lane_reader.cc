@@ -35,7 +35,7 @@ ParsedChunk parse(ChunkId id, const TextChunk& text, int64_t file_position, Inpu
   ParsedChunk chunk = {id, text.first_line, std::ssize(text.text), file_position};
   chunk.rows.words = input.spare_words().take(chunk.text_bytes);
   chunk.rows.words.clear();
-  text.parser->parse(text.text, input.max_bad_rows(), chunk.rows);
+  text.parser->parse(text.text, {.max_bad_rows = input.max_bad_rows()}, chunk.rows);
   input.cache().store(input.file(id.file), chunk);
   return chunk;
 }

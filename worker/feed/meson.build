@@ -5,6 +5,8 @@ worker_sources += files(
   'cursor.cc',
   'deal.cc',
   'feed.cc',
+  'formats/category.cc',
+  'formats/column_row.cc',
   'formats/delimited.cc',
   'formats/field_splitter.cc',
   'formats/header.cc',
@@ -31,4 +33,5 @@ compression_dependencies = [
   dependency('libzstd', include_type: 'system'),
   dependency('zlib', include_type: 'system'),
 ]
-worker_dependencies += [xxhash_dep] + compression_dependencies
+worker_dependencies += [xxhash_dep, dependency('libutf8proc', include_type: 'system')]
+worker_dependencies += compression_dependencies

@@ -20,7 +20,7 @@ namespace lockstep {
 namespace {
 
 // Raise it when a parser's output or the entry's layout changes.
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 
 // An entry is this, the rows' words, their starts, and then the notes.
 struct EntryHeader {
@@ -86,10 +86,11 @@ std::string describe_rules(Data data, const BatchSchema& schema) {
   data.clear_cache();
   std::string text = fmt::format("{} {} {:?}", version(), kFormatVersion, data.SerializeAsString());
   for (const DenseField& f : schema.dense) {
-    text += fmt::format("d{:?}{} {}{}", f.name, f.width, f.log1p, f.is_label);
+    text += fmt::format("d{:?}{} {}{}{}", f.name, f.width, f.log1p, f.is_label, f.is_weight);
   }
   for (const SparseField& f : schema.sparse) {
-    text += fmt::format("s{:?}{} {}{}{}", f.name, f.rows, f.width, f.ragged, f.strict);
+    text += fmt::format("s{:?}{} {}{}{}{}{}", f.name, f.rows, f.width, f.ragged, f.strict, f.keyed,
+                        f.weighted);
   }
   for (const LineSlot& slot : schema.line_slots) {
     text += fmt::format("l{:?}{}", slot.name, slot.is_float);

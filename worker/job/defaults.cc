@@ -9,10 +9,22 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kDefaultCriteoTableRows = 100'000;
+constexpr int64_t kDefaultLibSvmTableRows = 1'000'000;
+
+void fill_label_name(Data& data) {
+  if (data.label().empty()) data.add_label();
+  if (!data.label(0).has_name()) data.mutable_label(0)->set_name("label");
+}
+
+void fill_libsvm_slots(Data& data) {
+  fill_label_name(data);
+  if (data.sparse().empty()) data.add_sparse()->set_rows(kDefaultLibSvmTableRows);
+  if (data.sparse(0).name().empty()) data.mutable_sparse(0)->add_name("features");
+}
 
 // An entry that names no column stands for all the columns of its kind.
 void fill_criteo_columns(Data& data) {
-  if (!data.label().has_name()) data.mutable_label()->set_name("label");
+  fill_label_name(data);
   const auto has_names = [](const auto& entry) { return !entry.name().empty(); };
   if (std::ranges::none_of(data.dense(), has_names) &&
       std::ranges::none_of(data.sparse(), has_names)) {
@@ -48,6 +60,7 @@ void fill_defaults(Job& job) {
   }
   if (!job.has_model()) return;
   if (data.has_criteo()) fill_criteo_columns(data);
+  if (data.has_libsvm() || data.has_libfm()) fill_libsvm_slots(data);
   if (!job.has_optimizer()) job.mutable_optimizer()->mutable_adam();
   Model& model = *job.mutable_model();
   if (model.has_dnn()) fill_widths(*model.mutable_dnn()->mutable_hidden());

@@ -74,7 +74,7 @@ std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOp
   std::vector<JobProblem> problems = validate_job(job);
   Data& data = *job.mutable_data();
   if (options.needs_data) {
-    if (data.train().empty() && options.train.empty()) {
+    if (data.train().empty() && options.train.empty() && !job.has_partitions()) {
       problems.push_back({"data.train", R"(is missing. Write train: "FILE", or pass --train.)"});
     }
     resolve_list(*data.mutable_train(), "train", folder, options.train, problems);
@@ -82,6 +82,9 @@ std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOp
   }
   if (job.has_paddle()) resolve_paddle_paths(*job.mutable_paddle(), folder, problems);
   if (job.has_warm_start()) job.set_warm_start(absolute_path(job.warm_start(), folder));
+  if (job.has_partitions()) {
+    job.mutable_partitions()->set_folder(absolute_path(job.partitions().folder(), folder));
+  }
   if (problems.empty() && job.paddle().has_data_feed_desc()) {
     adopt_data_feed_desc(job.paddle().data_feed_desc(), data);
   }

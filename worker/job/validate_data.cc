@@ -1,7 +1,11 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
+#include <functional>
 #include <set>
 
+#include "compiler/import/job_schema.h"
 #include "core/suggest.h"
 #include "proto/job.pb.h"
 #include "worker/feed/criteo_columns.h"
@@ -14,6 +18,12 @@ constexpr int64_t kMaxBatchSize = int64_t{1} << 22;
 constexpr int64_t kMaxLanes = 1024;
 constexpr int64_t kMaxTableRows = std::numeric_limits<uint32_t>::max();
 
+using Names = google::protobuf::RepeatedPtrField<std::string>;
+
+bool all_finite(const google::protobuf::RepeatedField<float>& values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
 class DataValidator {
  public:
   DataValidator(const Job& job, JobProblems& problems)
@@ -22,8 +32,9 @@ class DataValidator {
   void run() {
     check_reading();
     check_format();
+    if (job_.has_paddle()) refuse_preset_fields();
     if (!job_.has_model() || job_.has_paddle()) return;
-    check_label();
+    check_labels();
     check_features();
   }
 
@@ -33,6 +44,11 @@ class DataValidator {
     problems_.check_range("data.max_bad_rows", data_.max_bad_rows(), 0, kUnlimited);
     problems_.check_range("data.read_timeout_seconds", data_.read_timeout_seconds(), 1,
                           kMaxTimeoutSeconds);
+    if (!(data_.validation_fraction() >= 0 && data_.validation_fraction() < 1)) {
+      problems_.add("data.validation_fraction",
+                    fmt::format("is {}, but must be at least 0 and below 1, such as 0.1.",
+                                data_.validation_fraction()));
+    }
     if (!data_.has_lanes()) return;
     problems_.check_range("data.lanes", data_.lanes(), 1, kMaxLanes);
     if (job_.has_model() && data_.lanes() > data_.batch_size()) {
@@ -46,6 +62,10 @@ class DataValidator {
   // Also learns the columns' names, where the job states them.
   void check_format() {
     if (data_.has_criteo()) columns_ = criteo_columns();
+    for (const LineSlot& slot : is_libsvm() ? libsvm_slots() : std::vector<LineSlot>()) {
+      columns_.push_back(slot.name);
+      if (slot.is_float) float_slots_.insert(slot.name);
+    }
     if (data_.has_csv()) {
       columns_.assign(data_.csv().columns().begin(), data_.csv().columns().end());
       const std::string& delimiter = data_.csv().delimiter();
@@ -86,22 +106,40 @@ class DataValidator {
                   fmt::format("there is no column {}. {}", quote(name), suggest(name, columns_)));
   }
 
-  void check_label() {
-    if (data_.label().name().empty()) {
+  void check_labels() {
+    if (data_.label().empty()) {
       problems_.add("data.label", R"(is missing. Write label { name: "COLUMN" }.)");
-    } else {
-      check_column("data.label.name", data_.label().name());
+    }
+    for (int i = 0; i < data_.label_size(); ++i) {
+      const Data::Label& label = data_.label(i);
+      const std::string entry = fmt::format("data.label[{}]", i);
+      if (label.name().empty()) {
+        problems_.add(entry + ".name", "is missing. Name the column to predict.");
+        continue;
+      }
+      check_column(entry + ".name", label.name());
+      if (!labels_.insert(label.name()).second) {
+        problems_.add(entry + ".name",
+                      fmt::format("{} is listed twice. Remove one.", quote(label.name())));
+      }
+      if (label.numeric() && !label.positive().empty()) {
+        problems_.add(entry + ".positive", "makes the label 1 or 0, so it cannot be numeric too.");
+      }
+    }
+    if (data_.has_weight()) check_column("data.weight", data_.weight());
+    if (data_.has_group()) check_holds_ids("data.group", data_.group());
+    if (data_.has_group()) check_column("data.group", data_.group());
+    if (data_.has_group() && has_columns(data_) && keyed_field(data_, data_.group()).ragged) {
+      problems_.add("data.group", "is multi-valued, but a row belongs to one group.");
     }
   }
 
-  void check_names(const std::string& entry,
-                   const google::protobuf::RepeatedPtrField<std::string>& names,
-                   std::set<std::string>& used) {
+  void check_names(const std::string& entry, const Names& names, std::set<std::string>& used) {
     const std::string field = entry + ".name";
     if (names.empty()) problems_.add(field, "is missing. Name one column or more.");
     for (const std::string& name : names) {
-      check_column(field, name);
-      if (name == data_.label().name()) {
+      if (!buckets_.contains(name) || !entry.starts_with("data.cross")) check_column(field, name);
+      if (labels_.contains(name)) {
         problems_.add(field,
                       fmt::format("{} is the label, so it cannot be an input too.", quote(name)));
       }
@@ -111,41 +149,120 @@ class DataValidator {
     }
   }
 
-  void check_features() {
-    if (data_.dense().empty() && data_.sparse().empty()) {
-      problems_.add("data",
-                    R"(names no inputs. Add dense { name: "A" } or sparse { name: "B" rows: N }.)");
-    }
-    std::set<std::string> used;
-    for (int i = 0; i < data_.dense_size(); ++i) {
-      const std::string entry = fmt::format("data.dense[{}]", i);
-      check_names(entry, data_.dense(i).name(), used);
-      const bool one_value = data_.has_csv() || data_.has_criteo();
-      problems_.check_range(entry + ".width", data_.dense(i).width(), 1, one_value ? 1 : kMaxWidth);
-    }
-    used.clear();
-    for (int i = 0; i < data_.sparse_size(); ++i) {
-      const std::string entry = fmt::format("data.sparse[{}]", i);
-      check_names(entry, data_.sparse(i).name(), used);
-      check_table(entry, data_.sparse(i));
+  void check_holds_ids(const std::string& field, const std::string& name) {
+    if (!float_slots_.contains(name)) return;
+    problems_.add(field, fmt::format("{} is a FLOAT slot. List it under dense.", quote(name)));
+  }
+
+  void check_separator(const std::string& entry, const std::string& separator) {
+    if (separator.empty() || separator.find('\0') != std::string::npos) {
+      problems_.add(entry + ".separator", R"(must be text, such as "|" or " ".)");
     }
   }
 
-  void check_table(const std::string& entry, const Data::Sparse& sparse) {
-    if (sparse.has_rows()) {
-      problems_.check_range(entry + ".rows", sparse.rows(), 1, kMaxTableRows);
-    } else {
-      problems_.add(
-          entry + ".rows",
-          "is missing, and tables that grow are not supported. Write rows: N, with N a few times "
-          "the number of distinct values, such as rows: 100000.");
+  void check_features() {
+    if (data_.dense().empty() && data_.sparse().empty() && data_.bucket().empty() &&
+        data_.cross().empty()) {
+      problems_.add("data",
+                    R"(names no inputs. Add dense { name: "A" } or sparse { name: "B" rows: N }.)");
     }
-    for (const std::string& name : sparse.name()) {
-      if (!float_slots_.contains(name)) continue;
-      problems_.add(entry + ".name",
-                    fmt::format("{} is a FLOAT slot. List it under dense.", quote(name)));
+    std::set<std::string> dense;
+    for (int i = 0; i < data_.dense_size(); ++i) {
+      const std::string entry = fmt::format("data.dense[{}]", i);
+      check_names(entry, data_.dense(i).name(), dense);
+      check_dense(entry, data_.dense(i));
+    }
+    for (int i = 0; i < data_.sparse_size(); ++i) {
+      const std::string entry = fmt::format("data.sparse[{}]", i);
+      check_names(entry, data_.sparse(i).name(), tables_);
+      check_sparse(entry, data_.sparse(i));
+    }
+    std::set<std::string> bucketed;
+    for (int i = 0; i < data_.bucket_size(); ++i) {
+      const std::string entry = fmt::format("data.bucket[{}]", i);
+      check_names(entry, data_.bucket(i).name(), bucketed);
+      check_bucket(entry, data_.bucket(i));
+    }
+    for (int i = 0; i < data_.cross_size(); ++i) {
+      check_cross(fmt::format("data.cross[{}]", i), data_.cross(i));
     }
   }
+
+  void check_dense(const std::string& entry, const Data::Dense& dense) {
+    problems_.check_range(entry + ".width", dense.width(), 1, kMaxWidth);
+    check_separator(entry, dense.separator());
+    if (dense.mean().empty() && dense.stddev().empty()) return;
+    const int64_t values = int64_t{dense.name_size()} * dense.width();
+    if (!dense.standardize()) {
+      problems_.add(entry + ".mean", "has no effect without standardize: true.");
+    } else if (dense.mean_size() != values || dense.stddev_size() != values) {
+      problems_.add(entry + ".mean",
+                    fmt::format("and stddev must have {} values each. Leave both out to have them "
+                                "measured.",
+                                values));
+    } else if (!all_finite(dense.mean()) || !all_finite(dense.stddev()) ||
+               std::ranges::any_of(dense.stddev(), [](float x) { return x <= 0; })) {
+      problems_.add(entry + ".stddev", "must be above 0, and it and mean must be finite.");
+    }
+  }
+
+  void check_sparse(const std::string& entry, const Data::Sparse& sparse) {
+    if (sparse.has_rows()) problems_.check_range(entry + ".rows", sparse.rows(), 1, kMaxTableRows);
+    for (const std::string& name : sparse.name()) check_holds_ids(entry + ".name", name);
+    check_separator(entry, sparse.separator());
+    if (sparse.has_weights()) {
+      check_column(entry + ".weights", sparse.weights());
+      if (sparse.name_size() > 1) {
+        problems_.add(entry + ".weights", "serves one name. Give each its own sparse entry.");
+      }
+    } else if (sparse.weighted() && !has_columns(data_) && !is_libsvm()) {
+      problems_.add(entry + ".weighted",
+                    R"(is for columns. Name the slot that holds the weights, as in weights: "W".)");
+    } else if (sparse.weighted() && sparse.separator() == ":") {
+      problems_.add(entry + ".separator", "cannot be the colon that stands before each weight.");
+    }
+  }
+
+  void check_bucket(const std::string& entry, const Data::Bucket& bucket) {
+    problems_.check_range(entry + ".count", bucket.count(), 2, kMaxWidth);
+    const auto& boundaries = bucket.boundaries();
+    if (!all_finite(boundaries) ||
+        std::ranges::adjacent_find(boundaries, std::greater_equal<>()) != boundaries.end()) {
+      problems_.add(entry + ".boundaries", "must be finite, and each above the one before.");
+    }
+    for (const std::string& name : bucket.name()) {
+      if (buckets_.insert(bucket_name(name)).second) claim_table(entry, bucket_name(name));
+    }
+  }
+
+  void check_cross(const std::string& entry, const Data::Cross& cross) {
+    std::set<std::string> used;
+    check_names(entry, cross.name(), used);
+    if (cross.name_size() == 1) problems_.add(entry + ".name", "must list two columns or more.");
+    for (const std::string& name : cross.name()) check_holds_ids(entry + ".name", name);
+    if (cross.has_rows()) problems_.check_range(entry + ".rows", cross.rows(), 1, kMaxTableRows);
+    if (cross.name_size() > 1) claim_table(entry, cross_name(cross));
+  }
+
+  void claim_table(const std::string& entry, const std::string& name) {
+    if (tables_.insert(name).second) return;
+    problems_.add(entry, fmt::format("makes an input {}, and there is one already.", quote(name)));
+  }
+
+  // A Paddle program says itself what it reads.
+  void refuse_preset_fields() {
+    const auto refuse = [&](const char* field, bool given) {
+      if (given) problems_.add(field, "is for presets, and has no effect on a Paddle program.");
+    };
+    refuse("data.weight", data_.has_weight());
+    refuse("data.group", data_.has_group());
+    refuse("data.bucket", !data_.bucket().empty());
+    refuse("data.cross", !data_.cross().empty());
+    refuse("data.libsvm", is_libsvm());
+    refuse("data.dense.standardize", std::ranges::any_of(data_.dense(), &Data::Dense::standardize));
+  }
+
+  bool is_libsvm() const { return data_.has_libsvm() || data_.has_libfm(); }
 
   const Job& job_;
   const Data& data_;
@@ -153,6 +270,9 @@ class DataValidator {
   std::vector<std::string> columns_;
   std::set<std::string> known_;
   std::set<std::string> float_slots_;
+  std::set<std::string> labels_;
+  std::set<std::string> buckets_;
+  std::set<std::string> tables_;
 };
 
 }  // namespace

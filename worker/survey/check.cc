@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/import/paddle/descs.h"
+#include "compiler/import/paddle/import.h"
 #include "compiler/program.h"
 #include "core/error.h"
 #include "core/suggest.h"
@@ -101,7 +101,7 @@ CheckReport check_job(const Job& job) {
   std::unique_ptr<Program> program;
   try {
     program = import_program(job);
-    if (job.has_paddle()) report.warnings = ineffective_fields(job);
+    report.warnings = import_warnings(job);
     program->saved_values();
     compile_step(*program, Mode::kTrain, trainer_options(job, *program, Mode::kTrain, {}).compile);
   } catch (const InputError& error) {

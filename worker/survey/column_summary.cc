@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/suggest.h"
+#include "worker/feed/random.h"
 
 namespace lockstep {
 namespace {
@@ -14,13 +15,15 @@ constexpr int64_t kBitsForAllTables = int64_t{1} << 30;
 constexpr float kLargeDenseValue = 1000;
 constexpr int64_t kSmallTableRows = 100;
 
+int64_t table_rows(const SparseField& field) { return field.keyed ? INT64_MAX : field.rows; }
+
 }  // namespace
 
 ColumnSummary::ColumnSummary(BatchSchema schema)
     : schema_(std::move(schema)), dense_(schema_.dense.size()) {
   for (const SparseField& field : schema_.sparse) {
     sparse_.emplace_back().used.resize(
-        std::min(field.rows, kBitsForAllTables / std::ssize(schema_.sparse)));
+        std::min(table_rows(field), kBitsForAllTables / std::ssize(schema_.sparse)));
   }
 }
 
@@ -48,11 +51,15 @@ void ColumnSummary::add(const Batch& batch, const BatchLayout& layout) {
       }
     }
     for (size_t field = 0; field < sparse_.size(); ++field) {
-      if (schema_.sparse[field].ragged) {
-        for (uint32_t at = offset[0]; at < offset[1]; ++at) sparse_[field].add(ragged[at]);
+      const SparseField& kind = schema_.sparse[field];
+      const auto add = [&](const uint32_t* words) {
+        sparse_[field].add(kind.keyed ? Random({words[0], words[1]}).next() >> 32 : words[0]);
+      };
+      if (kind.ragged) {
+        for (uint32_t at = offset[0]; at < offset[1]; at += kind.words()) add(ragged + at);
         ++offset;
       } else {
-        for (int i = 0; i < schema_.sparse[field].width; ++i) sparse_[field].add(*id++);
+        for (int i = 0; i < kind.width; ++i, id += kind.words()) add(id);
       }
     }
   }
@@ -62,7 +69,7 @@ void ColumnSummary::add(const Batch& batch, const BatchLayout& layout) {
 // Exact with a bit for each row. Otherwise the rows are estimated by linear counting.
 int64_t ColumnSummary::rows_used(size_t field) const {
   const Ids& ids = sparse_[field];
-  const int64_t rows = schema_.sparse[field].rows;
+  const int64_t rows = table_rows(schema_.sparse[field]);
   if (std::ssize(ids.used) == rows) return ids.bits_set;
   const auto bits = static_cast<double>(ids.used.size());
   const double estimate = -bits * std::log1p(-static_cast<double>(ids.bits_set) / bits);

@@ -28,7 +28,7 @@ class AnyLines final : public RowFormat, public RowParser {
   FileLayout inspect(std::string_view /*head*/, const std::string& /*name*/) const override {
     return {std::make_shared<AnyLines>(), 0};
   }
-  void parse(std::string_view /*text*/, int64_t /*max_bad_rows*/,
+  void parse(std::string_view /*text*/, const RowChoice& /*choice*/,
              ParsedRows& /*rows*/) const override {
     throw_bug("a sample's lines are not parsed as rows");
   }

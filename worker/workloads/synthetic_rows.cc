@@ -1,6 +1,7 @@
 #include "worker/workloads/synthetic_rows.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "core/error.h"
@@ -23,6 +24,25 @@ double hidden_weight(uint64_t field, uint64_t rank) {
   return rank % 2 == 0 ? weight : -weight;
 }
 
+// A keyed field draws from this many keys, unless its `rows` says otherwise.
+constexpr int64_t kKeys = 1'000'000;
+
+int64_t values_of(const SparseField& field) { return field.rows > 0 ? field.rows : kKeys; }
+
+// A key is its id, scrambled over 64 bits. A weight is from 0.5 to 1.5.
+uint32_t* write_ids(const SparseField& field, std::span<const uint32_t> ids, uint32_t* out) {
+  if (field.words() == 1) return std::ranges::copy(ids, out).out;
+  for (const uint32_t id : ids) {
+    Random random({id});
+    const uint64_t key = field.keyed ? random.next() : id;
+    *out++ = static_cast<uint32_t>(key);
+    if (field.keyed) *out++ = key >> 32;
+    if (field.weighted)
+      *out++ = std::bit_cast<uint32_t>(static_cast<float>(0.5 + random.uniform()));
+  }
+  return out;
+}
+
 }  // namespace
 
 SyntheticRows::SyntheticRows(BatchSchema schema, uint64_t seed)
@@ -30,11 +50,14 @@ SyntheticRows::SyntheticRows(BatchSchema schema, uint64_t seed)
   expect(!schema_.dense.empty() && schema_.dense[0].is_label, "the label is dense field 0");
   double ids = 0;
   for (const SparseField& field : schema_.sparse) {
-    log_rows_.push_back(std::log(static_cast<double>(field.rows) + 1));
+    log_rows_.push_back(std::log(static_cast<double>(values_of(field)) + 1));
     ids += field.ragged ? kMeanBagSize : field.width;
   }
   id_weight_scale_ = kIdSignal / std::sqrt(std::max(ids, 1.0));
-  const int dense = schema_.dense_columns() - 1;
+  int dense = 0;
+  for (const DenseField& field : schema_.dense) {
+    dense += field.is_label || field.is_weight ? 0 : field.width;
+  }
   for (int i = 0; i < dense; ++i) {
     dense_weights_.push_back(hidden_weight(log_rows_.size(), i) * kDenseSignal *
                              std::sqrt(12.0 / dense));
@@ -65,7 +88,7 @@ const SyntheticRow& SyntheticRows::next() {
     const SparseField& field = schema_.sparse[i];
     for (int left = field.ragged ? draw_bag_size() : field.width; left > 0; --left) {
       const uint64_t rank = static_cast<uint64_t>(std::exp(log_rows_[i] * random_.uniform())) - 1;
-      row_.ids.push_back(rank * kScatter % field.rows);
+      row_.ids.push_back(rank * kScatter % values_of(field));
       logit += id_weight_scale_ * hidden_weight(i, rank);
     }
     row_.ends.push_back(row_.ids.size());
@@ -77,7 +100,9 @@ const SyntheticRow& SyntheticRows::next() {
 int64_t SyntheticRows::max_ragged_ids(int64_t rows) const {
   // The sum of many bags stays close to its mean: this is over 20 standard deviations above it.
   const int64_t bags = rows * schema_.ragged_slots();
-  return std::min(bags * kMaxBagSize, bags * 4 + 300);
+  int words = 1;
+  for (const SparseField& field : schema_.sparse) words = std::max(words, field.words());
+  return std::min(bags * kMaxBagSize, bags * 4 + 300) * words;
 }
 
 Batch SyntheticRows::fill(const BatchLayout& layout, std::byte* data) {
@@ -90,17 +115,19 @@ Batch SyntheticRows::fill(const BatchLayout& layout, std::byte* data) {
   *offset++ = 0;
   for (int64_t i = 0; i < batch.rows; ++i) {
     const SyntheticRow& row = next();
-    *dense++ = row.label ? 1 : 0;
+    for (const DenseField& field : schema_.dense) {
+      if (field.is_label || field.is_weight) *dense++ = field.is_weight || row.label ? 1 : 0;
+    }
     dense = std::ranges::copy(row.dense, dense).out;
     for (size_t field = 0, begin = 0; field < row.ends.size(); begin = row.ends[field++]) {
       const auto bag = std::span(row.ids).subspan(begin, row.ends[field] - begin);
       if (!schema_.sparse[field].ragged) {
-        ids = std::ranges::copy(bag, ids).out;
+        ids = write_ids(schema_.sparse[field], bag, ids);
         continue;
       }
-      batch.ragged_ids += std::ssize(bag);
+      batch.ragged_ids += std::ssize(bag) * schema_.sparse[field].words();
       expect(batch.ragged_ids <= room, "synthetic ids fit their bound");
-      ragged = std::ranges::copy(bag, ragged).out;
+      ragged = write_ids(schema_.sparse[field], bag, ragged);
       *offset++ = batch.ragged_ids;
     }
   }

@@ -21,6 +21,7 @@ struct SyntheticRow {
 // Seeded clicks for a preset's schema. An id's rank in its table is log-uniform (Zipf, with an
 // exponent of about 1), and a ragged slot holds a Poisson number of ids, 3 on average. About a
 // quarter of the labels are 1, by a hidden logistic model of the row that every seed shares.
+// All of a row's labels are the same, and its weight is 1.
 class SyntheticRows {
  public:
   SyntheticRows(BatchSchema schema, uint64_t seed);

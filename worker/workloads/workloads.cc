@@ -31,7 +31,7 @@ void use_criteo(Data& data, int64_t most_rows) {
 }
 
 void use_slots(Data& data, int slots, int64_t rows) {
-  data.mutable_label()->set_name("label");
+  data.add_label()->set_name("label");
   Data::MultiSlot::Slot& line = *data.mutable_multislot()->add_slot();
   line.add_name("label");
   Data::Sparse& sparse = *data.add_sparse();

@@ -32,6 +32,8 @@ class FieldSplitter {
   // From now on, a row of delimiters alone is a row, with every value missing.
   void keep_empty_rows() { keeps_empty_rows_ = true; }
 
+  // Of the whole text.
+  bool ascii() const { return ascii_; }
   // Without their quotes, but with any padding.
   std::span<const std::string_view> fields() const { return {fields_.data(), count_}; }
   Fault fault() const { return fault_; }

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/suggest.h"
+#include "worker/feed/input/encoding.h"
 
 namespace lockstep {
 namespace {
@@ -44,7 +45,7 @@ Sample sample_rows(const HeaderQuery& query, char delimiter, std::string_view he
 
 std::string folded(std::string_view name) {
   std::string result;
-  for (const unsigned char c : trim(name)) {
+  for (const unsigned char c : composed(trim(name))) {
     result += c == ' ' || c == '-' ? '_' : static_cast<char>(std::tolower(c));
   }
   return result;
@@ -138,12 +139,18 @@ Header without_header(const HeaderQuery& query, const std::vector<Sample>& sampl
   };
   const size_t width = query.columns.size();
   const Sample& whole = best_for(width);
-  const Sample& narrow = best_for(width - 1);
-  const bool one_short = rows_fitting(narrow, width - 1) > rows_fitting(whole, width);
   Header header = {whole.dialect, query.columns, 0};
-  if (one_short && std::erase(header.names, query.optional_column) > 0) {
-    header.dialect = narrow.dialect;
-  } else if (one_short && rows_fitting(whole, width) == 0 && narrow.rows.size() > 1) {
+  auto most_rows = rows_fitting(whole, width);
+  std::vector<std::string> names = query.columns;
+  for (const std::string& name : query.optional) {
+    std::erase(names, name);
+    const Sample& narrow = best_for(names.size());
+    if (rows_fitting(narrow, names.size()) <= most_rows) continue;
+    most_rows = rows_fitting(narrow, names.size());
+    header = {narrow.dialect, names, 0};
+  }
+  const Sample& narrow = best_for(width - 1);
+  if (most_rows == 0 && rows_fitting(narrow, width - 1) > 0 && narrow.rows.size() > 1) {
     throw InputError(
         "{}:{}: rows have {} fields, but the job has {} columns. If the label {} is the missing "
         "one, the file can only be given to `predict`.",
@@ -161,7 +168,7 @@ Header find_header(const HeaderQuery& query, std::string_view head, const std::s
   }
   // Where a header is optional, only a line with all the names is taken for one.
   std::vector<std::string> wanted = query.columns.empty() ? query.needed : query.columns;
-  std::erase(wanted, query.optional_column);
+  for (const std::string& name : query.optional) std::erase(wanted, name);
   const Candidate header = best_header(samples, wanted);
   if (header.row == nullptr) return {samples.front().dialect, query.columns, 0};
   if (header.missing.empty()) return accept_header(query, header, file);

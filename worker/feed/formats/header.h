@@ -20,8 +20,8 @@ struct HeaderQuery {
   std::vector<std::string> columns;
   // The names that a header must have.
   std::vector<std::string> needed;
-  // A column that the file may lack, or empty.
-  std::string optional_column;
+  // The columns that the file may lack, the labels first.
+  std::vector<std::string> optional;
   // For a message about a file that lacks it.
   std::string label;
   std::string headerless_cure = "If the file has no header, list its columns in data.csv.columns.";

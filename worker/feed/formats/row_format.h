@@ -1,6 +1,7 @@
 // From text to rows of 32-bit words, ready to be copied into a batch.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "core/batch.h"
+#include "worker/feed/random.h"
 
 namespace lockstep {
 
@@ -46,6 +48,36 @@ struct ParsedRows {
   std::vector<BadRow> bad;
   // At most kMaxLabelValues distinct texts.
   std::vector<std::string> label_values;
+
+  void note_label(std::string_view text);
+};
+
+// Appends one id of a field: `key` whole or modulo the table's rows, and then any weight.
+inline void append_id(const SparseField& field, uint64_t key, float weight,
+                      std::vector<uint32_t>& words) {
+  const auto rows = static_cast<uint64_t>(field.rows);
+  words.push_back(static_cast<uint32_t>(field.keyed || key < rows ? key : key % rows));
+  if (field.keyed) words.push_back(key >> 32);
+  if (field.weighted) words.push_back(std::bit_cast<uint32_t>(weight));
+}
+
+// Which of a text's rows to take. The validation split goes by a row's line, counted from the
+// file's first row, so it does not depend on how the file is cut or on who reads it.
+struct RowChoice {
+  int64_t max_bad_rows = 0;
+  double held_out_share = 0;
+  // Take the held-out rows, and not the others.
+  bool held_out = false;
+  uint64_t seed = 0;
+  // Between the file's first row and the text.
+  int64_t lines_before = 0;
+
+  bool wants_more(const ParsedRows& rows) const { return std::ssize(rows.bad) <= max_bad_rows; }
+  bool keeps(int64_t line) const {
+    if (held_out_share == 0) return true;
+    const double draw = Random({seed, static_cast<uint64_t>(lines_before + line)}).uniform();
+    return (draw < held_out_share) == held_out;
+  }
 };
 
 // Any number of threads may share one.
@@ -57,8 +89,8 @@ class RowParser {
   // The first row start at or after `target`, which is above 0, in text that begins with a row.
   // npos if the text does not reach one.
   virtual size_t row_boundary(std::string_view text, size_t target) const;
-  // Takes whole rows into `rows`, which is empty, and stops once more than `max_bad_rows` are bad.
-  virtual void parse(std::string_view text, int64_t max_bad_rows, ParsedRows& rows) const = 0;
+  // Takes whole rows into `rows`, which is empty, and stops once too many are bad.
+  virtual void parse(std::string_view text, const RowChoice& choice, ParsedRows& rows) const = 0;
 };
 
 struct FileLayout {

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <cmath>
 #include <cstring>
 #include <unordered_map>
 
 #include "core/error.h"
 #include "core/suggest.h"
-#include "proto/job.pb.h"
+#include "proto/data.pb.h"
 #include "worker/feed/formats/slot_row.h"
 #include "worker/feed/formats/values.h"
 #include "worker/feed/input/encoding.h"
@@ -111,17 +112,19 @@ class SlotParser : public RowParser {
   SlotParser(const Data& data, const BatchSchema& schema, bool labels_optional)
       : slots_(schema.line_slots),
         writer_(data, schema, labels_optional),
-        tagged_(rows_are_tagged(data)) {}
+        tagged_(rows_are_tagged(data)),
+        has_comments_(data.has_libsvm() || data.has_libfm()) {}
 
-  void parse(std::string_view text, int64_t max_bad_rows, ParsedRows& rows) const final {
+  void parse(std::string_view text, const RowChoice& choice, ParsedRows& rows) const final {
     Line parsed;
     parsed.values.resize(slots_.size());
     std::string reason;
-    for (int64_t number = 0; !text.empty() && std::ssize(rows.bad) <= max_bad_rows; ++number) {
+    for (int64_t number = 0; !text.empty() && choice.wants_more(rows); ++number) {
       std::string_view line = text.substr(0, text.find('\n'));
       text.remove_prefix(std::min(line.size() + 1, text.size()));
       if (line.starts_with(kUtf8Bom)) line.remove_prefix(kUtf8Bom.size());
-      if (trim(line).empty()) continue;
+      if (has_comments_) line = line.substr(0, line.find('#'));
+      if (trim(line).empty() || !choice.keeps(number)) continue;
       for (SlotValues& slot : parsed.values) slot.clear();
       if (!read_line(Tokens(trim(line)), parsed, reason) ||
           !writer_.append(parsed.values, rows, reason)) {
@@ -142,13 +145,20 @@ class SlotParser : public RowParser {
   std::vector<LineSlot> slots_;
   SlotRowWriter writer_;
   bool tagged_;
+  bool has_comments_;
 };
 
 // For each slot in order, a count and that many values.
 class MultiSlotParser final : public SlotParser {
  public:
   MultiSlotParser(const Data& data, const BatchSchema& schema, bool labels_optional)
-      : SlotParser(data, schema, labels_optional) {
+      : SlotParser(data, schema, labels_optional), feed_(data.multislot().feed()) {
+    for (size_t i = 0; i < slots().size() && feed_ != Data::MultiSlot::QUEUE; ++i) {
+      const auto is_its_bag = [&](const SparseField& field) {
+        return field.name == slots()[i].name && field.ragged && !field.weighted;
+      };
+      if (slots()[i].is_lod || std::ranges::any_of(schema.sparse, is_its_bag)) lod_.push_back(i);
+    }
     if (data.multislot().parse_ins_id()) prefixes_.emplace_back("ins_id");
     if (data.multislot().parse_content()) prefixes_.emplace_back("content");
     if (data.multislot().parse_logkey()) prefixes_.emplace_back("logkey");
@@ -166,11 +176,21 @@ class MultiSlotParser final : public SlotParser {
     for (size_t i = 0; i < slots().size(); ++i) {
       if (!read_slot(slots()[i], tokens, line.values[i], reason)) return false;
     }
+    for (const size_t i : lod_) apply_zero_rules(slots()[i], line.values[i]);
     const std::string_view extra = tokens.next();
     if (extra.empty()) return true;
     reason = fmt::format("{} follows the last slot, {}. Check the counts, and the list of slots",
                          quote(extra), quote(slots().back().name));
     return false;
+  }
+
+  // As Paddle's in-memory feeds do.
+  void apply_zero_rules(const LineSlot& slot, SlotValues& values) const {
+    constexpr float kSmallestKept = 1e-6F;
+    if (feed_ == Data::MultiSlot::IN_MEMORY) std::erase(values.integers, 0);
+    std::erase_if(values.floats, [](float value) { return std::abs(value) < kSmallestKept; });
+    if (values.size() > 0) return;
+    slot.is_float ? values.floats.push_back(0) : values.integers.push_back(0);
   }
 
   static bool read_slot(const LineSlot& slot, Tokens& tokens, SlotValues& values,
@@ -202,6 +222,8 @@ class MultiSlotParser final : public SlotParser {
     return true;
   }
 
+  Data::MultiSlot::Feed feed_;
+  std::vector<size_t> lod_;
   std::vector<std::string_view> prefixes_;
 };
 
@@ -267,6 +289,56 @@ class PairParser final : public SlotParser {
   std::vector<size_t> ones_;
 };
 
+// label[:weight] [qid:N] index:value ...
+class LibSvmParser final : public SlotParser {
+ public:
+  LibSvmParser(const Data& data, const BatchSchema& schema, bool labels_optional)
+      : SlotParser(data, schema, labels_optional),
+        labels_optional_(labels_optional),
+        has_weights_(data.has_weight()) {}
+
+ private:
+  // As libsvm_slots() lists them.
+  enum Slot : uint8_t { kLabel, kWeight, kQuery, kFeatures, kValues };
+
+  bool read_line(Tokens tokens, Line& line, std::string& reason) const override {
+    const auto add = [&](Slot slot, std::string_view text) {
+      return add_value(slots()[slot], text, line.values[slot], reason);
+    };
+    std::string_view token = tokens.next();
+    const size_t after_label = token.find(':');
+    if (after_label == std::string_view::npos || has_weights_) {
+      const bool is_weighted = after_label != std::string_view::npos;
+      if (!add(kLabel, token.substr(0, after_label)) ||
+          !add(kWeight, is_weighted ? token.substr(after_label + 1) : "1")) {
+        return false;
+      }
+      token = tokens.next();
+    } else if (!labels_optional_) {
+      reason = fmt::format(
+          R"(the line opens with {}, and not a label. If that is LABEL:WEIGHT, set data.weight to "weight")",
+          quote(token));
+      return false;
+    }
+    for (; !token.empty(); token = tokens.next()) {
+      const size_t colon = token.find(':');
+      if (colon == std::string_view::npos || colon != token.rfind(':')) {
+        reason = fmt::format("{} is not INDEX:VALUE", quote(token));
+        return false;
+      }
+      const std::string_view index = token.substr(0, colon);
+      const std::string_view value = token.substr(colon + 1);
+      if (!(index == "qid" ? add(kQuery, value) : add(kFeatures, index) && add(kValues, value))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  bool labels_optional_;
+  bool has_weights_;
+};
+
 // Files of slots have no header, so one parser serves them all.
 class SlotFormat final : public RowFormat {
  public:
@@ -285,6 +357,10 @@ class SlotFormat final : public RowFormat {
 std::unique_ptr<RowFormat> make_slot_format(const Data& data, const BatchSchema& schema,
                                             bool labels_optional) {
   if (schema.line_slots.empty()) throw InputError("neither the job nor its program lists any slot");
+  if (data.has_libsvm() || data.has_libfm()) {
+    return std::make_unique<SlotFormat>(
+        std::make_shared<LibSvmParser>(data, schema, labels_optional));
+  }
   if (data.has_slot_value() || data.has_value_slot()) {
     return std::make_unique<SlotFormat>(
         std::make_shared<PairParser>(data, schema, labels_optional));

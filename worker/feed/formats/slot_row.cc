@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <utility>
 
+#include "compiler/import/job_schema.h"
 #include "core/error.h"
 #include "core/suggest.h"
-#include "proto/job.pb.h"
 #include "worker/feed/formats/values.h"
 
 namespace lockstep {
@@ -25,12 +26,30 @@ std::string id_text(uint64_t id) {
   return as_signed < 0 && as_signed >= INT32_MIN ? std::to_string(as_signed) : std::to_string(id);
 }
 
+std::vector<float> positive_numbers(const Data::Label& label) {
+  std::vector<float> numbers;
+  for (const std::string& text : label.positive()) {
+    const std::optional<float> value = parse_float(trim(text));
+    if (!value) {
+      throw InputError("data.label.positive has {}, but slots hold only numbers", quote(text));
+    }
+    numbers.push_back(*value);
+  }
+  return numbers;
+}
+
+std::string weights_slot_of(const Data& data, const std::string& name) {
+  for (const Data::Sparse& sparse : data.sparse()) {
+    if (sparse.has_weights() && std::ranges::count(sparse.name(), name) > 0)
+      return sparse.weights();
+  }
+  return libsvm_slots().back().name;
+}
+
 }  // namespace
 
 SlotRowWriter::SlotRowWriter(const Data& data, const BatchSchema& schema, bool labels_optional)
     : labels_optional_(labels_optional),
-      drop_zero_ids_(data.multislot().feed() == Data::MultiSlot::IN_MEMORY),
-      pad_ragged_(data.multislot().feed() != Data::MultiSlot::QUEUE),
       pad_fixed_(data.has_slot_value() || data.has_value_slot()) {
   std::map<std::string, size_t> slots;
   for (size_t i = 0; i < schema.line_slots.size(); ++i) slots.emplace(schema.line_slots[i].name, i);
@@ -40,22 +59,25 @@ SlotRowWriter::SlotRowWriter(const Data& data, const BatchSchema& schema, bool l
     return found->second;
   };
   for (const DenseField& field : schema.dense) {
-    const size_t slot = slot_of(field.name);
-    dense_.push_back({field, slot, field.is_label && field.name == data.label().name()});
+    DenseTarget target = {field, slot_of(field.name)};
+    for (const Data::Label& label : data.label()) {
+      if (!field.is_label || field.name != label.name() || label.numeric()) continue;
+      target.binary = true;
+      target.positive = positive_numbers(label);
+    }
+    dense_.push_back(std::move(target));
   }
   for (const SparseField& field : schema.sparse) {
     const size_t slot = slot_of(field.name);
     if (schema.line_slots[slot].is_float) {
       throw InputError("slot {} holds floats, so it cannot index a table", quote(field.name));
     }
-    (field.ragged ? ragged_ : fixed_).push_back({field, slot});
-  }
-  for (const std::string& text : data.label().positive()) {
-    const std::optional<float> value = parse_float(trim(text));
-    if (!value) {
-      throw InputError("data.label.positive has {}, but slots hold only numbers", quote(text));
-    }
-    positive_.push_back(*value);
+    const size_t weights = field.weighted ? slot_of(weights_slot_of(data, field.name)) : 0;
+    // PaddleRec's readers give a Paddle program one 0 for a slot that a line leaves out.
+    const bool padded =
+        (field.is_group && labels_optional) ||
+        (pad_fixed_ && (!field.ragged || field.strict || schema.line_slots[slot].is_lod));
+    (field.ragged ? ragged_ : fixed_).push_back({field, slot, weights, padded});
   }
 }
 
@@ -71,12 +93,12 @@ bool SlotRowWriter::append(const std::vector<SlotValues>& slots, ParsedRows& row
     if (!append_dense(target, slots[target.slot], rows, reason)) return undo();
   }
   for (const SparseTarget& target : fixed_) {
-    if (!append_ids(target.field, slots[target.slot], words, reason)) return undo();
+    if (!append_ids(target, slots, words, reason)) return undo();
   }
   const size_t ends = words.size();
   words.resize(ends + ragged_.size());
   for (size_t i = 0; i < ragged_.size(); ++i) {
-    if (!append_ids(ragged_[i].field, slots[ragged_[i].slot], words, reason)) return undo();
+    if (!append_ids(ragged_[i], slots, words, reason)) return undo();
     words[ends + i] = words.size() - ends - ragged_.size();
   }
   rows.starts.push_back(start);
@@ -86,54 +108,65 @@ bool SlotRowWriter::append(const std::vector<SlotValues>& slots, ParsedRows& row
 bool SlotRowWriter::append_dense(const DenseTarget& target, const SlotValues& values,
                                  ParsedRows& rows, std::string& reason) const {
   const DenseField& field = target.field;
-  if (field.is_label ? labels_optional_ : pad_fixed_ && values.size() == 0) {
-    rows.words.resize(rows.words.size() + field.width);
+  const bool is_input = !field.is_label && !field.is_weight;
+  if (is_input ? pad_fixed_ && values.size() == 0 : labels_optional_) {
+    rows.words.resize(rows.words.size() + field.width,
+                      std::bit_cast<uint32_t>(field.marks_missing ? kMissingValue : 0));
     return true;
   }
   if (values.size() != static_cast<size_t>(field.width)) {
     return refuse_count(field.name, values.size(), field.width, reason);
   }
   for (int i = 0; i < field.width; ++i) {
-    float value = values.floats.empty()
-                      ? static_cast<float>(static_cast<int64_t>(values.integers[i]))
-                      : values.floats[i];
+    float value = values.number(i);
     if (field.log1p) value = signed_log1p(value);
-    if (target.binary) value = binary_label(value, rows.label_values);
+    if (field.is_weight && value < 0) {
+      reason = fmt::format("slot {}: {} {}", quote(field.name), value, kNegativeWeight);
+      return false;
+    }
+    if (target.binary) {
+      rows.note_label(fmt::to_string(value));
+      const bool positive =
+          target.positive.empty() ? value > 0 : std::ranges::count(target.positive, value) > 0;
+      value = positive ? 1 : 0;
+    }
     rows.words.push_back(std::bit_cast<uint32_t>(value));
   }
   return true;
 }
 
-bool SlotRowWriter::append_ids(const SparseField& field, const SlotValues& values,
+bool SlotRowWriter::append_ids(const SparseTarget& target, const std::vector<SlotValues>& slots,
                                std::vector<uint32_t>& words, std::string& reason) const {
+  const SparseField& field = target.field;
+  const std::vector<uint64_t>& ids = slots[target.slot].integers;
+  const SlotValues& weights = slots[target.weights_slot];
+  if (field.weighted && weights.size() != ids.size()) {
+    reason = fmt::format("slot {} has {} ids, but there are {} weights for them", quote(field.name),
+                         ids.size(), weights.size());
+    return false;
+  }
   const size_t start = words.size();
   const auto rows = static_cast<uint64_t>(field.rows);
-  const bool drop_zeros = drop_zero_ids_ && field.ragged;
-  for (const uint64_t id : values.integers) {
-    if (id >= rows && field.strict) {
+  const bool is_plain = field.words() == 1;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const uint64_t id = ids[i];
+    if (id >= rows && field.strict && !field.keyed) {
       reason = fmt::format("slot {}: id {} is outside its table, whose ids run from 0 to {}",
                            quote(field.name), id_text(id), rows - 1);
       return false;
     }
-    if (id != 0 || !drop_zeros) words.push_back(id < rows ? id : id % rows);
+    if (is_plain) {
+      words.push_back(id < rows ? id : id % rows);
+    } else {
+      append_id(field, id, field.weighted ? weights.number(i) : 1, words);
+    }
   }
-  // PaddleRec's readers give a Paddle program one 0 for a slot that a line leaves out.
-  if (words.size() == start &&
-      (field.ragged ? pad_ragged_ || (pad_fixed_ && field.strict) : pad_fixed_)) {
-    words.resize(start + (field.ragged ? 1 : field.width));
+  if (ids.empty() && target.padded) {
+    for (int i = 0; i < (field.ragged ? 1 : field.width); ++i) append_id(field, 0, 1, words);
   }
-  if (field.ragged || words.size() - start == static_cast<size_t>(field.width)) return true;
-  return refuse_count(field.name, words.size() - start, field.width, reason);
-}
-
-float SlotRowWriter::binary_label(float value, std::vector<std::string>& seen) const {
-  if (seen.size() < kMaxLabelValues) {
-    std::string text = fmt::to_string(value);
-    if (std::ranges::find(seen, text) == seen.end()) seen.push_back(std::move(text));
-  }
-  const bool positive =
-      positive_.empty() ? value > 0 : std::ranges::find(positive_, value) != positive_.end();
-  return positive ? 1 : 0;
+  if (field.ragged) return true;
+  const size_t count = (words.size() - start) / field.words();
+  return std::cmp_equal(count, field.width) || refuse_count(field.name, count, field.width, reason);
 }
 
 }  // namespace lockstep

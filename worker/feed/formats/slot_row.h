@@ -15,6 +15,9 @@ struct SlotValues {
   std::vector<float> floats;
 
   size_t size() const { return integers.size() + floats.size(); }
+  float number(size_t i) const {
+    return floats.empty() ? static_cast<float>(static_cast<int64_t>(integers[i])) : floats[i];
+  }
   void clear() {
     integers.clear();
     floats.clear();
@@ -33,27 +36,27 @@ class SlotRowWriter {
     DenseField field;
     size_t slot;
     // Read as 1 or 0.
-    bool binary;
+    bool binary = false;
+    std::vector<float> positive;
   };
   struct SparseTarget {
     SparseField field;
     size_t slot;
+    size_t weights_slot = 0;
+    // A row that has no ids gets zeros.
+    bool padded = false;
   };
 
   bool append_dense(const DenseTarget& target, const SlotValues& values, ParsedRows& rows,
                     std::string& reason) const;
-  bool append_ids(const SparseField& field, const SlotValues& values, std::vector<uint32_t>& words,
-                  std::string& reason) const;
-  float binary_label(float value, std::vector<std::string>& seen) const;
+  bool append_ids(const SparseTarget& target, const std::vector<SlotValues>& slots,
+                  std::vector<uint32_t>& words, std::string& reason) const;
 
   std::vector<DenseTarget> dense_;
   std::vector<SparseTarget> fixed_;
   std::vector<SparseTarget> ragged_;
-  std::vector<float> positive_;
   bool labels_optional_;
-  bool drop_zero_ids_;
-  bool pad_ragged_;
-  // A line of pairs may leave out any slot but the label.
+  // A line of pairs may leave out any slot but the labels and the weight.
   bool pad_fixed_;
 };
 

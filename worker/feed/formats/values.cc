@@ -5,6 +5,8 @@
 #include <cmath>
 #include <initializer_list>
 
+#include "worker/feed/input/encoding.h"
+
 namespace lockstep {
 namespace {
 
@@ -85,7 +87,7 @@ bool is_same_label(std::string_view a, std::string_view b) {
     if (truth && text.size() > 1) return *truth ? 1 : 0;
     return parse_whole_text<double>(text);
   };
-  return a == b || (meaning(a) && meaning(a) == meaning(b));
+  return composed(a) == composed(b) || (meaning(a) && meaning(a) == meaning(b));
 }
 
 }  // namespace

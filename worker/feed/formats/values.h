@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -39,6 +40,10 @@ enum class DecimalMark : uint8_t {
   // 1.234 is refused too.
   kUnknown,
 };
+
+// What a field with marks_missing holds for a missing value.
+inline constexpr float kMissingValue = std::numeric_limits<float>::quiet_NaN();
+inline constexpr const char* kNegativeWeight = "is negative, which a row's weight cannot be";
 
 struct Number {
   float value = 0;

@@ -2,10 +2,13 @@
 
 #include <iconv.h>
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 
 #include "core/error.h"
@@ -210,6 +213,22 @@ std::string windows_1252_to_utf8(std::string_view text) {
   std::string output;
   // Five bytes have no meaning in that encoding. Text that holds one stays as it is.
   return converter.convert(input, output) ? output : std::string(text);
+}
+
+bool is_surely_composed(std::string_view text) {
+  // Combining marks begin at U+0300, whose first byte this is.
+  constexpr unsigned char kFirstCombining = 0xCC;
+  return std::ranges::all_of(text, [](unsigned char c) { return c < kFirstCombining; });
+}
+
+std::string composed(std::string_view text) {
+  if (is_surely_composed(text)) return std::string(text);
+  utf8proc_uint8_t* bytes = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> owner(bytes, std::free);
+  return size < 0 ? std::string(text) : std::string(reinterpret_cast<const char*>(bytes), size);
 }
 
 }  // namespace lockstep

@@ -1,0 +1,282 @@
+#include "worker/feed/formats/column_row.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/error.h"
+#include "core/suggest.h"
+#include "proto/data.pb.h"
+#include "worker/feed/formats/category.h"
+#include "worker/feed/formats/header.h"
+
+namespace lockstep {
+namespace {
+
+// Floats hold every integer of this many digits exactly.
+constexpr size_t kExactDigits = 7;
+
+bool is_wrapped(std::string_view text, char open, char close) {
+  return text.size() >= 2 && text.front() == open && text.back() == close;
+}
+
+std::string_view unwrapped(std::string_view text) { return trim(text.substr(1, text.size() - 2)); }
+
+void add_once(std::vector<std::string>& names, const std::string& name) {
+  if (std::ranges::find(names, name) == names.end()) names.push_back(name);
+}
+
+[[noreturn]] void refuse_input(const std::string& name) {
+  throw InputError(
+      "the program's input {} needs integer ids or several values, which a column does not give. "
+      "Use data.multislot or data.slot_value.",
+      quote(name));
+}
+
+}  // namespace
+
+void split_items(std::string_view cell, std::string_view separator,
+                 std::vector<std::string_view>& items) {
+  items.clear();
+  const bool is_list = separator == kListSeparator;
+  if (!is_list) cell = trim(cell);
+  const bool bracketed = !is_list && is_wrapped(cell, '[', ']');
+  if (bracketed) cell = unwrapped(cell);
+  if (!is_list && is_missing(cell)) return;
+  while (!cell.empty()) {
+    const size_t end = std::min(cell.find(separator), cell.size());
+    std::string_view item = trim(cell.substr(0, end));
+    cell.remove_prefix(std::min(end + separator.size(), cell.size()));
+    if (bracketed && (is_wrapped(item, '\'', '\'') || is_wrapped(item, '"', '"'))) {
+      item = unwrapped(item);
+    }
+    if (!item.empty() || separator != " ") items.push_back(item);
+  }
+}
+
+ColumnRules::ColumnRules(const Data& data, BatchSchema fields, bool labels_optional)
+    : schema(std::move(fields)), predicting(labels_optional) {
+  for (const Data::Label& label : data.label()) {
+    if (label.numeric()) continue;
+    positive[label.name()].assign(label.positive().begin(), label.positive().end());
+  }
+  for (const Data::Dense& dense : data.dense()) {
+    for (const std::string& name : dense.name()) {
+      if (dense.width() > 1) several[name] = {dense.separator()};
+    }
+  }
+  for (const Data::Sparse& sparse : data.sparse()) {
+    for (const std::string& name : sparse.name()) {
+      several.emplace(name, Values{sparse.separator(), sparse.weights()});
+    }
+  }
+  for (const DenseField& field : schema.dense) {
+    if (field.width > 1 && !several.contains(field.name)) refuse_input(field.name);
+    add_once(predicting && (field.is_label || field.is_weight) ? optional : needed, field.name);
+  }
+  for (const SparseField& field : schema.sparse) {
+    if (field.width > 1 || field.strict || (field.ragged && !several.contains(field.name))) {
+      refuse_input(field.name);
+    }
+    add_once(predicting && field.is_group ? optional : needed, field.name);
+    if (field.weighted && !several.at(field.name).weights.empty()) {
+      add_once(needed, several.at(field.name).weights);
+    }
+  }
+  for (const std::string& name : needed) std::erase(optional, name);
+}
+
+ColumnRowWriter::ColumnRowWriter(const ColumnRules& rules, std::vector<std::string> names,
+                                 DecimalMark decimal_mark, const std::set<size_t>& lists)
+    : names_(std::move(names)), decimal_mark_(decimal_mark), shape_(rules.schema) {
+  // A file of comments has no header, and gives no row that could use the columns.
+  const auto column_of = [&](const std::string& name) {
+    return find_column(names_, name).value_or(0);
+  };
+  const auto separator_of = [&](size_t column, const std::string& field) {
+    return lists.contains(column) ? std::string(kListSeparator) : rules.several.at(field).separator;
+  };
+  size_t next_word = 0;
+  for (const DenseField& field : rules.schema.dense) {
+    const size_t column = column_of(field.name);
+    const size_t word = std::exchange(next_word, next_word + field.width);
+    const bool is_input = !field.is_label && !field.is_weight;
+    if (rules.predicting && !is_input) continue;
+    if (field.is_label && rules.positive.contains(field.name)) {
+      labels_.push_back({column, word, rules.positive.at(field.name)});
+    } else if (is_input && field.width == 1 && !field.marks_missing) {
+      dense_.push_back({column, word, field.log1p});
+    } else {
+      others_.push_back(
+          {column, word, field, field.width > 1 ? separator_of(column, field.name) : ""});
+    }
+  }
+  for (const SparseField& field : rules.schema.sparse) {
+    const size_t column = column_of(field.name);
+    if (field.ragged) {
+      BagColumn bag = {column, field, separator_of(column, field.name)};
+      const std::string& weights = rules.several.at(field.name).weights;
+      if (field.weighted && !weights.empty()) {
+        bag.weights = column_of(weights);
+        bag.weights_separator = separator_of(column_of(weights), field.name);
+      }
+      bags_.push_back(std::move(bag));
+      continue;
+    }
+    const size_t word = std::exchange(next_word, next_word + field.words());
+    if (rules.predicting && field.is_group) continue;
+    (field.keyed ? keyed_ : sparse_).push_back({column, word, static_cast<uint64_t>(field.rows)});
+  }
+}
+
+bool ColumnRowWriter::append(Cells cells, Scratch& scratch, ParsedRows& rows) const {
+  const size_t start = rows.words.size();
+  rows.words.resize(start + shape_.fixed_words());
+  uint32_t* row = rows.words.data() + start;
+  read_sparse(cells, row, scratch.ascii);
+  if (read_labels(cells, row, scratch, rows) && read_dense(cells, row, scratch) &&
+      (bags_.empty() || read_bags(cells, scratch, rows.words))) {
+    rows.starts.push_back(start);
+    return true;
+  }
+  rows.words.resize(start);
+  return false;
+}
+
+bool ColumnRowWriter::refuse(size_t column, std::string_view text, std::string_view fault,
+                             Scratch& scratch) const {
+  scratch.reason = fmt::format("column {}: {} {}", quote(names_[column]), quote(text), fault);
+  return false;
+}
+
+bool ColumnRowWriter::read_labels(Cells cells, uint32_t* row, Scratch& scratch,
+                                  ParsedRows& rows) const {
+  scratch.labels.resize(labels_.size());
+  for (size_t i = 0; i < labels_.size(); ++i) {
+    const LabelColumn& label = labels_[i];
+    std::vector<Scratch::Label>& known = scratch.labels[i];
+    const std::string_view text = trim(cells[label.column]);
+    const auto found = std::ranges::find(known, text, &Scratch::Label::text);
+    const Number number = found != known.end() ? Number{found->value}
+                                               : parse_label(text, label.positive, decimal_mark_);
+    if (number.fault != nullptr) return refuse(label.column, text, number.fault, scratch);
+    if (found == known.end() && known.size() < kMaxLabelValues) {
+      known.push_back({std::string(text), number.value});
+      rows.note_label(text);
+    }
+    row[label.word] = std::bit_cast<uint32_t>(number.value);
+  }
+  return true;
+}
+
+bool ColumnRowWriter::read_dense(Cells cells, uint32_t* row, Scratch& scratch) const {
+  for (const DenseColumn& dense : dense_) {
+    const std::string_view text = trim(cells[dense.column]);
+    uint32_t count = 0;
+    bool is_count = text.size() <= kExactDigits;
+    for (const char c : is_count ? text : std::string_view()) {
+      const uint32_t digit = static_cast<unsigned char>(c) - uint32_t{'0'};
+      is_count &= digit < 10;
+      count = count * 10 + digit;
+    }
+    Number number = {static_cast<float>(count)};
+    if (!is_count) number = parse_number(text, decimal_mark_);
+    if (number.fault != nullptr) return refuse(dense.column, text, number.fault, scratch);
+    if (dense.log1p) {
+      number.value = is_count && count < log1p_.size() ? log1p_[count] : signed_log1p(number.value);
+    }
+    row[dense.word] = std::bit_cast<uint32_t>(number.value);
+  }
+  return std::ranges::all_of(
+      others_, [&](const OtherColumn& other) { return read_other(other, cells, row, scratch); });
+}
+
+bool ColumnRowWriter::read_other(const OtherColumn& other, Cells cells, uint32_t* row,
+                                 Scratch& scratch) const {
+  const DenseField& field = other.field;
+  const std::string_view cell = cells[other.column];
+  std::vector<std::string_view>& items = scratch.items;
+  if (field.width == 1) {
+    items.assign(1, trim(cell));
+  } else {
+    split_items(cell, other.separator, items);
+    if (items.empty()) items.resize(field.width);
+  }
+  if (std::ssize(items) != field.width) {
+    return refuse(other.column, cell,
+                  fmt::format("has {} values, but its width is {}", items.size(), field.width),
+                  scratch);
+  }
+  for (size_t i = 0; i < items.size(); ++i) {
+    Number number = parse_number(items[i], decimal_mark_);
+    if (number.fault == nullptr && is_missing(items[i])) {
+      if (field.is_label) number.fault = "is a missing label";
+      if (field.is_weight) number.fault = "is a missing weight";
+      if (field.marks_missing) number.value = kMissingValue;
+    }
+    if (field.is_weight && number.value < 0) number.fault = kNegativeWeight;
+    if (number.fault != nullptr) return refuse(other.column, items[i], number.fault, scratch);
+    row[other.word + i] =
+        std::bit_cast<uint32_t>(field.log1p ? signed_log1p(number.value) : number.value);
+  }
+  return true;
+}
+
+void ColumnRowWriter::read_sparse(Cells cells, uint32_t* row, bool ascii) const {
+  const auto key_of = [&](const SparseColumn& sparse) {
+    const std::string_view text = trim(cells[sparse.column]);
+    return ascii ? ascii_category_key(text) : category_key(text);
+  };
+  for (const SparseColumn& sparse : sparse_) row[sparse.word] = key_of(sparse) % sparse.rows;
+  for (const SparseColumn& sparse : keyed_) {
+    const uint64_t key = key_of(sparse);
+    row[sparse.word] = static_cast<uint32_t>(key);
+    row[sparse.word + 1] = key >> 32;
+  }
+}
+
+bool ColumnRowWriter::read_bags(Cells cells, Scratch& scratch, std::vector<uint32_t>& words) const {
+  const size_t first_id = words.size();
+  for (size_t i = 0; i < bags_.size(); ++i) {
+    if (!read_bag(bags_[i], cells, scratch, words)) return false;
+    words[first_id - bags_.size() + i] = words.size() - first_id;
+  }
+  return true;
+}
+
+bool ColumnRowWriter::read_bag(const BagColumn& bag, Cells cells, Scratch& scratch,
+                               std::vector<uint32_t>& words) const {
+  split_items(cells[bag.column], bag.separator, scratch.items);
+  if (bag.weights) {
+    split_items(cells[*bag.weights], bag.weights_separator, scratch.weights);
+    if (scratch.weights.size() != scratch.items.size()) {
+      return refuse(*bag.weights, cells[*bag.weights],
+                    fmt::format("has {} weights for the {} values of {}", scratch.weights.size(),
+                                scratch.items.size(), quote(bag.field.name)),
+                    scratch);
+    }
+  }
+  for (size_t i = 0; i < scratch.items.size(); ++i) {
+    std::string_view item = scratch.items[i];
+    std::optional<std::string_view> weight_text;
+    const size_t colon = bag.field.weighted ? item.rfind(':') : std::string_view::npos;
+    if (bag.weights) {
+      weight_text = scratch.weights[i];
+    } else if (colon != std::string_view::npos) {
+      weight_text = trim(item.substr(colon + 1));
+      item = trim(item.substr(0, colon));
+    }
+    if (is_missing(item)) continue;
+    Number weight = weight_text ? parse_number(*weight_text, decimal_mark_) : Number{1};
+    if (weight_text && is_missing(*weight_text)) weight.fault = "is missing";
+    if (weight.fault != nullptr) {
+      return refuse(
+          bag.weights.value_or(bag.column), item,
+          fmt::format("has the weight {}, which {}", quote(weight_text.value_or("")), weight.fault),
+          scratch);
+    }
+    append_id(bag.field, category_key(item), weight.value, words);
+  }
+  return true;
+}
+
+}  // namespace lockstep

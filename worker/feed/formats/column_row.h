@@ -1,0 +1,130 @@
+// The part that all formats of named columns share: from one row's cells to a row.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "worker/feed/formats/row_format.h"
+#include "worker/feed/formats/values.h"
+
+namespace lockstep {
+
+using Cells = std::span<const std::string_view>;
+
+// How a job wants its columns read, whatever the file.
+struct ColumnRules {
+  ColumnRules(const Data& data, BatchSchema schema, bool labels_optional);
+
+  struct Values {
+    std::string separator;
+    // The column with a weight for each value, if they are apart.
+    std::string weights;
+  };
+
+  BatchSchema schema;
+  bool predicting;
+  // Of the labels that are read as 1 or 0.
+  std::map<std::string, std::vector<std::string>> positive;
+  // Of the columns that hold several values.
+  std::map<std::string, Values> several;
+  // The columns that a file must have, and those that only training and evaluation need.
+  std::vector<std::string> needed;
+  std::vector<std::string> optional;
+};
+
+// Any number of threads may share one.
+class ColumnRowWriter {
+ public:
+  // What one text's rows share.
+  struct Scratch {
+    struct Label {
+      std::string text;
+      float value;
+    };
+    // False if some cell may not be ASCII.
+    bool ascii = false;
+    // Why the last row was bad.
+    std::string reason;
+    // The few texts that a label has are each interpreted once.
+    std::vector<std::vector<Label>> labels;
+    std::vector<std::string_view> items;
+    std::vector<std::string_view> weights;
+  };
+
+  // The cells of the `lists` columns have a zero byte after each item, whatever the job's
+  // separator.
+  ColumnRowWriter(const ColumnRules& rules, std::vector<std::string> names,
+                  DecimalMark decimal_mark, const std::set<size_t>& lists = {});
+
+  const std::vector<std::string>& names() const { return names_; }
+  size_t fixed_words() const { return shape_.fixed_words(); }
+
+  // Takes a cell for each name. If they make a bad row, appends nothing and says why.
+  bool append(Cells cells, Scratch& scratch, ParsedRows& rows) const;
+
+ private:
+  struct LabelColumn {
+    size_t column;
+    size_t word;
+    std::vector<std::string> positive;
+  };
+  struct DenseColumn {
+    size_t column;
+    size_t word;
+    bool log1p;
+  };
+  // The rarer kinds of dense field.
+  struct OtherColumn {
+    size_t column;
+    size_t word;
+    DenseField field;
+    std::string separator;
+  };
+  struct SparseColumn {
+    size_t column;
+    size_t word;
+    uint64_t rows;
+  };
+  struct BagColumn {
+    size_t column;
+    SparseField field;
+    std::string separator;
+    std::optional<size_t> weights;
+    std::string weights_separator;
+  };
+
+  bool read_labels(Cells cells, uint32_t* row, Scratch& scratch, ParsedRows& rows) const;
+  bool read_dense(Cells cells, uint32_t* row, Scratch& scratch) const;
+  bool read_other(const OtherColumn& other, Cells cells, uint32_t* row, Scratch& scratch) const;
+  void read_sparse(Cells cells, uint32_t* row, bool ascii) const;
+  bool read_bags(Cells cells, Scratch& scratch, std::vector<uint32_t>& words) const;
+  bool read_bag(const BagColumn& bag, Cells cells, Scratch& scratch,
+                std::vector<uint32_t>& words) const;
+  bool refuse(size_t column, std::string_view text, std::string_view fault, Scratch& scratch) const;
+
+  std::vector<std::string> names_;
+  DecimalMark decimal_mark_;
+  RowShape shape_;
+  std::vector<LabelColumn> labels_;
+  std::vector<DenseColumn> dense_;
+  std::vector<OtherColumn> others_;
+  std::vector<SparseColumn> sparse_;
+  std::vector<SparseColumn> keyed_;
+  std::vector<BagColumn> bags_;
+  const Log1pTable& log1p_ = log1p_table();
+};
+
+// What a list column's cell has after each item.
+inline constexpr std::string_view kListSeparator{"\0", 1};
+
+// The trimmed items of a cell such as a|b, or ['a', 'b'] as Python prints it. A missing cell has
+// none.
+void split_items(std::string_view cell, std::string_view separator,
+                 std::vector<std::string_view>& items);
+
+}  // namespace lockstep
