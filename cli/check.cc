@@ -18,12 +18,13 @@ struct CheckOptions {
 };
 
 ExitStatus check(const CheckOptions& options) {
-  const Job job = options.job.load();
+  const JobArguments& job = options.job;
   if (options.time) {
-    fmt::print("{}\n", time_reading(job));
+    fmt::print("{}\n", time_reading(job.load()));
     return ExitStatus::kDone;
   }
-  const CheckReport report = check_job(job);
+  const CheckReport report =
+      check_job(job.path, {.set = job.settings, .train = job.train, .eval = job.eval});
   fmt::print("{}", report.summary);
   std::fflush(stdout);
   for (const std::string& warning : report.warnings) log_warning("{}", warning);

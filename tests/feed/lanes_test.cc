@@ -216,6 +216,37 @@ TEST_CASE_METHOD(Numbered, "U5: every part of an epoch has a sorted file's mix")
   }
 }
 
+TEST_CASE_METHOD(Numbered, "U5: so has that of a compressed or filtered file sorted by label") {
+  const std::string word(4000, 'w');
+  std::string text;
+  for (int n = 0; n < 12'000; ++n) text += fmt::format("{:d},{},{}\n", n < 3000, n, word);
+  const bool filtered = GENERATE(false, true);
+  if (filtered) use(std::string(kNumberedCsv) + R"(pipe_command: "cat -")");
+  add_file("a", filtered ? text : zstd(text));
+  options.shuffle = true;
+  options.batch_size = 1000;
+  const std::vector<Rows> batches = start().epoch();
+  for (const Rows& batch : batches) {
+    const auto early = std::ranges::count_if(numbers_of(batch), [](int n) { return n < 3000; });
+    CHECK(early == Approx(250).margin(60));
+  }
+  CHECK(sorted(numbers_of(joined(batches))) == count_up(12'000));
+
+  Ranks first = start();
+  for (int step = 0; step < 5; ++step) first.step();
+  options.cursors = first.cursors();
+  CHECK(start().epoch() == std::vector<Rows>(batches.begin() + 5, batches.end()));
+}
+
+TEST_CASE_METHOD(FeedFixture, "shuffle_on_disk mixes a compressed file in any order, or none") {
+  add_file("a", zstd(numbered_rows(0, 6000, 4000)));
+  options.shuffle = true;
+  options.batch_size = 1000;
+  const bool on_disk = GENERATE(false, true);
+  use(fmt::format("{} shuffle_on_disk: {}", kNumberedCsv, on_disk));
+  CHECK((std::ranges::max(numbers_of(start().step())) > 5500) == on_disk);
+}
+
 TEST_CASE_METHOD(FeedFixture, "lanes are balanced: Adult takes 128 steps an epoch") {
   use(R"(csv { columns: ["age", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12", "13",
                          "14", "income"] }

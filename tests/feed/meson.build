@@ -7,6 +7,7 @@ test_sources = files(
   'job_test.cc',
   'lanes_test.cc',
   'slots_test.cc',
+  'transforms_test.cc',
   'workloads_test.cc',
 )
 test_dependencies = [worker_dep, compression_dependencies]

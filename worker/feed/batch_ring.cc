@@ -14,18 +14,19 @@ constexpr int64_t kMaxBatchesAhead = 32;
 
 }  // namespace
 
-BatchRing::BatchRing(int64_t fixed_bytes, int64_t ragged_capacity, Allocator allocate)
+BatchRing::BatchRing(int64_t fixed_bytes, int64_t ragged_capacity, int held_batches,
+                     Allocator allocate)
     : fixed_bytes_(fixed_bytes), allocate_(std::move(allocate)) {
   const int64_t ahead = std::clamp(kBytesAhead / (fixed_bytes + 4 * ragged_capacity),
                                    kMinBatchesAhead, kMaxBatchesAhead);
   refill_at_ = std::max<int64_t>(ahead / 4, 1);
-  slots_.resize(kMaxHeldBatches + ahead);
+  slots_.resize(held_batches + ahead);
   for (BatchSlot& slot : slots_) {
     slot.batch.data = this->allocate(ragged_capacity);
     slot.ragged_capacity = ragged_capacity;
     free_.push_back(&slot);
   }
-  for (int i = 0; i < kMaxHeldBatches; ++i) empty_.push_back(this->allocate(0));
+  for (int i = 0; i < held_batches; ++i) empty_.push_back(this->allocate(0));
 }
 
 std::byte* BatchRing::allocate(int64_t ragged_capacity) {

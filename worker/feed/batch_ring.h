@@ -38,7 +38,7 @@ class BatchRing {
  public:
   using Allocator = std::function<Buffer(int64_t bytes)>;
 
-  BatchRing(int64_t fixed_bytes, int64_t ragged_capacity, Allocator allocate);
+  BatchRing(int64_t fixed_bytes, int64_t ragged_capacity, int held_batches, Allocator allocate);
 
   // For the filling thread. acquire() waits for a free slot, and throws ReadCancelled once closed.
   BatchSlot& acquire();
@@ -51,7 +51,7 @@ class BatchRing {
   // For the training thread. take() gives null at the deadline.
   BatchSlot* take(Deadline deadline);
   void release(BatchSlot& slot);
-  // Zeros, in a buffer that the previous kMaxHeldBatches - 1 calls did not give.
+  // Zeros, in a buffer that the previous held_batches - 1 calls did not give.
   std::byte* empty_batch() { return empty_[empty_given_++ % empty_.size()]; }
 
   void close();

@@ -26,8 +26,7 @@ std::vector<ChunkId> read_chunks(const FeedCursor::Chunks& saved, const DealSpec
   for (int i = 0; i < saved.file_size(); ++i) {
     const ChunkId chunk = {saved.file(i), saved.index(i)};
     require_sound(chunk.file >= 0 && chunk.file < std::ssize(spec.files) && chunk.index >= 0);
-    const FileSize& file = spec.files[chunk.file];
-    require_sound(!file.splittable || chunk.index <= file.bytes / spec.range_bytes);
+    require_sound(!spec.files[chunk.file].splittable || chunk.index < spec.units(chunk.file));
     chunks.push_back(chunk);
   }
   return chunks;

@@ -21,6 +21,8 @@ constexpr int64_t kWindowBytesOfAllLanes = int64_t{32} << 20;
 constexpr int64_t kMinWindowBytes = int64_t{2} << 20;
 constexpr int64_t kMaxWindowBytes = int64_t{16} << 20;
 constexpr int64_t kMinUnitsInWindow = 8;
+constexpr int64_t kRowGroupsInWindow = 16;
+constexpr int64_t kMaxRowGroupBytesOfAllLanes = int64_t{256} << 20;
 constexpr size_t kStrata = 32;
 
 // A random order in which every short run has units from all over the input, so that each window
@@ -94,20 +96,29 @@ std::vector<LaneWork> deal_sorted(const DealSpec& spec, int epoch,
 
 }  // namespace
 
+int64_t DealSpec::units(int32_t file) const {
+  const FileSize& size = files[file];
+  if (size.row_groups) return std::ssize(*size.row_groups);
+  return size.splittable ? ceil_div(size.bytes, range_bytes) : 1;
+}
+
 int64_t DealSpec::unit_bytes(ChunkId unit) const {
   const FileSize& file = files[unit.file];
+  if (file.row_groups) return (*file.row_groups)[unit.index];
   return file.splittable ? std::min(range_bytes, file.bytes - unit.index * range_bytes)
                          : file.bytes;
 }
 
 int64_t DealSpec::window_bytes() const {
-  return std::max(std::clamp(kWindowBytesOfAllLanes / lanes, kMinWindowBytes, kMaxWindowBytes),
-                  kMinUnitsInWindow * range_bytes);
+  const int64_t row_groups =
+      std::min(kRowGroupsInWindow * largest_row_group, kMaxRowGroupBytesOfAllLanes / lanes);
+  return std::max({std::clamp(kWindowBytesOfAllLanes / lanes, kMinWindowBytes, kMaxWindowBytes),
+                   kMinUnitsInWindow * range_bytes, shuffle ? row_groups : 0});
 }
 
 int64_t choose_range_bytes(const std::vector<FileSize>& files, int lanes) {
   int64_t total = 0;
-  for (const FileSize& file : files) total += file.splittable ? file.bytes : 0;
+  for (const FileSize& file : files) total += file.splittable && !file.row_groups ? file.bytes : 0;
   const int64_t balanced =
       std::clamp(total / (lanes * kUnitsPerLane), kMinRangeBytes, kUsualRangeBytes);
   return std::max(balanced, std::min(total / kUsualMaxUnits, kMaxRangeBytes));
@@ -116,9 +127,7 @@ int64_t choose_range_bytes(const std::vector<FileSize>& files, int lanes) {
 std::vector<LaneWork> deal(const DealSpec& spec, int epoch) {
   std::vector<ChunkId> units;
   for (int32_t file = 0; file < std::ssize(spec.files); ++file) {
-    const FileSize& size = spec.files[file];
-    const int64_t count = size.splittable ? ceil_div(size.bytes, spec.range_bytes) : 1;
-    for (int64_t index = 0; index < count; ++index) units.push_back({file, index});
+    for (int64_t index = 0; index < spec.units(file); ++index) units.push_back({file, index});
   }
   return deal_sorted(spec, epoch, {}, std::move(units));
 }

@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace lockstep {
@@ -35,6 +36,8 @@ struct FileSize {
   // Of its text; a guess if it is compressed.
   int64_t bytes = 0;
   bool splittable = false;
+  // The size of each chunk of a Parquet file. Other splittable files are cut into ranges.
+  std::optional<std::vector<int64_t>> row_groups;
 };
 
 struct DealSpec {
@@ -44,7 +47,9 @@ struct DealSpec {
   int lanes = 1;
   uint64_t seed = 0;
   bool shuffle = false;
+  int64_t largest_row_group = 0;
 
+  int64_t units(int32_t file) const;
   int64_t unit_bytes(ChunkId unit) const;
   // A window is closed once it holds this much text.
   int64_t window_bytes() const;

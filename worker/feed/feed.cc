@@ -41,20 +41,21 @@ class Feed::Impl {
  public:
   Impl(const Data& data, const FeedOptions& options)
       : epochs_(options.epochs),
+        held_batches_(options.held_batches),
         own_(own_lanes(options)),
         timeout_(data.read_timeout_seconds()),
         layout_(options.schema, row_capacity(options.batch_size, options.lanes, options.ranks)),
         input_(data, options),
         ring_(layout_.bytes(0),
               layout_.row_capacity * options.schema.ragged_slots() * kFirstIdsPerBag,
-              options.allocate ? options.allocate : allocate_on_heap),
+              options.held_batches, options.allocate ? options.allocate : allocate_on_heap),
         positions_(own_.size()) {
     if (!options.cursors.empty()) restore(options);
     assembler_.emplace(input_, ring_, options, layout_, tally_.epoch, tally_.rejected_in_epoch);
   }
 
   Batch next() {
-    expect(held_.size() < kMaxHeldBatches, "the step loop holds at most kMaxHeldBatches");
+    expect(std::ssize(held_) < held_batches_, "the step loop holds at most held_batches");
     BatchSlot* slot = take_rows();
     held_.push_back(slot);
     if (slot != nullptr) return slot->batch;
@@ -165,6 +166,7 @@ class Feed::Impl {
   }
 
   int epochs_;
+  int held_batches_;
   LaneRange own_;
   std::chrono::seconds timeout_;
   BatchLayout layout_;

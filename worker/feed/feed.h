@@ -43,6 +43,8 @@ struct FeedOptions {
   std::function<void(const RejectedRow&)> on_rejected;
   // To resume: what cursor() gave on every rank of the earlier run, at one step.
   std::vector<std::string> cursors;
+  // The most that the step loop holds at once.
+  int held_batches = kMaxHeldBatches;
   // Parsing threads. 0 chooses by the cores that the process may use.
   int threads = 0;
   // Gives batch memory, usually Device::allocate_pinned. Called from a background thread too, when

@@ -3,13 +3,15 @@
 #include <algorithm>
 
 #include "core/log.h"
-#include "proto/job.pb.h"
+#include "proto/data.pb.h"
 #include "worker/feed/formats/values.h"
+#include "worker/feed/parquet/parquet_rows.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int64_t kGuessedCompressionRatio = 3;
+constexpr int64_t kFewRowGroups = 8;
 constexpr size_t kDealsKept = 4;
 
 std::optional<FilterSpec> filter_of(const Data& data) {
@@ -20,34 +22,115 @@ std::optional<FilterSpec> filter_of(const Data& data) {
                     std::chrono::seconds(data.read_timeout_seconds())};
 }
 
+Mixing mixing_of(const Data& data, bool shuffle) {
+  if (shuffle && !data.has_shuffle_on_disk()) return Mixing::kIfSorted;
+  return shuffle && data.shuffle_on_disk() ? Mixing::kAlways : Mixing::kNever;
+}
+
 }  // namespace
 
 InputSet::InputSet(const Data& data, const FeedOptions& options)
-    : max_bad_rows_(data.max_bad_rows()),
+    : transform_(data, options.schema),
+      choice_{.max_bad_rows = data.max_bad_rows(),
+              .held_out_share = data.validation_fraction(),
+              .held_out = options.held_out,
+              .seed = options.seed},
       tagged_(rows_are_tagged(data)),
       cache_(data, options, settings_, spare_words_) {
-  settings_.format = make_row_format(data, options.schema, options.labels_optional);
+  const BatchSchema& schema = transform_.input_schema();
+  settings_.format = make_row_format(data, schema, options.labels_optional);
   settings_.filter = filter_of(data);
+  settings_.mixing = mixing_of(data, options.shuffle);
+  const auto label = std::ranges::find_if(schema.dense, &DenseField::is_label);
+  if (label != schema.dense.end()) {
+    settings_.label_word = schema.dense_column(static_cast<int>(label - schema.dense.begin()));
+  }
   spec_ = {.batch_size = options.batch_size,
            .lanes = options.lanes,
            .seed = options.seed,
            .shuffle = options.shuffle};
-  for (const std::string& path : options.files) {
-    const InputFile& file = files_.emplace_back(path, settings_);
-    const int64_t ratio = file.compression() == Compression::kNone ? 1 : kGuessedCompressionRatio;
-    spec_.files.push_back({file.stamp().bytes * ratio, file.splittable()});
-  }
+  for (const std::string& path : options.files) add_file(path);
   set_range_bytes(choose_range_bytes(spec_.files, options.lanes));
+  if (files_.empty()) return;
   // A wrong header should stop the job now, and not when evaluation first reads the file.
-  if (!files_.empty() && files_.front().splittable()) files_.front().layout();
+  if (files_.front().splittable() && !files_.front().parquet()) files_.front().layout();
+  if (options.rank == 0) warn_of_large_units();
+}
 
-  if (options.rank == 0 && !files_.empty() && std::ssize(files_) < options.lanes &&
-      std::ranges::none_of(spec_.files, &FileSize::splittable)) {
+void InputSet::add_file(const std::string& path) {
+  const InputFile& file = files_.emplace_back(path, settings_);
+  const int64_t ratio = file.compression() == Compression::kNone ? 1 : kGuessedCompressionRatio;
+  FileSize size = {file.stamp().bytes * ratio, file.splittable()};
+  if (file.parquet() != nullptr) {
+    for (const int64_t bytes : size.row_groups.emplace(file.parquet()->chunk_bytes())) {
+      spec_.largest_row_group = std::max(spec_.largest_row_group, bytes);
+    }
+  }
+  spec_.files.push_back(std::move(size));
+}
+
+void InputSet::warn_of_large_units() const {
+  int64_t units = 0;
+  for (int32_t file = 0; file < std::ssize(files_); ++file) units += spec_.units(file);
+  if (spec_.largest_row_group > 0 && units < spec_.lanes) {
+    log_warning(
+        "only {} of {} lanes have input, since a Parquet row group cannot be shared. Write smaller "
+        "ones, such as row_group_size=100000.",
+        units, spec_.lanes);
+  } else if (spec_.shuffle && spec_.largest_row_group * kFewRowGroups > spec_.window_bytes() &&
+             spec_.largest_row_group * (units - 1) >= spec_.window_bytes()) {
+    log_warning(
+        "the Parquet row groups are so large that only a few are shuffled together. If the rows "
+        "are "
+        "sorted, write smaller ones, such as row_group_size=100000.");
+  } else if (units < spec_.lanes && std::ranges::none_of(spec_.files, &FileSize::splittable)) {
     log_warning(
         "only {} of {} lanes have input, since a compressed, filtered or UTF-16 file such as {} "
         "cannot be shared. Split it into at least {} files, or save it as plain UTF-8.",
-        files_.size(), options.lanes, files_.front().path(), options.lanes);
+        units, spec_.lanes, files_.front().path(), spec_.lanes);
   }
+}
+
+RowChoice InputSet::choice_for(ChunkId id, int64_t lines_before) {
+  RowChoice choice = choice_;
+  if (choice.held_out_share == 0) return choice;
+  InputFile& file = files_[id.file];
+  choice.seed = Random({choice.seed, static_cast<uint64_t>(id.file)}).next();
+  choice.lines_before =
+      file.splittable() ? file.first_line(id.index) - file.first_line(0) : lines_before;
+  return choice;
+}
+
+ParsedChunk InputSet::blank_chunk(ChunkId id, int64_t bytes) {
+  ParsedChunk chunk = {.id = id, .text_bytes = bytes};
+  chunk.rows.words = spare_words_.take(bytes);
+  chunk.rows.words.clear();
+  return chunk;
+}
+
+ParsedChunk InputSet::finish(ParsedChunk chunk) {
+  const InputFile& file = files_[chunk.id.file];
+  transform_.apply(chunk.rows, file.path());
+  cache_.store(file, chunk);
+  return chunk;
+}
+
+ParsedChunk InputSet::parse(ChunkId id) {
+  InputFile& file = files_[id.file];
+  if (file.parquet() == nullptr) return parse(id, file.read_range(id.index), 0);
+  ParsedChunk chunk = blank_chunk(id, spec_.unit_bytes(id));
+  OpenFile(file.path()).require_stamp(file.stamp());
+  file.parquet()->parse(id.index, choice_for(id, 0), settings_.monitor, chunk.rows);
+  OpenFile(file.path()).require_stamp(file.stamp());
+  return finish(std::move(chunk));
+}
+
+ParsedChunk InputSet::parse(ChunkId id, const TextChunk& text, int64_t file_position) {
+  ParsedChunk chunk = blank_chunk(id, std::ssize(text.text));
+  chunk.first_line = text.first_line;
+  chunk.file_position = file_position;
+  text.parser->parse(text.text, choice_for(id, text.lines_before), chunk.rows);
+  return finish(std::move(chunk));
 }
 
 void InputSet::resume(int epoch, std::vector<LaneWork> lanes) {

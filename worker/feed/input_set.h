@@ -10,10 +10,12 @@
 #include "worker/feed/feed.h"
 #include "worker/feed/input/input_file.h"
 #include "worker/feed/row_cache.h"
+#include "worker/feed/row_transform.h"
 
 namespace lockstep {
 
-// A feed's files, and how they are dealt. Once reading has begun, any thread may call it.
+// A feed's files, and how they are dealt and parsed. Once reading has begun, any thread may call
+// it.
 class InputSet {
  public:
   InputSet(const Data& data, const FeedOptions& options);
@@ -29,7 +31,11 @@ class InputSet {
   SpareWords& spare_words() { return spare_words_; }
   RowCache& cache() { return cache_; }
   bool tagged() const { return tagged_; }
-  int64_t max_bad_rows() const { return max_bad_rows_; }
+  int64_t max_bad_rows() const { return choice_.max_bad_rows; }
+
+  // The rows of one range or row group of a splittable file, and of one chunk of another file.
+  ParsedChunk parse(ChunkId id);
+  ParsedChunk parse(ChunkId id, const TextChunk& text, int64_t file_position);
 
   std::shared_ptr<const LaneWork> work(int epoch, int lane);
   // Of a whole epoch, in some of the lanes.
@@ -38,10 +44,17 @@ class InputSet {
  private:
   using Deal = std::shared_ptr<const std::vector<LaneWork>>;
 
+  void add_file(const std::string& path);
+  void warn_of_large_units() const;
+  RowChoice choice_for(ChunkId id, int64_t lines_before);
+  ParsedChunk blank_chunk(ChunkId id, int64_t bytes);
+  ParsedChunk finish(ParsedChunk chunk);
+
+  RowTransform transform_;
+  RowChoice choice_;
   ReadSettings settings_;
   std::deque<InputFile> files_;
   DealSpec spec_;
-  int64_t max_bad_rows_;
   bool tagged_;
   SpareWords spare_words_;
   RowCache cache_;

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/log.h"
 #include "worker/feed/random.h"
 
 namespace lockstep {
@@ -31,15 +30,6 @@ void look_ahead(LanePlace& place, size_t units) {
   }
 }
 
-ParsedChunk parse(ChunkId id, const TextChunk& text, int64_t file_position, InputSet& input) {
-  ParsedChunk chunk = {id, text.first_line, std::ssize(text.text), file_position};
-  chunk.rows.words = input.spare_words().take(chunk.text_bytes);
-  chunk.rows.words.clear();
-  text.parser->parse(text.text, {.max_bad_rows = input.max_bad_rows()}, chunk.rows);
-  input.cache().store(input.file(id.file), chunk);
-  return chunk;
-}
-
 Window collect(Window window, std::vector<std::future<ParsedChunk>> parts, InputSet& input) {
   size_t rows = 0;
   for (auto& part : parts) rows += window.chunks.emplace_back(part.get()).rows.starts.size();
@@ -55,22 +45,6 @@ Window collect(Window window, std::vector<std::future<ParsedChunk>> parts, Input
     throw_rows_changed(input.file(plan.chunks[0].file));
   if (input.spec().shuffle) Random({plan.seed}).shuffle(std::span(window.rows));
   return window;
-}
-
-void warn_of_partial_shuffle(InputSet& input, const LanePlace& place, int lane) {
-  const DealSpec& spec = input.spec();
-  // One lane speaks for all, unless the only file is another's.
-  if (!spec.shuffle || (lane > 0 && spec.files.size() > 1)) return;
-  for (const ChunkId unit : place.upcoming) {
-    if (spec.files[unit.file].splittable || unit.index == 0) continue;
-    log_warning(
-        "{} can only be read from start to end, so its rows are shuffled {} MiB at a time. If it "
-        "is "
-        "sorted, by label for example, the model will be poor; use plain files, or shuffle it "
-        "first.",
-        input.file(unit.file).text_name(), spec.window_bytes() >> 20);
-    return;
-  }
 }
 
 }  // namespace
@@ -156,7 +130,6 @@ void LaneReader::read_epoch(int epoch) {
       parts = draw(place);
     }
     ended = place.next_started == place.work->started.size() && !has_units(place);
-    if (epoch == 0 && place.windows_made == 1) warn_of_partial_shuffle(input_, place, lane_);
     window.ends_epoch = ended;
     window.bytes_after = bytes_left_;
     window.place = std::make_shared<const LanePlace>(place);
@@ -169,7 +142,7 @@ void LaneReader::read_epoch(int epoch) {
 
 LaneReader::Parts LaneReader::read_again(const WindowPlan& window) {
   Parts parts;
-  std::optional<ChunkStream> stream;
+  std::optional<MixedStream> stream;
   int32_t open_file = -1;
   for (const ChunkId id : window.chunks) {
     current_file_ = id.file;
@@ -211,7 +184,7 @@ LaneReader::Parts LaneReader::draw(LanePlace& place) {
 int64_t LaneReader::draw_from_stream(ChunkId unit, LanePlace& place, Parts& parts) {
   const InputFile& file = input_.file(unit.file);
   OpenStream& open = streams_[unit.file];
-  if (!open.stream) open.stream = std::make_unique<ChunkStream>(file, input_.settings());
+  if (!open.stream) open.stream = std::make_unique<MixedStream>(file, input_.settings());
   std::optional<StreamPart> part = read_stream(*open.stream, unit);
 
   const int64_t whole = input_.spec().unit_bytes(unit);
@@ -233,13 +206,13 @@ int64_t LaneReader::draw_from_stream(ChunkId unit, LanePlace& place, Parts& part
 
 std::future<ParsedChunk> LaneReader::read_range(ChunkId id) {
   return pool_.submit([id, &input = input_] {
-    InputFile& file = input.file(id.file);
+    const InputFile& file = input.file(id.file);
     if (std::optional<ParsedChunk> kept = input.cache().load(file, id)) return std::move(*kept);
-    return parse(id, file.read_range(id.index), 0, input);
+    return input.parse(id);
   });
 }
 
-std::optional<LaneReader::StreamPart> LaneReader::read_stream(ChunkStream& stream, ChunkId id) {
+std::optional<LaneReader::StreamPart> LaneReader::read_stream(MixedStream& stream, ChunkId id) {
   const InputFile& file = input_.file(id.file);
   StreamPart part;
   if (std::optional<ParsedChunk> kept = input_.cache().load(file, id)) {
@@ -259,7 +232,7 @@ std::optional<LaneReader::StreamPart> LaneReader::read_stream(ChunkStream& strea
   part.parsed = pool_.submit(
       [id, text = std::move(*text), position = part.file_position, &input = input_]() mutable {
         // The future keeps this function, but should not keep the text.
-        return parse(id, std::exchange(text, {}), position, input);
+        return input.parse(id, std::exchange(text, {}), position);
       });
   return part;
 }

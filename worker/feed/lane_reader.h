@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "worker/feed/input/chunk_stream.h"
+#include "worker/feed/input/mixed_stream.h"
 #include "worker/feed/input_set.h"
 #include "worker/feed/task_pool.h"
 
@@ -75,7 +75,7 @@ class LaneReader {
   int64_t draw_from_stream(ChunkId unit, LanePlace& place, Parts& parts);
   std::future<ParsedChunk> read_range(ChunkId id);
   // Nothing past the file's end.
-  std::optional<StreamPart> read_stream(ChunkStream& stream, ChunkId id);
+  std::optional<StreamPart> read_stream(MixedStream& stream, ChunkId id);
   void hand_over(std::future<Window> window);
 
   InputSet& input_;
@@ -84,7 +84,7 @@ class LaneReader {
   std::atomic<int32_t> current_file_ = -1;
 
   struct OpenStream {
-    std::unique_ptr<ChunkStream> stream;
+    std::unique_ptr<MixedStream> stream;
     int64_t bytes_counted = 0;
   };
   // Only the thread touches these two.

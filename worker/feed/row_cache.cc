@@ -1,6 +1,7 @@
 #include "worker/feed/row_cache.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -120,14 +121,20 @@ RowCache::RowCache(const Data& data, const FeedOptions& options, ReadSettings& s
   // Rows to predict are read once.
   if (data.cache().empty() || options.labels_optional) return;
   root_ = data.cache();
-  rules_hash_ = hash_of(describe_rules(data, options.schema));
+  std::string rules = describe_rules(data, options.schema);
+  if (data.validation_fraction() > 0) {
+    rules += fmt::format("v{} {} {}", options.seed, options.held_out, options.files);
+  }
+  rules_hash_ = hash_of(rules);
   scripts_hash_ = hash_of(describe_scripts(data));
 }
 
 std::string RowCache::folder_of(const InputFile& file) const {
-  const int64_t range_bytes = file.splittable() ? settings_.range_bytes : 0;
+  // What decides which rows a chunk's number stands for.
+  const int64_t cut =
+      file.splittable() ? settings_.range_bytes : static_cast<int>(settings_.mixing);
   return fmt::format("{}/{:016x}", root_,
-                     hash_of(fmt::format("{} {} {}", rules_hash_, range_bytes, file.path())));
+                     hash_of(fmt::format("{} {} {}", rules_hash_, cut, file.path())));
 }
 
 uint64_t RowCache::seed_for(const InputFile& file, ChunkId id) const {

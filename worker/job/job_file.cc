@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <google/protobuf/text_format.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "compiler/import/paddle/descs.h"
@@ -14,6 +15,7 @@
 #include "worker/job/paths.h"
 #include "worker/job/set_field.h"
 #include "worker/job/validate.h"
+#include "worker/survey/statistics.h"
 
 namespace lockstep {
 namespace {
@@ -36,6 +38,23 @@ void resolve_list(FileList& list, const std::string& name, const std::string& fo
       problems.push_back(
           {replaced ? "--" + name : fmt::format("data.{}[{}]", name, i), error.what()});
     }
+  }
+}
+
+// Held-out rows are evaluated from the training files, unless the command line names others.
+void resolve_files(Data& data, const std::string& folder, const JobOptions& options,
+                   std::vector<JobProblem>& problems) {
+  if (!options.eval.empty()) data.clear_validation_fraction();
+  const bool holds_out = data.validation_fraction() > 0;
+  if (holds_out && !data.eval().empty() && !std::ranges::equal(data.eval(), data.train())) {
+    problems.push_back(
+        {"data.validation_fraction", "and data.eval both say what to evaluate. Remove one."});
+  }
+  resolve_list(*data.mutable_train(), "train", folder, options.train, problems);
+  if (holds_out) {
+    *data.mutable_eval() = data.train();
+  } else {
+    resolve_list(*data.mutable_eval(), "eval", folder, options.eval, problems);
   }
 }
 
@@ -77,8 +96,7 @@ std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOp
     if (data.train().empty() && options.train.empty() && !job.has_partitions()) {
       problems.push_back({"data.train", R"(is missing. Write train: "FILE", or pass --train.)"});
     }
-    resolve_list(*data.mutable_train(), "train", folder, options.train, problems);
-    resolve_list(*data.mutable_eval(), "eval", folder, options.eval, problems);
+    resolve_files(data, folder, options, problems);
   }
   if (job.has_paddle()) resolve_paddle_paths(*job.mutable_paddle(), folder, problems);
   if (job.has_warm_start()) job.set_warm_start(absolute_path(job.warm_start(), folder));
@@ -90,11 +108,12 @@ std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOp
   }
   if (!data.cache().empty()) data.set_cache(absolute_path(data.cache(), folder));
   if (data.has_pipe_command()) data.set_pipe_folder(absolute_path(data.pipe_folder(), folder));
+  if (options.needs_data && options.measures && problems.empty()) fill_statistics(job);
   return problems;
 }
 
-void throw_if_any(const std::vector<JobProblem>& problems, const JobSource* source) {
-  if (problems.empty()) return;
+std::vector<std::string> describe(const std::vector<JobProblem>& problems,
+                                  const JobSource* source) {
   std::vector<std::string> lines;
   lines.reserve(problems.size());
   for (const JobProblem& problem : problems) {
@@ -102,21 +121,37 @@ void throw_if_any(const std::vector<JobProblem>& problems, const JobSource* sour
     lines.push_back(fmt::format("{}{}: {}", in_file ? source->place_of(problem.field) + ": " : "",
                                 problem.field, problem.message));
   }
-  throw InputError("{}", fmt::join(lines, "\n"));
+  return lines;
+}
+
+void throw_if_any(const std::vector<std::string>& problems) {
+  if (!problems.empty()) throw InputError("{}", fmt::join(problems, "\n"));
+}
+
+// A file that is missing leaves the others readable.
+bool hinders_reading(const JobProblem& problem) {
+  const std::string& field = problem.field;
+  return (field.starts_with("data") || field.starts_with("paddle") || field == "model") &&
+         !field.starts_with("data.train") && !field.starts_with("data.eval");
 }
 
 }  // namespace
 
+JobFaults load_faulty_job(const std::string& path, const JobOptions& options, Job& job) {
+  const JobSource source(path, job);
+  const std::vector<JobProblem> problems =
+      resolve(job, std::filesystem::absolute(path).parent_path(), options);
+  return {describe(problems, &source), std::ranges::none_of(problems, hinders_reading)};
+}
+
 Job load_job(const std::string& path, const JobOptions& options) {
   Job job;
-  const JobSource source(path, job);
-  const std::string folder = std::filesystem::absolute(path).parent_path();
-  throw_if_any(resolve(job, folder, options), &source);
+  throw_if_any(load_faulty_job(path, options, job).problems);
   return job;
 }
 
 Job resolve_job(Job job, const std::string& folder, const JobOptions& options) {
-  throw_if_any(resolve(job, folder, options), nullptr);
+  throw_if_any(describe(resolve(job, folder, options), nullptr));
   return job;
 }
 

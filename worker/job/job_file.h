@@ -17,12 +17,23 @@ struct JobOptions {
   std::vector<std::string> eval;
   // False for commands that do not read the job's data, which may then be absent.
   bool needs_data = true;
+  // Whether the statistics that transforms lack are taken from that data.
+  bool measures = true;
 };
 
 // Reads protobuf text, JSON or binary. Throws one InputError that lists every problem.
 Job load_job(const std::string& path, const JobOptions& options = {});
 
-// The same for a job that is already in memory. Relative paths start at `folder`.
+struct JobFaults {
+  std::vector<std::string> problems;
+  // Whether the job still says how to read its files.
+  bool data_is_readable = true;
+};
+
+// The same, but it throws only if the file is no job at all.
+JobFaults load_faulty_job(const std::string& path, const JobOptions& options, Job& job);
+
+// As load_job, for a job that is already in memory. Relative paths start at `folder`.
 Job resolve_job(Job job, const std::string& folder, const JobOptions& options = {});
 
 std::string job_to_text(const Job& job);

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
+#include "compiler/import/job_schema.h"
 #include "compiler/import/paddle/import.h"
 #include "compiler/program.h"
 #include "core/error.h"
@@ -14,6 +16,7 @@
 #include "worker/feed/formats/row_format.h"
 #include "worker/job_setup.h"
 #include "worker/survey/column_summary.h"
+#include "worker/survey/statistics.h"
 
 namespace lockstep {
 namespace {
@@ -27,9 +30,10 @@ constexpr size_t kBadRowsListedOfEveryFile = 3;
 class FileCheck {
  public:
   FileCheck(const Data& data, const BatchSchema& schema)
-      : data_(data), max_bad_rows_(data.max_bad_rows()), schema_(schema), columns_(schema) {
+      : data_(data), max_bad_rows_(data.max_bad_rows()), schema_(schema), columns_(data, schema) {
     data_.set_max_bad_rows(INT64_MAX);
     data_.clear_cache();
+    data_.clear_validation_fraction();
     data_.clear_train();
     data_.clear_eval();
   }
@@ -54,7 +58,7 @@ class FileCheck {
       }
     } catch (const Error& error) {
       if (error.status() == ExitStatus::kBug) throw;
-      if (std::ranges::count(failures_, error.what()) == 0) failures_.emplace_back(error.what());
+      failures_.emplace_back(error.what());
     }
   }
 
@@ -94,31 +98,77 @@ class FileCheck {
   std::set<std::string> labels_;
 };
 
-}  // namespace
-
-CheckReport check_job(const Job& job) {
-  CheckReport report;
-  std::unique_ptr<Program> program;
+// Nothing if the job does not say what its rows hold.
+std::optional<BatchSchema> check_program(const Job& job, CheckReport& report) {
+  std::optional<BatchSchema> schema;
+  if (!job.has_paddle()) schema = schema_from_job(job);
+  if (!report.problems.empty() && schema) return schema;
   try {
-    program = import_program(job);
+    const std::unique_ptr<Program> program = import_program(job);
+    schema = program->schema();
     report.warnings = import_warnings(job);
     program->saved_values();
     compile_step(*program, Mode::kTrain, trainer_options(job, *program, Mode::kTrain, {}).compile);
   } catch (const InputError& error) {
     report.problems.emplace_back(error.what());
   }
-  if (!program) {
-    report.warnings.emplace_back("the data was not read, since the program says what it holds.");
-    return report;
+  return schema;
+}
+
+// Returns the lines for the summary. `followed` is whether the job has no files of its own.
+std::string check_statistics(Job& job, bool followed, CheckReport& report) {
+  if (!lacks_statistics(job.data())) return "";
+  if (followed && !job.has_warm_start()) {
+    report.problems.emplace_back(
+        "a job that follows partitions must give its mean and stddev, or boundaries.");
   }
-  const auto check_files = [&](std::string_view list, const auto& files) {
+  try {
+    if (job.has_warm_start() || !job.data().train().empty()) fill_statistics(job);
+  } catch (const Error& error) {
+    if (error.status() == ExitStatus::kBug) throw;
+    report.problems.emplace_back(error.what());
+  }
+  return lacks_statistics(job.data()) ? "" : "statistics:\n" + statistics_text(job.data());
+}
+
+void check_files(const Job& job, const BatchSchema& schema, CheckReport& report) {
+  const Data& data = job.data();
+  const auto check_list = [&](std::string_view list, const auto& files) {
     if (files.empty()) return;
-    FileCheck check(job.data(), program->schema());
+    FileCheck check(data, schema);
     for (const std::string& path : files) check.read(path);
     check.report(list, report);
   };
-  check_files("data.train", job.data().train());
-  check_files("data.eval", job.data().eval());
+  check_list("data.train", data.train());
+  if (data.validation_fraction() > 0) {
+    report.summary += fmt::format("About {:g}% of these rows are held out and evaluated on.\n",
+                                  100 * data.validation_fraction());
+  } else {
+    check_list("data.eval", data.eval());
+  }
+}
+
+}  // namespace
+
+CheckReport check_job(const std::string& path, JobOptions options) {
+  options.measures = false;
+  Job job;
+  const JobFaults faults = load_faulty_job(path, options, job);
+  CheckReport report = {.problems = faults.problems};
+  if (!faults.data_is_readable) {
+    report.warnings.emplace_back("the data was not read, since the job does not say how to.");
+    return report;
+  }
+  const std::string statistics = check_statistics(job, job.has_partitions(), report);
+  if (const std::optional<BatchSchema> schema = check_program(job, report)) {
+    check_files(job, *schema, report);
+  } else {
+    report.warnings.emplace_back("the data was not read, since the program says what it holds.");
+  }
+  report.summary += statistics;
+  std::set<std::string> seen;
+  std::erase_if(report.problems,
+                [&](const std::string& line) { return !seen.insert(line).second; });
   return report;
 }
 

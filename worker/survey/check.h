@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-namespace lockstep {
+#include "worker/job/job_file.h"
 
-class Job;
+namespace lockstep {
 
 struct CheckReport {
   // Rows and columns of the training and the evaluation files.
@@ -16,7 +16,7 @@ struct CheckReport {
   std::vector<std::string> problems;
 };
 
-// Reads the program, its saved tensors and every row of a resolved job, and goes on past faults.
-CheckReport check_job(const Job& job);
+// Reads a job file, its program, its saved tensors and every row, and goes on past faults.
+CheckReport check_job(const std::string& path, JobOptions options);
 
 }  // namespace lockstep

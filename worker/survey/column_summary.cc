@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/import/job_schema.h"
 #include "core/suggest.h"
 #include "worker/feed/random.h"
 
@@ -12,6 +13,7 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kBitsForAllTables = int64_t{1} << 30;
+constexpr int64_t kMostBitsOfTable = int64_t{1} << 27;
 constexpr float kLargeDenseValue = 1000;
 constexpr int64_t kSmallTableRows = 100;
 
@@ -19,11 +21,20 @@ int64_t table_rows(const SparseField& field) { return field.keyed ? INT64_MAX : 
 
 }  // namespace
 
-ColumnSummary::ColumnSummary(BatchSchema schema)
+ColumnSummary::ColumnSummary(const Data& data, BatchSchema schema)
     : schema_(std::move(schema)), dense_(schema_.dense.size()) {
+  for (const Data::Label& label : data.label()) {
+    if (label.numeric()) numeric_labels_.insert(label.name());
+  }
+  for (const Data::Dense& dense : data.dense()) {
+    if (dense.standardize()) standardized_.insert(dense.name().begin(), dense.name().end());
+  }
+  for (const Data::Bucket& bucket : data.bucket()) {
+    for (const std::string& name : bucket.name()) buckets_.insert(bucket_name(name));
+  }
   for (const SparseField& field : schema_.sparse) {
-    sparse_.emplace_back().used.resize(
-        std::min(table_rows(field), kBitsForAllTables / std::ssize(schema_.sparse)));
+    sparse_.emplace_back().used.resize(std::min(
+        {table_rows(field), kMostBitsOfTable, kBitsForAllTables / std::ssize(schema_.sparse)}));
   }
 }
 
@@ -76,33 +87,45 @@ int64_t ColumnSummary::rows_used(size_t field) const {
   return std::llround(std::min(estimate, static_cast<double>(rows)));
 }
 
+std::string ColumnSummary::describe(const DenseField& field, const Values& values) const {
+  const auto count = static_cast<double>(rows_ * field.width);
+  if (field.is_label && !numeric_labels_.contains(field.name)) {
+    return fmt::format("{} positive ({:.1f}%)", values.positives,
+                       100 * static_cast<double>(values.positives) / count);
+  }
+  const bool is_input = !field.is_label && !field.is_weight;
+  return fmt::format("{:.4g} to {:.4g}, mean {:.4g}, {:.1f}% zero{}{}{}", values.least, values.most,
+                     values.sum / count, 100 * static_cast<double>(values.zeros) / count,
+                     is_input ? " or missing" : "", field.log1p ? ", after LOG1P" : "",
+                     is_input && standardized_.contains(field.name) ? ", standardised" : "");
+}
+
+std::string ColumnSummary::describe(const SparseField& field, size_t index) const {
+  std::string text = field.keyed
+                         ? fmt::format("about {} distinct keys", rows_used(index))
+                         : fmt::format("uses {} of {} table rows", rows_used(index), field.rows);
+  if (field.ragged) {
+    text += fmt::format(", {:.2f} {}ids a row",
+                        static_cast<double>(sparse_[index].count) / static_cast<double>(rows_),
+                        field.weighted ? "weighted " : "");
+  }
+  return text;
+}
+
 std::string ColumnSummary::table() const {
   if (rows_ == 0) return "";
   std::string text;
-  const auto rows = static_cast<double>(rows_);
+  const auto add = [&](const char* kind, const std::string& name, const std::string& description) {
+    text += fmt::format("  {:<7}{:<22} {}\n", kind, quote(name), description);
+  };
   for (size_t i = 0; i < dense_.size(); ++i) {
     const DenseField& field = schema_.dense[i];
-    const Values& values = dense_[i];
-    const double count = rows * field.width;
-    text += fmt::format("  {:<7}{:<22} ", field.is_label ? "label" : "dense", quote(field.name));
-    if (field.is_label) {
-      text += fmt::format("{} positive ({:.1f}%)\n", values.positives,
-                          100 * static_cast<double>(values.positives) / count);
-      continue;
-    }
-    text += fmt::format("{:.4g} to {:.4g}, mean {:.4g}, {:.1f}% zero or missing{}\n", values.least,
-                        values.most, values.sum / count,
-                        100 * static_cast<double>(values.zeros) / count,
-                        field.log1p ? ", after LOG1P" : "");
+    add(field.is_label ? "label" : (field.is_weight ? "weight" : "dense"), field.name,
+        describe(field, dense_[i]));
   }
   for (size_t i = 0; i < sparse_.size(); ++i) {
     const SparseField& field = schema_.sparse[i];
-    text += fmt::format("  {:<7}{:<22} uses {} of {} table rows", "sparse", quote(field.name),
-                        rows_used(i), field.rows);
-    if (field.ragged) {
-      text += fmt::format(", {:.2f} ids a row", static_cast<double>(sparse_[i].count) / rows);
-    }
-    text += '\n';
+    add(field.is_group ? "group" : "sparse", field.name, describe(field, i));
   }
   return text;
 }
@@ -112,20 +135,25 @@ std::vector<std::string> ColumnSummary::doubts() const {
   for (size_t i = 0; i < dense_.size() && rows_ > 1; ++i) {
     const DenseField& field = schema_.dense[i];
     const Values& values = dense_[i];
+    if (field.is_weight && values.most > 0) continue;
     if (values.least == values.most) {
       doubts.push_back(fmt::format("{} is {} in every row.{}", quote(field.name), values.least,
-                                   field.is_label ? " Check data.label.positive." : ""));
+                                   field.is_label && !numeric_labels_.contains(field.name)
+                                       ? " Check data.label.positive."
+                                       : ""));
     } else if (!field.is_label && std::max(values.most, -values.least) > kLargeDenseValue) {
-      doubts.push_back(
-          fmt::format("{} has values over {}, which train badly. Try transform: LOG1P.",
-                      quote(field.name), kLargeDenseValue));
+      doubts.push_back(fmt::format(
+          "{} has values over {}, which train badly. Try transform: LOG1P, or standardize: true.",
+          quote(field.name), kLargeDenseValue));
     }
   }
   for (size_t i = 0; i < sparse_.size() && rows_ > 1; ++i) {
     const SparseField& field = schema_.sparse[i];
     if (sparse_[i].count == 0) {
       doubts.push_back(fmt::format("{} is empty in every row.", quote(field.name)));
-    } else if (!field.strict && field.rows >= kSmallTableRows &&
+    } else if (!field.ragged && rows_used(i) == 1) {
+      doubts.push_back(fmt::format("{} is the same in every row.", quote(field.name)));
+    } else if (!field.strict && !buckets_.contains(field.name) && field.rows >= kSmallTableRows &&
                rows_used(i) * 10 > field.rows * 9) {
       doubts.push_back(fmt::format("{} fills its table, so its values may share rows. Raise rows.",
                                    quote(field.name)));

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,10 +11,12 @@
 
 namespace lockstep {
 
+class Data;
+
 // What the batches hold for each field, as the model will see it.
 class ColumnSummary {
  public:
-  explicit ColumnSummary(BatchSchema schema);
+  ColumnSummary(const Data& data, BatchSchema schema);
 
   void add(const Batch& batch, const BatchLayout& layout);
 
@@ -42,7 +45,13 @@ class ColumnSummary {
 
   int64_t rows_used(size_t field) const;
 
+  std::string describe(const DenseField& field, const Values& values) const;
+  std::string describe(const SparseField& field, size_t index) const;
+
   BatchSchema schema_;
+  std::set<std::string> numeric_labels_;
+  std::set<std::string> standardized_;
+  std::set<std::string> buckets_;
   int64_t rows_ = 0;
   std::vector<Values> dense_;
   std::vector<Ids> sparse_;

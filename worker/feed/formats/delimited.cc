@@ -127,6 +127,8 @@ class DelimitedFormat final : public RowFormat {
     return {parser, header.bytes};
   }
 
+  const ColumnRules* column_rules() const override { return &rules_; }
+
  private:
   DecimalMark infer_decimal_mark(const Header& header, std::string_view head) const {
     std::vector<size_t> columns;

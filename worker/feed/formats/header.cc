@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <map>
 #include <set>
 
 #include "core/error.h"
@@ -95,14 +94,8 @@ Candidate best_header(const std::vector<Sample>& samples, const std::vector<std:
 
 Header accept_header(const HeaderQuery& query, const Candidate& header, const std::string& file) {
   const std::vector<std::string>& names = header.row->fields;
-  std::map<std::string, int> exact;
-  std::map<std::string, int> similar;
-  for (const std::string& name : names) {
-    ++exact[name];
-    ++similar[folded(name)];
-  }
   for (const std::string& name : query.needed) {
-    if (exact[name] != 1 && similar[folded(name)] > 1) {
+    if (is_ambiguous_column(names, name)) {
       throw InputError("{}:{}: the header has more than one column {}. Rename the others.", file,
                        header.row->line, quote(name));
     }
@@ -205,6 +198,11 @@ std::optional<size_t> find_column(const std::vector<std::string>& names, std::st
   if (found == names.end()) found = std::ranges::find(names, folded(name), folded);
   if (found == names.end()) return std::nullopt;
   return found - names.begin();
+}
+
+bool is_ambiguous_column(const std::vector<std::string>& names, std::string_view name) {
+  return std::ranges::count(names, name) != 1 &&
+         std::ranges::count(names, folded(name), folded) > 1;
 }
 
 }  // namespace lockstep

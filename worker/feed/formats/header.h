@@ -47,5 +47,7 @@ DecimalMark find_decimal_mark(const Dialect& dialect, std::string_view rows,
 
 // The exact name if it is there, or else one that differs in letter case or in " ", "-" and "_".
 std::optional<size_t> find_column(const std::vector<std::string>& names, std::string_view name);
+// Whether several of the names match as well as that one.
+bool is_ambiguous_column(const std::vector<std::string>& names, std::string_view name);
 
 }  // namespace lockstep

@@ -14,6 +14,7 @@
 namespace lockstep {
 
 class Data;
+struct ColumnRules;
 
 inline constexpr size_t kMaxRowBytes = size_t{16} << 20;
 inline constexpr size_t kMaxLabelValues = 12;
@@ -105,6 +106,8 @@ class RowFormat {
   virtual ~RowFormat() = default;
   // `head` is a file's first lines. Throws InputError if they show that no row can be read.
   virtual FileLayout inspect(std::string_view head, const std::string& name) const = 0;
+  // Null unless its rows are named columns, which a Parquet file can give too.
+  virtual const ColumnRules* column_rules() const { return nullptr; }
 };
 
 bool rows_are_tagged(const Data& data);

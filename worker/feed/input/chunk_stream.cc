@@ -29,12 +29,14 @@ struct ChunkStream::Pass {
       : file(input.path()),
         source(open_text(input, file, settings)),
         cutter(*source, input.text_name()),
-        parser(cutter.inspect(*settings.format).parser) {}
+        parser(cutter.inspect(*settings.format).parser),
+        first_row_line(cutter.line()) {}
 
   OpenFile file;
   std::unique_ptr<ByteSource> source;
   RowCutter cutter;
   std::shared_ptr<const RowParser> parser;
+  int64_t first_row_line;
   int64_t chunks = 0;
   uint64_t hash = 0;
 };
@@ -76,7 +78,9 @@ std::optional<TextChunk> ChunkStream::read_once(int64_t index) {
           file_.path());
     }
     if (text.empty()) return std::nullopt;
-    if (pass_->chunks > index) return TextChunk{std::string(text), pass_->parser, line};
+    if (pass_->chunks > index) {
+      return TextChunk{std::string(text), pass_->parser, line, line - pass_->first_row_line};
+    }
   }
 }
 

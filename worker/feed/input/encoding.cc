@@ -1,7 +1,6 @@
 #include "worker/feed/input/encoding.h"
 
 #include <iconv.h>
-
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -144,7 +143,7 @@ void require_text(std::string_view head, const std::string& name) {
   static constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kKinds = {{
       {"PK\x03\x04", "a zip archive or a spreadsheet. Unpack it, or save it as CSV"},
       {"\xD0\xCF\x11\xE0", "a spreadsheet. Save it as CSV"},
-      {"PAR1\x15", "a Parquet file. Convert it to CSV"},
+      {"PAR1\x15", "Parquet, which is read as it is: not compressed, and with no filter"},
       {"\xFD\x37zXZ", R"(xz data. Set data.pipe_command to "xz -d")"},
       {"BZh91AY&SY", R"(bzip2 data. Set data.pipe_command to "bzip2 -d")"},
   }};

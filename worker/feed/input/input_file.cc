@@ -4,6 +4,7 @@
 
 #include "worker/feed/input/encoding.h"
 #include "worker/feed/input/row_cutter.h"
+#include "worker/feed/parquet/parquet_rows.h"
 
 namespace lockstep {
 namespace {
@@ -33,6 +34,16 @@ InputFile::InputFile(std::string path, ReadSettings& settings)
   const std::string head = read_head(*bytes_of(file, settings_.monitor));
   compression_ = compression_of(head);
   if (settings_.filter || compression_ != Compression::kNone) return;
+  if (is_parquet(head)) {
+    const ColumnRules* rules = settings_.format->column_rules();
+    if (rules == nullptr) {
+      throw InputError(
+          "{} is a Parquet file, but the job reads lines of slots. Write parquet {{}}.", path_);
+    }
+    parquet_ = std::make_shared<ParquetRows>(path_, *rules);
+    splittable_ = true;
+    return;
+  }
   require_text(head, path_);
   splittable_ = !needs_conversion(head);
 }
@@ -71,7 +82,9 @@ TextChunk InputFile::read_range(int64_t index) {
   return chunk;
 }
 
-int64_t InputFile::first_line(int64_t index) { return scan_to(index).line; }
+int64_t InputFile::first_line(int64_t index) {
+  return parquet_ ? parquet_->rows_before(index) + 1 : scan_to(index).line;
+}
 
 // Only reading from the start tells whether a line feed is inside quotes, or which line it ends.
 InputFile::RangeStart InputFile::scan_to(int64_t index) {

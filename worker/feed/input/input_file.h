@@ -14,12 +14,21 @@
 
 namespace lockstep {
 
+class ParquetRows;
+
+// When a file that is not splittable is shuffled as a whole.
+enum class Mixing : uint8_t { kNever, kIfSorted, kAlways };
+
 // What all the files of a feed are read with.
 struct ReadSettings {
   std::unique_ptr<RowFormat> format;
   std::optional<FilterSpec> filter;
   // Chunk k of a splittable file holds the rows that start in [k, k + 1) * range_bytes.
   int64_t range_bytes = 0;
+  Mixing mixing = Mixing::kNever;
+  // Of the first label in a parsed row.
+  std::optional<size_t> label_word;
+  std::atomic<bool> announced_mixing = false;
   ReadMonitor monitor;
 };
 
@@ -28,6 +37,8 @@ struct TextChunk {
   std::shared_ptr<const RowParser> parser;
   // Unknown in a splittable file until InputFile::first_line counts.
   int64_t first_line = 0;
+  // As in RowChoice, and likewise unknown.
+  int64_t lines_before = 0;
 };
 
 // Any number of threads may share one.
@@ -43,7 +54,10 @@ class InputFile {
   // Otherwise it can only be read from its start, by a ChunkStream.
   bool splittable() const { return splittable_; }
 
-  // These are for splittable files.
+  // Null unless it is a Parquet file, which is splittable into its row groups.
+  const ParquetRows* parquet() const { return parquet_.get(); }
+
+  // These are for splittable files; the first two, for those of text.
   const FileLayout& layout();
   TextChunk read_range(int64_t index);
   int64_t first_line(int64_t index);
@@ -63,6 +77,7 @@ class InputFile {
   FileStamp stamp_;
   Compression compression_ = Compression::kNone;
   bool splittable_ = false;
+  std::shared_ptr<const ParquetRows> parquet_;
   std::mutex layout_mutex_;
   std::optional<FileLayout> layout_;
   std::optional<Error> layout_failure_;

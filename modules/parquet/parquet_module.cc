@@ -1,0 +1,224 @@
+// The only file that includes Apache Arrow, whose headers are slow to compile.
+#include "modules/parquet/parquet_module.h"
+
+#include <arrow/array.h>
+#include <arrow/extension_type.h>
+#include <arrow/memory_pool.h>
+#include <arrow/record_batch.h>
+#include <arrow/scalar.h>
+#include <parquet/arrow/reader.h>
+#include <parquet/arrow/schema.h>
+#include <parquet/metadata.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <stdexcept>
+
+namespace lockstep {
+namespace {
+
+using arrow::Type;
+
+constexpr int64_t kBatchRows = 2048;
+constexpr int64_t kReadBufferBytes = int64_t{1} << 20;
+
+void require(const arrow::Status& status) {
+  if (!status.ok()) throw std::runtime_error(status.message());
+}
+
+template <typename T>
+T value_of(arrow::Result<T> result) {
+  require(result.status());
+  return std::move(result).ValueUnsafe();
+}
+
+template <typename Array>
+const Array& as(const arrow::Array& array) {
+  return static_cast<const Array&>(array);
+}
+
+template <typename T>
+void append_number(const arrow::Array& array, int64_t i, std::string& text) {
+  const T value = array.data()->GetValues<T>(1)[i];
+  std::array<char, 32> digits{};
+  if constexpr (std::is_floating_point_v<T>) {
+    // An id that passed through a data frame must not become 1e+05.
+    if (value == std::trunc(value) && std::abs(value) < 1e20) {
+      text.append(digits.data(),
+                  std::to_chars(digits.begin(), digits.end(), value, std::chars_format::fixed).ptr);
+      return;
+    }
+  }
+  text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+}
+
+void append_value(const arrow::Array& array, int64_t i, std::string& text);
+
+template <typename Array>
+void append_list(const arrow::Array& array, int64_t i, std::string& text) {
+  const auto& list = as<Array>(array);
+  for (int64_t item = 0; item < list.value_length(i); ++item) {
+    const auto start = static_cast<ptrdiff_t>(text.size());
+    append_value(*list.values(), list.value_offset(i) + item, text);
+    std::replace(text.begin() + start, text.end(), '\0', '\1');
+    text += '\0';
+  }
+}
+
+void append_value(const arrow::Array& array, int64_t i, std::string& text) {
+  if (array.IsNull(i)) return;
+  switch (array.type_id()) {
+    case Type::BOOL: text += as<arrow::BooleanArray>(array).Value(i) ? "true" : "false"; break;
+    case Type::INT8: append_number<int8_t>(array, i, text); break;
+    case Type::INT16: append_number<int16_t>(array, i, text); break;
+    case Type::INT32: append_number<int32_t>(array, i, text); break;
+    case Type::INT64: append_number<int64_t>(array, i, text); break;
+    case Type::UINT8: append_number<uint8_t>(array, i, text); break;
+    case Type::UINT16: append_number<uint16_t>(array, i, text); break;
+    case Type::UINT32: append_number<uint32_t>(array, i, text); break;
+    case Type::UINT64: append_number<uint64_t>(array, i, text); break;
+    case Type::FLOAT: append_number<float>(array, i, text); break;
+    case Type::DOUBLE: append_number<double>(array, i, text); break;
+    case Type::STRING:
+    case Type::BINARY: text += as<arrow::BinaryArray>(array).GetView(i); break;
+    case Type::LARGE_STRING:
+    case Type::LARGE_BINARY: text += as<arrow::LargeBinaryArray>(array).GetView(i); break;
+    case Type::STRING_VIEW:
+    case Type::BINARY_VIEW: text += as<arrow::BinaryViewArray>(array).GetView(i); break;
+    case Type::FIXED_SIZE_BINARY: text += as<arrow::FixedSizeBinaryArray>(array).GetView(i); break;
+    case Type::LIST:
+    case Type::MAP: append_list<arrow::ListArray>(array, i, text); break;
+    case Type::LARGE_LIST: append_list<arrow::LargeListArray>(array, i, text); break;
+    case Type::FIXED_SIZE_LIST: append_list<arrow::FixedSizeListArray>(array, i, text); break;
+    case Type::DICTIONARY:
+      append_value(*as<arrow::DictionaryArray>(array).dictionary(),
+                   as<arrow::DictionaryArray>(array).GetValueIndex(i), text);
+      break;
+    case Type::EXTENSION: append_value(*as<arrow::ExtensionArray>(array).storage(), i, text); break;
+    case Type::STRUCT:
+      append_value(*as<arrow::StructArray>(array).field(0), i, text);
+      text += ':';
+      append_value(*as<arrow::StructArray>(array).field(1), i, text);
+      break;
+    default: text += value_of(array.GetScalar(i))->ToString();
+  }
+}
+
+const arrow::DataType& stored_type(const arrow::DataType& type) {
+  if (type.id() != Type::EXTENSION) return type;
+  return *static_cast<const arrow::ExtensionType&>(type).storage_type();
+}
+
+bool is_plain(const std::shared_ptr<arrow::Field>& field) {
+  return stored_type(*field->type()).num_fields() == 0;
+}
+
+ParquetColumn describe(const std::shared_ptr<arrow::Field>& field) {
+  const arrow::DataType& type = stored_type(*field->type());
+  ParquetColumn column = {field->name(), arrow::is_list_like(type.id())};
+  bool readable = is_plain(field);
+  if (column.is_list) {
+    const arrow::DataType& item = stored_type(*type.field(0)->type());
+    readable = item.num_fields() == 0 || (item.id() == Type::STRUCT && item.num_fields() == 2 &&
+                                          std::ranges::all_of(item.fields(), is_plain));
+  }
+  if (!readable) column.unreadable_type = type.ToString();
+  return column;
+}
+
+void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leaves) {
+  if (field.is_leaf()) leaves.push_back(field.column_index);
+  for (const parquet::arrow::SchemaField& child : field.children) add_leaves(child, leaves);
+}
+
+// It starts no threads: the feed has its own.
+std::unique_ptr<parquet::arrow::FileReader> open_reader(
+    const std::string& path, const std::shared_ptr<parquet::FileMetaData>& metadata) {
+  parquet::ReaderProperties properties(arrow::system_memory_pool());
+  properties.enable_buffered_stream();
+  properties.set_buffer_size(kReadBufferBytes);
+  properties.set_page_checksum_verification(true);
+  parquet::ArrowReaderProperties arrow_properties(/*use_threads=*/false);
+  arrow_properties.set_pre_buffer(false);
+  arrow_properties.set_batch_size(kBatchRows);
+  parquet::arrow::FileReaderBuilder builder;
+  require(builder.OpenFile(path, /*memory_map=*/false, properties, metadata));
+  return value_of(
+      builder.memory_pool(arrow::system_memory_pool())->properties(arrow_properties)->Build());
+}
+
+class ArrowRowGroup final : public RowGroupReader {
+ public:
+  ArrowRowGroup(std::unique_ptr<parquet::arrow::FileReader> file, int row_group,
+                const std::vector<int>& columns)
+      : file_(std::move(file)) {
+    std::vector<int> leaves;
+    for (const int column : columns) add_leaves(file_->manifest().schema_fields.at(column), leaves);
+    batches_ = value_of(file_->GetRecordBatchReader({row_group}, leaves));
+  }
+
+  int64_t next(std::vector<CellTexts>& columns) override {
+    const std::shared_ptr<arrow::RecordBatch> batch = value_of(batches_->Next());
+    if (!batch) return 0;
+    require(batch->Validate());
+    columns.resize(batch->num_columns());
+    for (int i = 0; i < batch->num_columns(); ++i) {
+      const std::shared_ptr<arrow::Array> array = batch->column(i);
+      if (array->type_id() == Type::DICTIONARY) require(array->ValidateFull());
+      CellTexts& cells = columns[i];
+      cells.bytes.clear();
+      cells.starts.assign(1, 0);
+      for (int64_t row = 0; row < batch->num_rows(); ++row) {
+        append_value(*array, row, cells.bytes);
+        cells.starts.push_back(cells.bytes.size());
+      }
+    }
+    return batch->num_rows();
+  }
+
+ private:
+  std::unique_ptr<parquet::arrow::FileReader> file_;
+  std::unique_ptr<arrow::RecordBatchReader> batches_;
+};
+
+class ArrowFile final : public ParquetFile {
+ public:
+  explicit ArrowFile(std::string path) : path_(std::move(path)) {
+    const auto file = open_reader(path_, nullptr);
+    metadata_ = file->parquet_reader()->metadata();
+    for (const parquet::arrow::SchemaField& field : file->manifest().schema_fields) {
+      columns_.push_back(describe(field.field));
+    }
+    for (int i = 0; i < metadata_->num_row_groups(); ++i) {
+      const auto group = metadata_->RowGroup(i);
+      row_groups_.push_back({group->num_rows(), group->total_byte_size()});
+    }
+  }
+
+  const std::vector<ParquetColumn>& columns() const override { return columns_; }
+  const std::vector<RowGroup>& row_groups() const override { return row_groups_; }
+
+  std::unique_ptr<RowGroupReader> read(int row_group,
+                                       const std::vector<int>& columns) const override {
+    return std::make_unique<ArrowRowGroup>(open_reader(path_, metadata_), row_group, columns);
+  }
+
+ private:
+  std::string path_;
+  std::shared_ptr<parquet::FileMetaData> metadata_;
+  std::vector<ParquetColumn> columns_;
+  std::vector<RowGroup> row_groups_;
+};
+
+std::unique_ptr<ParquetFile> open_file(const std::string& path) {
+  return std::make_unique<ArrowFile>(path);
+}
+
+}  // namespace
+}  // namespace lockstep
+
+// NOLINTNEXTLINE(readability-identifier-naming): the name that dlsym looks for.
+extern "C" [[gnu::visibility("default")]] const lockstep::ParquetModule lockstep_parquet_module = {
+    LOCKSTEP_VERSION, lockstep::open_file};

@@ -1,0 +1,65 @@
+// What liblockstep_parquet.so offers. It gives each value as the text that a CSV file would hold,
+// so that one set of rules reads both. Faults throw std::exception, without the file's name.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+struct ParquetColumn {
+  std::string name;
+  // Or a map. Its cells have a zero byte after each item, and a pair is written KEY:VALUE.
+  bool is_list = false;
+  // Its type, if its values have no text.
+  std::string unreadable_type;
+};
+
+struct RowGroup {
+  int64_t rows = 0;
+  // Not compressed.
+  int64_t bytes = 0;
+};
+
+// A null is empty.
+struct CellTexts {
+  std::string_view operator[](size_t row) const {
+    return {bytes.data() + starts[row], starts[row + 1] - starts[row]};
+  }
+
+  std::string bytes;
+  // And the last one's end.
+  std::vector<size_t> starts;
+};
+
+class RowGroupReader {
+ public:
+  virtual ~RowGroupReader() = default;
+  // Gives some more rows of each column that was asked for, and their number: 0 at the end.
+  virtual int64_t next(std::vector<CellTexts>& columns) = 0;
+};
+
+// Any number of threads may share one. It keeps no file open.
+class ParquetFile {
+ public:
+  virtual ~ParquetFile() = default;
+  virtual const std::vector<ParquetColumn>& columns() const = 0;
+  virtual const std::vector<RowGroup>& row_groups() const = 0;
+  // `columns` must rise.
+  virtual std::unique_ptr<RowGroupReader> read(int row_group,
+                                               const std::vector<int>& columns) const = 0;
+};
+
+struct ParquetModule {
+  // Of Lockstep.
+  const char* version;
+  std::unique_ptr<ParquetFile> (*open)(const std::string& path);
+};
+
+// The name under which the module exports its ParquetModule.
+inline constexpr const char* kParquetModuleSymbol = "lockstep_parquet_module";
+
+}  // namespace lockstep

@@ -1,0 +1,209 @@
+"""Parquet files that pyarrow wrote give what the same rows give in CSV."""
+
+import csv
+import datetime
+import decimal
+import json
+
+import numpy as np
+import pytest
+from small_jobs import predict, tensors_of, with_settings
+
+ROWS = 900
+JOB = """
+data {
+  label { name: "click" }
+  weight: "weight"
+  dense { name: "price" transform: LOG1P standardize: true }
+  dense { name: ["count", "cost"] }
+  dense { name: "point" width: 2 }
+  sparse { name: ["city", "user", "code", "member", "day"] rows: 101 }
+  sparse { name: ["tags", "seen"] rows: 53 multi_valued: true }
+  sparse { name: "topics" rows: 31 weighted: true }
+  sparse { name: "shops" rows: 31 weights: "visits" }
+  bucket { name: "price" count: 4 }
+  cross { name: ["city", "price_bucket"] rows: 97 }
+  batch_size: 90
+}
+model { deepfm { embedding_dim: 4 hidden: 8 } }
+optimizer { sgd { learning_rate: 0.1 } }
+strategy { precision: FP32 }
+epochs: 3
+"""
+WRITERS = {
+    "snappy": {"compression": "snappy", "row_group_size": 37},
+    "zstd": {"compression": "zstd", "row_group_size": 100, "data_page_version": "2.0"},
+    "plain": {"compression": "none", "use_dictionary": False, "row_group_size": 300},
+}
+
+
+@pytest.fixture(scope="module")
+def pa(lockstep):
+    if not list(lockstep.path.parent.glob("**/liblockstep_parquet.so")):
+        pytest.skip("the Parquet module was not built: run scripts/setup_arrow.sh")
+    pytest.importorskip("pyarrow.parquet", reason="needs pyarrow to write the files")
+    return pytest.importorskip("pyarrow")
+
+
+@pytest.fixture(scope="module")
+def table(pa):
+    random = np.random.default_rng(1)
+
+    def column(draw, kind=None, nulls=0.1):
+        return pa.array([None if random.random() < nulls else draw() for _ in range(ROWS)], kind)
+
+    def some(draw):
+        return [draw() for _ in range(random.integers(4))]
+
+    def word():
+        return str(random.choice(["Köln", "Oslo", "São Paulo", "a,b"]))
+
+    def integer():
+        return int(random.integers(9))
+
+    city = column(word)
+    shops = column(lambda: some(integer), pa.large_list(pa.int16()))
+    clicks = [random.random() < (0.8 if name == "Oslo" else 0.2) for name in city.to_pylist()]
+    return pa.table(
+        {
+            "unused": column(lambda: {"a": [1], "b": {"c": 2}}),
+            "City": city.dictionary_encode(),
+            "click": clicks,
+            "weight": column(random.random, nulls=0),
+            "price": column(lambda: random.exponential(100)),
+            "count": column(lambda: integer() - 4, pa.int8()),
+            "cost": column(lambda: decimal.Decimal(integer()) / 4, pa.decimal128(5, 2)),
+            "point": column(lambda: [integer() / 8, 0.5], pa.list_(pa.float32(), 2), nulls=0),
+            "user": column(lambda: 2**64 - 1 - integer(), pa.uint64()),
+            "code": column(lambda: 100000.0 * integer()),
+            "member": column(lambda: integer() > 4),
+            "day": column(lambda: datetime.date(2024, 1, 1 + integer())),
+            "tags": column(lambda: some(lambda: word() if integer() else None)),
+            "seen": column(lambda: some(integer)),
+            "topics": column(
+                lambda: dict(some(lambda: (word(), random.random()))),
+                pa.map_(pa.string(), pa.float64()),
+            ),
+            "shops": shops,
+            "visits": [ids and [0.5] * len(ids) for ids in shops.to_pylist()],
+        }
+    )
+
+
+def cell(value):
+    if isinstance(value, list):
+        return "|".join(map(cell, value))
+    if isinstance(value, tuple):
+        return f"{value[0]}:{value[1]}"
+    return "" if value is None else str(value)
+
+
+@pytest.fixture(scope="module")
+def folder(pa, table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parquet")
+    (folder / "job.pbtxt").write_text(JOB)
+    with open(folder / "rows.csv", "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(
+            [table.column_names, *(map(cell, row.values()) for row in table.to_pylist())]
+        )
+    for name, options in WRITERS.items():
+        pa.parquet.write_table(table, folder / name, **options)
+    return folder
+
+
+def train(lockstep, folder, name, output, *settings, ranks=1):
+    arguments = ["--train", folder / name, *with_settings(*settings)]
+    return lockstep.train(folder / "job.pbtxt", output, *arguments, ranks=ranks)
+
+
+IN_ORDER = ("data.shuffle=false", "data.validation_fraction=0.2")
+
+
+@pytest.fixture(scope="module")
+def from_csv(lockstep, folder):
+    return train(lockstep, folder, "rows.csv", folder / "out", *IN_ORDER)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_one_rank_trains_and_scores_as_from_csv(lockstep, folder, from_csv, tmp_path, name):
+    report = train(lockstep, folder, name, tmp_path, *IN_ORDER, "data.parquet={}")
+    assert report["eval"] == from_csv["eval"]
+    assert 140 < report["eval"]["rows"] < 220
+    assert report["rows"]["trained"] == 3 * (ROWS - report["eval"]["rows"])
+    expected = predict(lockstep, folder / "out", folder / "rows.csv")
+    assert len(np.unique(expected)) == ROWS
+    assert np.array_equal(predict(lockstep, tmp_path, folder / name), expected)
+
+
+@pytest.mark.parametrize("name", ["snappy", "zstd"])
+def test_three_ranks_train_and_score_as_from_csv(lockstep, folder, tmp_path, name):
+    # Each step takes every row, so it does not matter which rank has which.
+    settings = (f"data.batch_size={2 * ROWS}", "epochs=6")
+    reports = {}
+    for file, ranks in (("rows.csv", 1), (name, 3)):
+        arguments = ["--train", folder / file, "--eval", folder / file, *with_settings(*settings)]
+        reports[file] = lockstep.train(
+            folder / "job.pbtxt", tmp_path / file, *arguments, ranks=ranks
+        )
+    assert (reports[name]["steps"], reports[name]["rows"]) == (6, reports["rows.csv"]["rows"])
+    assert reports[name]["eval"]["logloss"] == pytest.approx(reports["rows.csv"]["eval"]["logloss"])
+    scores = [predict(lockstep, tmp_path / file, folder / file) for file in reports]
+    np.testing.assert_allclose(*scores, atol=1e-6)
+
+
+def test_a_resume_within_a_row_group_is_exact(lockstep, folder, tmp_path):
+    settings = ("checkpoint.every_steps=7", "checkpoint.keep=100")
+    whole = train(lockstep, folder, "snappy", tmp_path, *settings, ranks=3)
+    expected = tensors_of(tmp_path)
+    first, *later = sorted((tmp_path / "checkpoints").glob("step*"))
+    assert later
+    for path in later:
+        path.rename(tmp_path / f"removed-{path.name}")
+    for name in ("model.safetensors", "report.json"):
+        (tmp_path / name).unlink()
+    assert train(lockstep, folder, "snappy", tmp_path, *settings, ranks=3)["rows"] == whole["rows"]
+    assert first.exists()
+    for name, tensor in tensors_of(tmp_path).items():
+        assert np.array_equal(tensor, expected[name])
+
+
+def test_predict_needs_no_label(lockstep, pa, table, folder, from_csv, tmp_path):
+    pa.parquet.write_table(table.drop_columns(["click", "weight"]), tmp_path / "rows")
+    expected = predict(lockstep, folder / "out", folder / "rows.csv")
+    assert np.array_equal(predict(lockstep, folder / "out", tmp_path / "rows"), expected)
+
+
+def test_check_names_what_is_wrong_with_each_file(lockstep, pa, table, folder, tmp_path):
+    def write(name, rows):
+        pa.parquet.write_table(rows, tmp_path / name, row_group_size=100)
+
+    def replaced(name, values):
+        return table.drop_columns(name).append_column(name, values)
+
+    write("a", table.slice(0, 0))
+    write("b", table.rename_columns({"price": "prize"}))
+    write("c", replaced("user", table["seen"]))
+    write("d", replaced("user", table["unused"]))
+    write("e", replaced("cost", pa.array([float("nan") if n == 456 else 1 for n in range(ROWS)])))
+    (tmp_path / "f").write_bytes((folder / "zstd").read_bytes()[:-100])
+    errors = lockstep("check", folder / "job.pbtxt", "--train", tmp_path, status=2).stderr
+    assert f"{tmp_path}/a" not in errors
+    for expected in (
+        '/b has no column "price". Did you mean "prize"?',
+        '/c: column "user" holds lists',
+        '/d: column "user" has the type',
+        '/e:457: column "cost": "nan"',
+        "/f cannot be read as Parquet",
+    ):
+        assert expected in errors
+
+
+def test_init_drafts_a_job_that_learns(lockstep, folder, tmp_path):
+    job = tmp_path / "job.pbtxt"
+    job.write_text(lockstep("init", folder / "snappy", "--label", "click").stdout)
+    summary = lockstep("check", job).stdout
+    assert "parquet {}" in job.read_text()
+    assert '"unused" has the type' in job.read_text()
+    assert "weighted ids a row" in next(line for line in summary.split("\n") if "topics" in line)
+    lockstep.train(job, tmp_path / "out")
+    assert json.loads(lockstep("eval", tmp_path / "out", folder / "zstd").stdout)["auc"] > 0.7

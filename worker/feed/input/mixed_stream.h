@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "worker/feed/input/chunk_stream.h"
+
+namespace lockstep {
+
+// A ChunkStream for shuffling. If the file is short, or ReadSettings::mixing has it copied to disk,
+// its chunks come in an order in which every short run is from all over it. That order depends on
+// the file's text alone, so chunks keep their numbers from run to run.
+class MixedStream {
+ public:
+  MixedStream(const InputFile& file, ReadSettings& settings);
+
+  // As ChunkStream's.
+  std::optional<TextChunk> read(int64_t index);
+  int64_t file_position() const;
+
+ private:
+  struct HeldChunk {
+    // Without its text once that is on disk.
+    TextChunk chunk;
+    int64_t offset = 0;
+    size_t bytes = 0;
+  };
+
+  void begin();
+  bool is_sorted_by_label() const;
+  void copy_to_disk();
+
+  const InputFile& file_;
+  ReadSettings& settings_;
+  ChunkStream stream_;
+  bool begun_ = false;
+  std::vector<HeldChunk> held_;
+  // If not 0, all the chunks are held, and each is this far past the one before, modulo their
+  // number.
+  int64_t stride_ = 0;
+  int64_t given_ = 0;
+  Descriptor copy_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,88 @@
+#include "worker/feed/parquet/parquet_rows.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "core/suggest.h"
+
+namespace lockstep {
+namespace {
+
+// A row group is parsed whole.
+constexpr size_t kMaxRowGroupWords = size_t{1} << 30;
+constexpr int64_t kRowsBetweenSignsOfLife = 4096;
+
+[[noreturn]] void refuse_large_row_group(const std::string& path) {
+  throw InputError(
+      "{} has a row group that takes over {} GiB once it is read. Write it with smaller ones, such "
+      "as row_group_size=100000.",
+      path, kMaxRowGroupWords >> 28);
+}
+
+std::vector<int> needed_columns(const ParquetTable& table, const ColumnRules& rules,
+                                const std::string& path) {
+  for (const SparseField& field : rules.schema.sparse) {
+    if (field.ragged || (field.is_group && rules.predicting)) continue;
+    if (!table.columns()[table.find(field.name)].is_list) continue;
+    throw InputError("{}: column {} holds lists. Give its sparse entry multi_valued: true.", path,
+                     quote(field.name));
+  }
+  std::set<int> columns;
+  for (const std::string& name : rules.needed) columns.insert(table.find(name));
+  return {columns.begin(), columns.end()};
+}
+
+ColumnRowWriter make_writer(const ParquetTable& table, const std::vector<int>& columns,
+                            const ColumnRules& rules) {
+  std::vector<std::string> names;
+  std::set<size_t> lists;
+  for (const int column : columns) {
+    if (table.columns()[column].is_list) lists.insert(names.size());
+    names.push_back(table.columns()[column].name);
+  }
+  return {rules, std::move(names), DecimalMark::kProbablyPoint, lists};
+}
+
+}  // namespace
+
+ParquetRows::ParquetRows(const std::string& path, const ColumnRules& rules)
+    : path_(path),
+      table_(path),
+      columns_(needed_columns(table_, rules, path)),
+      writer_(make_writer(table_, columns_, rules)) {
+  for (const RowGroup& group : table_.row_groups()) {
+    if (static_cast<size_t>(group.rows) > kMaxRowGroupWords / writer_.fixed_words()) {
+      refuse_large_row_group(path);
+    }
+    rows_before_.push_back(rows_before_.back() + group.rows);
+  }
+}
+
+std::vector<int64_t> ParquetRows::chunk_bytes() const {
+  const auto row_bytes = static_cast<int64_t>(4 * writer_.fixed_words());
+  const auto share = static_cast<int64_t>(table_.columns().size() / columns_.size());
+  std::vector<int64_t> bytes;
+  for (const RowGroup& group : table_.row_groups()) {
+    bytes.push_back(std::max(group.rows * row_bytes, group.bytes / share) + 1);
+  }
+  return bytes;
+}
+
+void ParquetRows::parse(int64_t row_group, const RowChoice& choice, ReadMonitor& monitor,
+                        ParsedRows& rows) const {
+  ColumnRowWriter::Scratch scratch;
+  rows.words.reserve(table_.row_groups()[row_group].rows * writer_.fixed_words());
+  table_.read(row_group, columns_, [&](int64_t row, Cells cells) {
+    if (row % kRowsBetweenSignsOfLife == 0) monitor.note(1);
+    if (rows.words.size() > kMaxRowGroupWords) refuse_large_row_group(path_);
+    if (choice.keeps(row) && !writer_.append(cells, scratch, rows)) {
+      rows.bad.push_back({row, scratch.reason, fmt::to_string(fmt::join(cells, ","))});
+    }
+    return choice.wants_more(rows);
+  });
+}
+
+}  // namespace lockstep

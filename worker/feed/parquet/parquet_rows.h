@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "worker/feed/formats/column_row.h"
+#include "worker/feed/input/byte_source.h"
+#include "worker/feed/parquet/parquet_table.h"
+
+namespace lockstep {
+
+// A Parquet file as a job reads it: each row group is a chunk, and each row counts as a line.
+// Any number of threads may share one.
+class ParquetRows {
+ public:
+  // Throws InputError if the file cannot give the job's columns.
+  ParquetRows(const std::string& path, const ColumnRules& rules);
+
+  // For each row group, about the memory that its parsed rows take.
+  std::vector<int64_t> chunk_bytes() const;
+  int64_t rows_before(int64_t row_group) const { return rows_before_[row_group]; }
+  void parse(int64_t row_group, const RowChoice& choice, ReadMonitor& monitor,
+             ParsedRows& rows) const;
+
+ private:
+  std::string path_;
+  ParquetTable table_;
+  std::vector<int> columns_;
+  ColumnRowWriter writer_;
+  std::vector<int64_t> rows_before_ = {0};
+};
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "modules/parquet/parquet_module.h"
+
+namespace lockstep {
+
+bool is_parquet(std::string_view head);
+
+// A Parquet file's rows as cells of text, through the optional module. Faults throw InputError with
+// the file's name. Any number of threads may share one.
+class ParquetTable {
+ public:
+  // Takes a row's number in its row group and its cells. False ends the reading.
+  using RowVisitor = std::function<bool(int64_t, std::span<const std::string_view>)>;
+
+  explicit ParquetTable(std::string path);
+
+  const std::vector<ParquetColumn>& columns() const { return file_->columns(); }
+  const std::vector<RowGroup>& row_groups() const { return file_->row_groups(); }
+  // The column of that name, as a CSV header's is found.
+  int find(const std::string& name) const;
+  // `columns` must rise.
+  void read(int64_t row_group, const std::vector<int>& columns, const RowVisitor& visit) const;
+
+ private:
+  std::string path_;
+  std::unique_ptr<ParquetFile> file_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,184 @@
+#include "worker/feed/row_transform.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "compiler/import/job_schema.h"
+#include "core/error.h"
+#include "core/suggest.h"
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kMaxCombinations = 65'536;
+// So that a row's first word fits its start.
+constexpr size_t kMaxWords = size_t{1} << 30;
+
+// Row 0 is for missing values.
+uint32_t bucket_of(const std::vector<float>& boundaries, uint32_t word) {
+  const auto value = std::bit_cast<float>(word);
+  return std::isnan(value) ? 0
+                           : 1 + std::ranges::upper_bound(boundaries, value) - boundaries.begin();
+}
+
+}  // namespace
+
+struct RowTransform::Scratch {
+  const std::string& file;
+  std::vector<uint32_t> words;
+  // For each part of a cross.
+  std::vector<uint64_t> keys;
+};
+
+RowTransform::RowTransform(const Data& data, const BatchSchema& schema)
+    : input_{.dense = schema.dense, .line_slots = schema.line_slots},
+      input_shape_(schema),
+      dense_words_(schema.dense_columns()) {
+  add_dense(data);
+  changes_rows_ = !scales_.empty() || !data.bucket().empty() || !data.cross().empty();
+  if (!changes_rows_) {
+    input_ = schema;
+    return;
+  }
+  for (const SparseField& field : schema.sparse) {
+    (field.ragged ? ragged_ : fixed_).push_back(output_for(data, field));
+  }
+  input_shape_ = RowShape(input_);
+}
+
+void RowTransform::add_dense(const Data& data) {
+  for (const Data::Dense& dense : data.dense()) {
+    for (int i = 0; i < dense.name_size() && dense.standardize(); ++i) {
+      const auto field = std::ranges::find_if(input_.dense, [&](const DenseField& known) {
+        return known.name == dense.name(i) && !known.is_label && !known.is_weight;
+      });
+      if (field == input_.dense.end()) continue;
+      field->marks_missing = true;
+      const size_t first = input_.dense_column(static_cast<int>(field - input_.dense.begin()));
+      for (int j = 0; j < dense.width(); ++j) {
+        const int at = i * dense.width() + j;
+        const bool measured = at < dense.mean_size();
+        scales_.push_back(
+            {first + j, measured ? dense.mean(at) : 0, measured ? dense.stddev(at) : 1});
+      }
+    }
+  }
+  for (const Data::Bucket& bucket : data.bucket()) {
+    for (const std::string& name : bucket.name()) {
+      Source& source = buckets_[bucket_name(name)];
+      source.is_bucket = true;
+      source.boundaries.assign(bucket.boundaries().begin(), bucket.boundaries().end());
+      source.place = input_.dense_columns();
+      input_.dense.push_back({.name = name, .marks_missing = true});
+    }
+  }
+}
+
+RowTransform::Output RowTransform::output_for(const Data& data, const SparseField& field) {
+  Output output = {field};
+  const auto cross = std::ranges::find(data.cross(), field.name, cross_name);
+  if (field.is_group || (cross == data.cross().end() && !buckets_.contains(field.name))) {
+    output.sources.push_back(add_source(field));
+  } else if (cross == data.cross().end()) {
+    output.sources.push_back(buckets_.at(field.name));
+  } else {
+    for (const std::string& name : cross->name()) {
+      output.sources.push_back(buckets_.contains(name) ? buckets_.at(name)
+                                                       : add_source(keyed_field(data, name)));
+    }
+  }
+  return output;
+}
+
+RowTransform::Source RowTransform::add_source(const SparseField& field) {
+  Source source = {.field = field};
+  source.place =
+      field.ragged ? input_.ragged_slots() : input_.dense_columns() + input_.id_columns();
+  input_.sparse.push_back(field);
+  return source;
+}
+
+void RowTransform::apply(ParsedRows& rows, const std::string& file) const {
+  if (!changes_rows_) return;
+  Scratch scratch = {file};
+  std::vector<uint32_t>& words = scratch.words;
+  words.reserve(rows.words.size());
+  for (size_t i = 0; i < rows.starts.size(); ++i) {
+    const uint32_t* row = rows.words.data() + rows.starts[i];
+    const uint32_t* end =
+        rows.words.data() + (i + 1 < rows.starts.size() ? rows.starts[i + 1] : rows.words.size());
+    const size_t start = rows.starts[i] = words.size();
+    words.insert(words.end(), row, row + dense_words_);
+    for (const Scale& scale : scales_) {
+      const auto value = std::bit_cast<float>(row[scale.word]);
+      words[start + scale.word] =
+          std::bit_cast<uint32_t>(std::isnan(value) ? 0 : (value - scale.mean) / scale.stddev);
+    }
+    for (const Output& output : fixed_) append(output, row, scratch);
+    const size_t first_id = words.size() + ragged_.size();
+    words.resize(first_id);
+    for (size_t slot = 0; slot < ragged_.size(); ++slot) {
+      append(ragged_[slot], row, scratch);
+      words[first_id - ragged_.size() + slot] = words.size() - first_id;
+    }
+    const uint32_t* tags = row + input_shape_.fixed_words();
+    words.insert(words.end(), input_shape_.ragged > 0 ? tags + tags[-1] : tags, end);
+  }
+  rows.words = std::move(words);
+}
+
+std::span<const uint32_t> RowTransform::words_of(const Source& source, const uint32_t* row) const {
+  if (!source.field.ragged) return {row + source.place, static_cast<size_t>(source.field.words())};
+  const uint32_t* ends = row + input_shape_.dense + input_shape_.ids;
+  const uint32_t* ids = ends + input_shape_.ragged;
+  return {ids + (source.place == 0 ? 0 : ends[source.place - 1]), ids + ends[source.place]};
+}
+
+void RowTransform::append(const Output& output, const uint32_t* row, Scratch& scratch) const {
+  const Source& source = output.sources.front();
+  if (output.sources.size() > 1) {
+    append_cross(output, row, scratch);
+  } else if (source.is_bucket) {
+    scratch.words.push_back(bucket_of(source.boundaries, row[source.place]));
+  } else {
+    const std::span<const uint32_t> ids = words_of(source, row);
+    scratch.words.insert(scratch.words.end(), ids.begin(), ids.end());
+  }
+}
+
+void RowTransform::append_cross(const Output& output, const uint32_t* row, Scratch& scratch) const {
+  const auto count_of = [&](const Source& source) {
+    return words_of(source, row).size() / source.field.words();
+  };
+  size_t combinations = 1;
+  for (const Source& source : output.sources) {
+    combinations = std::min(combinations * count_of(source), kMaxCombinations + 1);
+  }
+  if (combinations > kMaxCombinations || scratch.words.size() > kMaxWords) {
+    throw InputError(
+        "{}: the cross {} has too many combinations; the limit is {} a row. Cross fields that hold "
+        "fewer values.",
+        scratch.file, quote(output.field.name), kMaxCombinations);
+  }
+  scratch.keys.resize(output.sources.size());
+  for (size_t combination = 0; combination < combinations; ++combination) {
+    float weight = 1;
+    size_t stride = combinations;
+    for (size_t part = 0; part < output.sources.size(); ++part) {
+      const Source& source = output.sources[part];
+      stride /= count_of(source);
+      const size_t index = combination / stride % count_of(source);
+      const uint32_t* id = words_of(source, row).data() + index * source.field.words();
+      scratch.keys[part] =
+          source.is_bucket ? bucket_of(source.boundaries, id[0]) : id[0] | uint64_t{id[1]} << 32;
+      if (source.field.weighted) weight *= std::bit_cast<float>(id[2]);
+    }
+    append_id(output.field, XXH3_64bits(scratch.keys.data(), 8 * scratch.keys.size()), weight,
+              scratch.words);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,220 @@
+#include "worker/survey/statistics.h"
+
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <map>
+
+#include "compiler/import/job_schema.h"
+#include "core/error.h"
+#include "core/suggest.h"
+#include "proto/job.pb.h"
+#include "worker/feed/feed.h"
+#include "worker/feed/row_transform.h"
+#include "worker/job/job_source.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kSampleRows = 1'000'000;
+constexpr int64_t kBatchRows = 1000;
+
+bool lacks_mean(const Data::Dense& dense) { return dense.standardize() && dense.mean().empty(); }
+bool lacks_boundaries(const Data::Bucket& bucket) { return bucket.boundaries().empty(); }
+
+struct Scale {
+  float mean;
+  float stddev;
+};
+
+// By column.
+struct Statistics {
+  std::map<std::string, std::vector<Scale>> scales;
+  std::map<std::string, std::vector<float>> boundaries;
+};
+
+// Welford's method.
+class Moments {
+ public:
+  void add(double value) {
+    const double step = value - mean_;
+    mean_ += step / ++count_;
+    squares_ += step * (value - mean_);
+  }
+
+  Scale scale() const {
+    const auto stddev = static_cast<float>(std::sqrt(squares_ / std::max(count_, 1.0)));
+    return {static_cast<float>(mean_), std::isnormal(stddev) ? stddev : 1};
+  }
+
+ private:
+  double count_ = 0;
+  double mean_ = 0;
+  double squares_ = 0;
+};
+
+// Each range takes an equal share of the values that are left, and all that equal its last, so a
+// column that is mostly 0 still gets its other ranges.
+std::vector<float> equal_ranges(std::vector<float> values, int count) {
+  std::ranges::sort(values);
+  std::vector<float> boundaries;
+  for (auto start = values.begin(); count > 1 && start != values.end(); --count) {
+    const auto last = start + (values.end() - start - 1) / count;
+    auto next = std::upper_bound(last, values.end(), *last);
+    if (next == values.end()) next = std::lower_bound(start, last, *last);
+    if (next == start) break;
+    boundaries.push_back(*next);
+    start = next;
+  }
+  if (boundaries.empty()) boundaries.push_back(values.empty() ? 0 : values.front());
+  return boundaries;
+}
+
+// Calls `visit` with each row's dense values, before they are standardised or put in buckets.
+template <typename Visitor>
+void sample_rows(const Job& job, const BatchSchema& schema, const Visitor& visit) {
+  Data data = job.data();
+  data.clear_bucket();
+  data.clear_cross();
+  data.clear_cache();
+  for (Data::Dense& dense : *data.mutable_dense()) dense.clear_standardize();
+  // The run reports them.
+  data.set_max_bad_rows(INT64_MAX);
+  Feed feed(data, {.files = {data.train().begin(), data.train().end()},
+                   .schema = schema,
+                   .batch_size = kBatchRows,
+                   .seed = job.seed(),
+                   .shuffle = true,
+                   .on_rejected = [](const RejectedRow& /*row*/) {}});
+  const int columns = schema.dense_columns();
+  for (int64_t rows = 0; rows < kSampleRows; feed.commit()) {
+    const Batch batch = feed.next();
+    if (batch.rows == 0) return;
+    const auto* values = reinterpret_cast<const float*>(batch.data + feed.layout().dense);
+    for (int64_t row = 0; row < batch.rows; ++row) visit(values + row * columns);
+    rows += batch.rows;
+  }
+}
+
+Statistics measure(const Job& job) {
+  const BatchSchema final_schema = schema_from_job(job);
+  const BatchSchema schema = RowTransform(job.data(), final_schema).input_schema();
+  std::vector<Moments> moments(final_schema.dense_columns());
+  std::vector<std::vector<float>> bucketed(schema.dense.size() - final_schema.dense.size());
+  sample_rows(job, schema, [&](const float* value) {
+    for (size_t i = 0; i < moments.size(); ++i, ++value) {
+      if (!std::isnan(*value)) moments[i].add(*value);
+    }
+    for (size_t i = 0; i < bucketed.size(); ++i, ++value) {
+      if (!std::isnan(*value)) bucketed[i].push_back(*value);
+    }
+  });
+  Statistics statistics;
+  auto column = moments.begin();
+  for (const DenseField& field : final_schema.dense) {
+    std::vector<Scale>& scales = statistics.scales[field.name] = {};
+    for (int i = 0; i < field.width; ++i) scales.push_back(column++->scale());
+  }
+  auto values = bucketed.begin();
+  for (const Data::Bucket& bucket : job.data().bucket()) {
+    for (const std::string& name : bucket.name()) {
+      statistics.boundaries[name] = equal_ranges(std::move(*values++), bucket.count());
+    }
+  }
+  return statistics;
+}
+
+Statistics saved_beside(std::filesystem::path model) {
+  Statistics statistics;
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(model, ignored)) model = model.parent_path();
+  if (!std::filesystem::exists(model / "job.pbtxt", ignored)) return statistics;
+  Job saved;
+  const JobSource source(model / "job.pbtxt", saved);
+  for (const Data::Dense& dense : saved.data().dense()) {
+    const int64_t values = int64_t{dense.name_size()} * dense.width();
+    if (dense.mean_size() != values || dense.stddev_size() != values) continue;
+    for (int i = 0; i < values; ++i) {
+      statistics.scales[dense.name(i / dense.width())].push_back({dense.mean(i), dense.stddev(i)});
+    }
+  }
+  for (const Data::Bucket& bucket : saved.data().bucket()) {
+    if (lacks_boundaries(bucket)) continue;
+    for (const std::string& name : bucket.name()) {
+      statistics.boundaries[name].assign(bucket.boundaries().begin(), bucket.boundaries().end());
+    }
+  }
+  return statistics;
+}
+
+template <typename T>
+const T& saved_for(const std::map<std::string, T>& columns, const std::string& name) {
+  if (columns.contains(name)) return columns.at(name);
+  throw InputError(
+      "the job.pbtxt beside the warm start has no statistics for {}. Give the mean and stddev, or "
+      "the boundaries, that the model was trained with.",
+      quote(name));
+}
+
+void write_into(Data& data, const Statistics& statistics) {
+  for (Data::Dense& dense : *data.mutable_dense()) {
+    if (!lacks_mean(dense)) continue;
+    for (const std::string& name : dense.name()) {
+      for (const Scale scale : saved_for(statistics.scales, name)) {
+        dense.add_mean(scale.mean);
+        dense.add_stddev(scale.stddev);
+      }
+    }
+  }
+  // Columns that get boundaries of their own get entries of their own.
+  const auto buckets = std::exchange(*data.mutable_bucket(), {});
+  for (const Data::Bucket& bucket : buckets) {
+    if (!lacks_boundaries(bucket)) *data.add_bucket() = bucket;
+    for (int i = 0; i < bucket.name_size() && lacks_boundaries(bucket); ++i) {
+      const std::vector<float>& boundaries = saved_for(statistics.boundaries, bucket.name(i));
+      Data::Bucket& own = *data.add_bucket();
+      own.add_name(bucket.name(i));
+      own.mutable_boundaries()->Add(boundaries.begin(), boundaries.end());
+    }
+  }
+}
+
+}  // namespace
+
+bool lacks_statistics(const Data& data) {
+  return std::ranges::any_of(data.dense(), lacks_mean) ||
+         std::ranges::any_of(data.bucket(), lacks_boundaries);
+}
+
+void fill_statistics(Job& job) {
+  if (!lacks_statistics(job.data())) return;
+  if (!job.has_warm_start() && job.data().train().empty()) {
+    throw InputError(
+        "there are no training files to measure mean and stddev, or boundaries, on. Write them "
+        "into the job; `lockstep check` prints those of the partitions that are there.");
+  }
+  write_into(*job.mutable_data(),
+             job.has_warm_start() ? saved_beside(job.warm_start()) : measure(job));
+}
+
+std::string statistics_text(const Data& data) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  printer.SetUseShortRepeatedPrimitives(true);
+  printer.SetUseUtf8StringEscaping(true);
+  std::string text;
+  const auto add = [&](const char* field, const google::protobuf::Message& entry) {
+    std::string line;
+    printer.PrintToString(entry, &line);
+    text += fmt::format("  {} {{ {}}}\n", field, line);
+  };
+  for (const Data::Dense& dense : data.dense()) {
+    if (dense.standardize()) add("dense", dense);
+  }
+  for (const Data::Bucket& bucket : data.bucket()) add("bucket", bucket);
+  return text;
+}
+
+}  // namespace lockstep
