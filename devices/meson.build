@@ -4,8 +4,9 @@ kernel_args = ['-fno-trapping-math']
 instruction_sets = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {
-    'avx2': ['-mavx2', '-mfma'],
-    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mfma', '-mprefer-vector-width=512'],
+    'avx2': ['-mavx2', '-mfma', '-mbmi'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mfma', '-mbmi',
+      '-mprefer-vector-width=512'],
   }
 endif
 simd_libs = []
@@ -28,6 +29,7 @@ devices_sources = files(
   'cpu/kernels/evaluator.cc',
   'cpu/kernels/loops.cc',
   'cpu/kernels/matmul.cc',
+  'cpu/kernels/product.cc',
   'cpu/kernels/rows.cc',
   'cpu/kernels/simd.cc',
   'cpu/kernels/stage_runner.cc',

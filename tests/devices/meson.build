@@ -1,5 +1,8 @@
 test_sources = files(
+  'cpu_loops_test.cc',
+  'cpu_products_test.cc',
   'cpu_stream_test.cc',
+  'cpu_workers_test.cc',
   'stream_test.cc',
 )
 test_dependencies = [comm_dep]

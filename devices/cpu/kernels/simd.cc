@@ -20,11 +20,13 @@ const std::vector<Simd>& instruction_sets() {
   static const std::vector<Simd> kSets = [] {
     std::vector<Simd> sets;
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                      __builtin_cpu_supports("bmi");
+    if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl")) {
       sets.push_back(avx512::kSet);
     }
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) sets.push_back(avx2::kSet);
+    if (avx2) sets.push_back(avx2::kSet);
 #endif
     sets.push_back(portable::kSet);
     return sets;

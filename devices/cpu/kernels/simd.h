@@ -64,11 +64,21 @@ struct ProductBlock {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t depth = 0;
-  // Goes on from the sums that `result` holds.
-  bool continues = false;
+  // If not null, the sums of earlier terms, with rows as wide as b's. It may be `result`.
+  const float* sums = nullptr;
   const float* bias = nullptr;
   bool relu = false;
 };
+
+// A matrix whose element (row, k) is at row * row_stride + k * depth_stride.
+struct Strided {
+  const float* values;
+  int64_t row_stride;
+  int64_t depth_stride;
+};
+
+// The deepest block of a sparse product: a row's non-zeros are the bits of one word.
+inline constexpr int64_t kSparseDepth = 64;
 
 struct ProductLoops {
   int64_t lanes;
@@ -76,6 +86,12 @@ struct ProductLoops {
   int64_t dense_rows;
   int64_t dense_vectors;
   void (*dense)(const ProductBlock& block, const float* a, int64_t a_stride);
+
+  // Skips the terms in which `a` is zero, which leaves every sum as it was.
+  int64_t sparse_vectors;
+  void (*sparse)(const ProductBlock& block, const Strided& a, const uint64_t* non_zeros);
+  // Writes a word for each row. One of the strides is 1.
+  void (*find_non_zeros)(uint64_t* non_zeros, const Strided& a, int64_t rows, int64_t depth);
 };
 
 struct Simd {

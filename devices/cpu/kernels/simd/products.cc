@@ -7,6 +7,8 @@ namespace {
 // AVX-512 has 32 registers, and the others 16.
 constexpr int kDenseRows = 6;
 constexpr int kDenseVectors = kLanes == 16 ? 4 : 2;
+// With 64 rows, so many fit the first-level cache.
+constexpr int kSparseVectors = kLanes == 16 ? 9 : 13;
 
 // One row of a block's result.
 template <int Vectors>
@@ -15,8 +17,8 @@ struct Sums {
 
   LOCKSTEP_INLINE void start(const ProductBlock& block, int64_t row) {
     LOCKSTEP_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      at[v] = block.continues ? read(block, block.result + row * block.result_stride, v) : Vector{};
+    for (int64_t v = 0; v < Vectors; ++v) {
+      at[v] = block.sums != nullptr ? load(block.sums + (row * Vectors + v) * kLanes) : Vector{};
     }
   }
 
@@ -24,8 +26,8 @@ struct Sums {
     float* to = block.result + row * block.result_stride;
     LOCKSTEP_UNROLL
     for (int64_t v = 0; v < Vectors; ++v) {
-      Vector value = at[v];
-      if (block.bias != nullptr) value += read(block, block.bias, v);
+      // Adding zero clears the sign of a zero, the one thing that skipped terms could change.
+      Vector value = at[v] + (block.bias != nullptr ? read(block, block.bias, v) : Vector{});
       if (block.relu) value = value < 0 ? Vector{} : value;
       if (v < Vectors - 1) {
         store(to + v * kLanes, value);
@@ -80,9 +82,76 @@ void dense_block(const ProductBlock& whole, const float* a, int64_t a_stride) {
   }
 }
 
+template <int Vectors>
+bool b_is_finite(const ProductBlock& block) {
+  uint64_t faults = 0;
+  for (int64_t k = 0; k < block.depth; ++k) {
+    Vector zeros{};
+    for (int v = 0; v < Vectors; ++v) {
+      const Vector values = Sums<Vectors>::read(block, block.b + k * Vectors * kLanes, v);
+      zeros = multiply_add(values, Vector{}, zeros);
+    }
+    faults |= non_zero_lanes(zeros);
+  }
+  return faults == 0;
+}
+
+// One row at a time, so b is read once for each product and must be in the first-level cache.
+template <int Vectors>
+void sparse_block(const ProductBlock& whole, const Strided& a, const uint64_t* non_zeros) {
+  if constexpr (Vectors > 1) {
+    if (whole.columns <= Sums<Vectors>::kLast)
+      return sparse_block<Vectors - 1>(whole, a, non_zeros);
+  }
+  constexpr int64_t kWidth = int64_t{Vectors} * kLanes;
+  const ProductBlock block = whole;
+  const auto [values, row_stride, depth_stride] = a;
+  // Zero times infinity is NaN, which must not be lost.
+  const uint64_t unskippable =
+      b_is_finite<Vectors>(block) ? 0 : ~uint64_t{0} >> (kSparseDepth - block.depth);
+  for (int64_t row = 0; row < block.rows; ++row) {
+    const float* factors = values + row * row_stride;
+    Sums<Vectors> sums;
+    sums.start(block, row);
+    for (uint64_t terms = non_zeros[row] | unskippable; terms != 0; terms &= terms - 1) {
+      const int64_t k = __builtin_ctzll(terms);
+      const Vector left = splat(factors[k * depth_stride]);
+      const float* right = block.b + k * kWidth;
+      LOCKSTEP_UNROLL
+      for (int64_t v = 0; v < Vectors; ++v) {
+        sums.at[v] = multiply_add(left, load(right + v * kLanes), sums.at[v]);
+      }
+    }
+    sums.finish(block, row);
+  }
+}
+
+void find_non_zeros(uint64_t* non_zeros, const Strided& a, int64_t rows, int64_t depth) {
+  if (a.depth_stride == 1) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* values = a.values + row * a.row_stride;
+      uint64_t bits = 0;
+      for (int64_t k = 0; k < depth; k += kLanes) {
+        bits |= non_zero_lanes(Lanes(least(depth - k, kLanes)).load(values + k)) << k;
+      }
+      non_zeros[row] = bits;
+    }
+    return;
+  }
+  for (int64_t row = 0; row < rows; ++row) non_zeros[row] = 0;
+  for (int64_t k = 0; k < depth; ++k) {
+    const float* values = a.values + k * a.depth_stride;
+    const uint64_t bit = uint64_t{1} << k;
+#pragma omp simd
+    for (int64_t row = 0; row < rows; ++row) non_zeros[row] |= values[row] != 0 ? bit : 0;
+  }
+}
+
 }  // namespace
 
-extern const ProductLoops kProductLoops{kLanes, kDenseRows, kDenseVectors,
-                                        dense_block<kDenseVectors>};
+extern const ProductLoops kProductLoops{kLanes,         kDenseRows,
+                                        kDenseVectors,  dense_block<kDenseVectors>,
+                                        kSparseVectors, sparse_block<kSparseVectors>,
+                                        find_non_zeros};
 
 }  // namespace lockstep::cpu::LOCKSTEP_SIMD

@@ -88,6 +88,19 @@ class Lanes {
 // Where a row's last vector begins. It may be a whole one.
 LOCKSTEP_INLINE int64_t last_vector(int64_t count) { return (count - 1) & -kLanes; }
 
+// A bit for each lane that is not zero, as NaN is not.
+LOCKSTEP_INLINE uint64_t non_zero_lanes(Vector value) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(value, Vector{}, _CMP_NEQ_UQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(_mm256_cmp_ps(value, Vector{}, _CMP_NEQ_UQ));
+#else
+  using Integers = decltype(value != 0);
+  const Integers bits = (value != 0) & Integers{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
 LOCKSTEP_INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
 #if defined(__AVX512F__)
   return _mm512_fmadd_ps(a, b, c);
