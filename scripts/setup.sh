@@ -12,7 +12,7 @@ source "$(dirname "$0")/environment.sh"
 
 packages=(
   catch2 ccache g++ meson ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
-  libcli11-dev libfmt-dev libgloo-dev libgrpc++-dev libopenblas-dev libprotobuf-dev libspdlog-dev
+  libcli11-dev libfmt-dev libgloo-dev libgrpc++-dev libprotobuf-dev libspdlog-dev
   libsqlite3-dev libssl-dev libsystemd-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
   libutf8proc-dev prometheus-cpp-dev
 )

@@ -26,6 +26,7 @@ for option in "$@"; do
 done
 
 scripts/setup.sh "${setup_options[@]}"
+scripts/setup_arrow.sh
 scripts/build.sh
 
 source scripts/tally.sh

@@ -1,6 +1,10 @@
 #include "compiler/import/job_optimizer.h"
 
+#include <map>
+
 #include "compiler/emit.h"
+#include "compiler/import/layers.h"
+#include "compiler/import/models/rate_schedule.h"
 #include "compiler/ops/optimizers.h"
 #include "core/error.h"
 #include "proto/job.pb.h"
@@ -39,48 +43,123 @@ Tensor bias_correction(Graph& graph, double beta) {
 Update update_of(const Optimizer& optimizer, Tensor parameter) {
   Graph& graph = *parameter.graph;
   Update update{.states = {parameter}};
+  const auto use_rate_of = [&](const auto& kind) {
+    update.scalars.push_back(scheduled_rate(graph, kind.learning_rate(), optimizer.schedule()));
+  };
+  const auto use_adam = [&](const auto& adam) {
+    update.states.push_back(slot(parameter, "moment1"));
+    update.states.push_back(slot(parameter, "moment2"));
+    use_rate_of(adam);
+    update.scalars.push_back(bias_correction(graph, adam.beta1()));
+    update.scalars.push_back(bias_correction(graph, adam.beta2()));
+    return adam_rule(adam.beta1(), adam.beta2(), adam.epsilon());
+  };
   switch (optimizer.kind_case()) {
     case Optimizer::kSgd:
-      update.scalars = {constant(graph, optimizer.sgd().learning_rate())};
-      update.rule = sgd_rule();
+      use_rate_of(optimizer.sgd());
+      update.rule = with_weight_decay(sgd_rule(), optimizer.sgd().weight_decay());
       return update;
+    case Optimizer::kMomentum: {
+      const Optimizer::Momentum& momentum = optimizer.momentum();
+      update.states.push_back(slot(parameter, "velocity"));
+      use_rate_of(momentum);
+      update.rule = with_weight_decay(momentum_rule(momentum.momentum(), momentum.nesterov()),
+                                      momentum.weight_decay());
+      return update;
+    }
     case Optimizer::kAdagrad: {
       const Optimizer::Adagrad& adagrad = optimizer.adagrad();
       update.states.push_back(slot(parameter, "squares", adagrad.initial_accumulator()));
-      update.scalars = {constant(graph, adagrad.learning_rate())};
-      update.rule = adagrad_rule(adagrad.epsilon());
+      use_rate_of(adagrad);
+      update.rule = with_weight_decay(adagrad_rule(adagrad.epsilon()), adagrad.weight_decay());
       return update;
     }
-    case Optimizer::kAdam: {
-      const Optimizer::Adam& adam = optimizer.adam();
-      update.states.push_back(slot(parameter, "moment1"));
-      update.states.push_back(slot(parameter, "moment2"));
-      update.scalars = {constant(graph, adam.learning_rate()), bias_correction(graph, adam.beta1()),
-                        bias_correction(graph, adam.beta2())};
-      update.rule = adam_rule(adam.beta1(), adam.beta2(), adam.epsilon());
+    case Optimizer::kAdam:
+      update.rule = with_weight_decay(use_adam(optimizer.adam()), optimizer.adam().weight_decay());
+      return update;
+    case Optimizer::kAdamw:
+      update.rule =
+          with_decoupled_decay(use_adam(optimizer.adamw()), optimizer.adamw().weight_decay());
+      return update;
+    case Optimizer::kFtrl: {
+      const Optimizer::Ftrl& ftrl = optimizer.ftrl();
+      update.states.push_back(slot(parameter, "squares"));
+      update.states.push_back(slot(parameter, "linear"));
+      use_rate_of(ftrl);
+      update.rule = ftrl_rule(ftrl.beta(), ftrl.l1(), ftrl.l2());
       return update;
     }
-    default: break;
+    case Optimizer::KIND_NOT_SET: break;
   }
   throw InputError("the job names no optimizer; add one, such as `optimizer {{ adam {{}} }}`");
+}
+
+// `square_norm` is that of all the optimizer's gradients, if it clips by norm.
+void clip(Update& update, const Optimizer& optimizer, Tensor square_norm) {
+  if (optimizer.has_clip_value()) {
+    update.rule = [rule = update.rule, limit = optimizer.clip_value()](
+                      const auto& states, Tensor gradient, const auto& scalars) {
+      gradient = map(ScalarOp::kMin, {gradient, constant(*gradient.graph, limit)});
+      gradient = map(ScalarOp::kMax, {gradient, constant(*gradient.graph, -limit)});
+      return rule(states, gradient, scalars);
+    };
+  }
+  if (!square_norm) return;
+  const Tensor limit = constant(*square_norm.graph, optimizer.clip_norm());
+  update.scalars.push_back(limit /
+                           map(ScalarOp::kMax, {map(ScalarOp::kSqrt, {square_norm}), limit}));
+  update.rule = [rule = update.rule](const auto& states, Tensor gradient, const auto& scalars) {
+    return rule(states, gradient * scalars.back(), scalars);
+  };
+}
+
+// A parameter with its gradient, which is `dense` or else `rows`.
+struct Trained {
+  Tensor parameter;
+  Tensor dense;
+  RowGradient rows;
+  const Optimizer* optimizer;
+};
+
+// A table counts by its lookups' gradients. Summing repeated ids first would take a second pass.
+void add_squares(Tensor& total, const Trained& trained) {
+  const auto add = [&](Tensor gradient) {
+    const Tensor matrix = gradient.rank() < 2 ? reshape(gradient, {1, -1}) : flatten(gradient);
+    const Tensor squares = sum(sum(matrix * matrix, {1}), {0});
+    total = total ? total + squares : squares;
+  };
+  if (trained.dense) {
+    add(trained.dense);
+  } else {
+    for (const RowGradient::Term& term : trained.rows.terms) add(term.gradient);
+  }
 }
 
 }  // namespace
 
 void apply_optimizer(const Job& job, const Gradients& gradients,
                      const std::vector<Tensor>& parameters) {
+  std::vector<Trained> all;
+  std::map<const Optimizer*, Tensor> square_norms;
   for (Tensor parameter : parameters) {
     parameter.graph->set_source("update " + spec_of(parameter).name);
     Tensor dense = gradients.dense(parameter);
     const RowGradient rows = gradients.rows(parameter);
+    if (!dense && rows.terms.empty()) continue;
+    if (dense && !rows.terms.empty()) dense = dense + to_dense(rows);
+    const Optimizer* optimizer =
+        !dense && job.has_table_optimizer() ? &job.table_optimizer() : &job.optimizer();
+    all.push_back({parameter, dense, rows, optimizer});
+    if (optimizer->has_clip_norm()) add_squares(square_norms[optimizer], all.back());
+  }
+  for (const auto& [parameter, dense, rows, optimizer] : all) {
+    parameter.graph->set_source("update " + spec_of(parameter).name);
+    Update update = update_of(*optimizer, parameter);
+    clip(update, *optimizer, square_norms[optimizer]);
     if (dense) {
-      if (!rows.terms.empty()) dense = dense + to_dense(rows);
-      const Update update = update_of(job.optimizer(), parameter);
       const std::vector<Tensor> next = update.rule(update.states, dense, update.scalars);
       for (size_t i = 0; i < next.size(); ++i) assign(update.states[i], next[i]);
-    } else if (!rows.terms.empty()) {
-      const Update update =
-          update_of(job.has_table_optimizer() ? job.table_optimizer() : job.optimizer(), parameter);
+    } else {
       update_rows(update.states, rows, update.scalars, update.rule);
     }
   }

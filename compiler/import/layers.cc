@@ -5,6 +5,14 @@
 #include "core/graph.h"
 
 namespace lockstep {
+namespace {
+
+Initializer uniform_for(int64_t inputs) {
+  const double bound = 1 / std::sqrt(static_cast<double>(inputs));
+  return {Initializer::Kind::kUniform, -bound, bound};
+}
+
+}  // namespace
 
 Tensor Layers::parameter(const std::string& name, const Dims& dims,
                          const Initializer& initializer) {
@@ -12,22 +20,40 @@ Tensor Layers::parameter(const std::string& name, const Dims& dims,
   return parameters_.emplace_back(state(graph_, {name, type, StateRole::kParameter, initializer}));
 }
 
-Tensor Layers::dense_values() {
-  std::vector<Tensor> fields;
-  for (int field = 0; field < std::ssize(graph_.schema().dense); ++field) {
-    if (!graph_.schema().dense[field].is_label) fields.push_back(dense_input(graph_, field));
+std::vector<int> Layers::dense_fields() const {
+  std::vector<int> fields;
+  for (int index = 0; index < std::ssize(graph_.schema().dense); ++index) {
+    const DenseField& field = graph_.schema().dense[index];
+    if (!field.is_label && !field.is_weight) fields.push_back(index);
   }
-  return fields.empty() ? Tensor{} : concat(fields, 1);
+  return fields;
 }
 
-Tensor Layers::embeddings(int64_t width, const Initializer& initializer) {
-  graph_.set_source("embedding");
-  StateSpec table{.name = "embedding", .initializer = initializer};
+std::vector<int> Layers::slots() const {
+  std::vector<int> fields;
+  for (int index = 0; index < std::ssize(graph_.schema().sparse); ++index) {
+    if (!graph_.schema().sparse[index].is_group) fields.push_back(index);
+  }
+  return fields;
+}
+
+Tensor Layers::dense_values(const std::vector<int>& fields) {
+  std::vector<Tensor> values;
+  values.reserve(fields.size());
+  for (const int field : fields) values.push_back(dense_input(graph_, field));
+  return values.empty() ? Tensor{} : concat(values, 1);
+}
+
+Tensor Layers::embeddings(const std::string& name, const std::vector<int>& slots, int64_t width,
+                          const Initializer& initializer) {
+  graph_.set_source(name);
+  StateSpec table{.name = name, .initializer = initializer};
   std::vector<Bag> bags;
   int64_t rows = 0;
-  for (const SparseField& field : graph_.schema().sparse) {
-    bags.push_back({.field = static_cast<int>(bags.size()), .first_row = rows});
-    table.parts.push_back({"embedding/" + field.name, field.rows});
+  for (const int slot : slots) {
+    const SparseField& field = graph_.schema().sparse[slot];
+    bags.push_back({.field = slot, .first_row = rows});
+    table.parts.push_back({name + "/" + field.name, field.rows});
     rows += field.rows;
   }
   if (bags.empty()) return {};
@@ -38,24 +64,103 @@ Tensor Layers::embeddings(int64_t width, const Initializer& initializer) {
 
 Tensor Layers::linear(const std::string& name, Tensor x, int64_t width) {
   graph_.set_source(name);
-  const double bound = 1 / std::sqrt(static_cast<double>(x.dim(1)));
-  const Initializer uniform{Initializer::Kind::kUniform, -bound, bound};
+  const Initializer uniform = uniform_for(x.dim(1));
   const Tensor product = matmul(x, parameter(name + "/weight", {x.dim(1), width}, uniform));
   return product + parameter(name + "/bias", {width}, uniform);
 }
 
 Tensor Layers::tower(const std::string& name, Tensor x, const std::vector<int64_t>& widths) {
-  for (size_t layer = 0; layer < widths.size(); ++layer) {
-    x = map(ScalarOp::kRelu, {linear(name + std::to_string(layer), x, widths[layer])});
+  for (size_t depth = 0; depth < widths.size(); ++depth) {
+    const std::string layer = name + std::to_string(depth);
+    x = dropout(map(ScalarOp::kRelu, {linear(layer, x, widths[depth])}), hidden_dropout_);
+    named_values_[layer] = x;
   }
   return x;
 }
 
+Tensor Layers::cross(const std::string& name, Tensor x, int count, int64_t rank) {
+  const int64_t width = x.dim(1);
+  Tensor y = x;
+  for (int depth = 0; depth < count; ++depth) {
+    const std::string layer = name + std::to_string(depth);
+    graph_.set_source(layer);
+    const Tensor reduced =
+        rank > 0 ? matmul(y, parameter(layer + "/down", {width, rank}, uniform_for(width))) : y;
+    y = x * linear(layer, reduced, width) + y;
+    named_values_[layer] = y;
+  }
+  return y;
+}
+
+Tensor Layers::normalized(const std::string& name, Tensor centered, Tensor variance,
+                          double epsilon) {
+  const Dims dims{centered.dim(-1)};
+  const Tensor unit = centered * (1 / map(ScalarOp::kSqrt, {variance + epsilon}));
+  const Tensor scaled = unit * parameter(name + "/scale", dims, {.a = 1});
+  return scaled + parameter(name + "/bias", dims, {});
+}
+
+Tensor Layers::layer_norm(const std::string& name, Tensor x, double epsilon) {
+  const Tensor centered = x - mean(x, {-1}, true);
+  return normalized(name, centered, mean(centered * centered, {-1}, true), epsilon);
+}
+
+Tensor Layers::batch_norm(const std::string& name, Tensor x, double epsilon, double momentum) {
+  const TensorType type{DType::kF32, {x.dim(1)}};
+  const Tensor running_mean = state(graph_, {name + "/mean", type});
+  const Tensor running_variance =
+      state(graph_, {name + "/variance", type, StateRole::kParameter, {.a = 1}});
+  if (!training_) return normalized(name, x - running_mean, running_variance, epsilon);
+
+  const Tensor center = mean(x, {0});
+  const Tensor centered = x - center;
+  const Tensor variance = mean(centered * centered, {0});
+  // One row says nothing of the variance.
+  const Tensor rows = global_rows(graph_);
+  const Tensor unbiased = select(rows > 1, variance * rows / (rows - 1), running_variance);
+  assign(running_mean, (1 - momentum) * running_mean + momentum * center);
+  assign(running_variance, (1 - momentum) * running_variance + momentum * unbiased);
+  return normalized(name, centered, variance, epsilon);
+}
+
+Tensor Layers::dropout(Tensor x, double rate) {
+  if (!training_ || rate == 0) return x;
+  const Tensor dropped = random_uniform(graph_, x.type(), dropouts_++) < rate;
+  return select(dropped, constant(graph_, 0), x * (1 / (1 - rate)));
+}
+
 Tensor flatten(Tensor x) { return x ? reshape(x, {x.dim(0), -1}) : x; }
+
+Tensor as_vectors(Tensor x) { return x ? reshape(x, {x.dim(0), -1, x.dim(-1)}) : x; }
 
 Tensor join(std::vector<Tensor> pieces) {
   std::erase_if(pieces, [](Tensor piece) { return !piece; });
   return concat(pieces, 1);
+}
+
+Tensor row_sum(Tensor x) { return sum(flatten(x), {1}, true); }
+
+Tensor softmax(Tensor x) {
+  const Tensor largest = stop_gradient(reduce(Reduction::kMax, x, {-1}, true));
+  const Tensor powers = map(ScalarOp::kExp, {x - largest});
+  return powers / sum(powers, {-1}, true);
+}
+
+Tensor factorization_machine(Tensor vectors) {
+  const Tensor total = sum(vectors, {1});
+  return 0.5 * row_sum(total * total - sum(vectors * vectors, {1}));
+}
+
+std::vector<Tensor> pairwise_dots(Tensor vectors) {
+  const int64_t count = vectors.dim(1);
+  const Tensor dots = flatten(matmul(vectors, vectors, false, true));
+  std::vector<Tensor> pieces;
+  for (int64_t i = 1; i < count; ++i) pieces.push_back(slice(dots, 1, i * count, i * count + i));
+  return pieces;
+}
+
+Tensor mixture(Tensor shares, Tensor vectors) {
+  return sum(reshape(shares, {shares.dim(0), -1, 1}) * vectors, {1});
 }
 
 }  // namespace lockstep

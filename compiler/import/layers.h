@@ -1,6 +1,8 @@
-// The pieces that presets are made of.
+// The pieces that presets and lists of layers are made of.
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -8,32 +10,68 @@
 
 namespace lockstep {
 
+// A matrix is [rows, n], and vectors are [rows, count, width].
 class Layers {
  public:
-  explicit Layers(Graph& graph) : graph_(graph) {}
+  // `hidden_dropout` follows each of a tower's layers.
+  Layers(Graph& graph, bool training, double hidden_dropout)
+      : graph_(graph), training_(training), hidden_dropout_(hidden_dropout) {}
 
-  // Every parameter made so far.
+  Graph& graph() const { return graph_; }
+  // Every trained parameter made so far.
   const std::vector<Tensor>& parameters() const { return parameters_; }
   Tensor parameter(const std::string& name, const Dims& dims, const Initializer& initializer);
+  // What a job's `trainer` block may ask for.
+  std::map<std::string, Tensor>& named_values() { return named_values_; }
 
-  // [rows, n]: every dense value but the label. A null tensor if there is none.
-  Tensor dense_values();
-  // [rows, slots, width]: each slot's pooled rows, of one table that stacks the slots' own. A null
-  // tensor if there is no slot.
-  Tensor embeddings(int64_t width, const Initializer& initializer);
+  // The schema's dense and sparse fields that a model may read.
+  std::vector<int> dense_fields() const;
+  std::vector<int> slots() const;
+
+  // A matrix. A null tensor if there is no field.
+  Tensor dense_values(const std::vector<int>& fields);
+  // Vectors: each slot's summed rows, of a table that is saved as NAME/SLOT. A null tensor if there
+  // is no slot.
+  Tensor embeddings(const std::string& name, const std::vector<int>& slots, int64_t width,
+                    const Initializer& initializer);
   // x W + b, starting uniform within 1 / sqrt(inputs).
   Tensor linear(const std::string& name, Tensor x, int64_t width);
   // Linear layers, each followed by a ReLU.
   Tensor tower(const std::string& name, Tensor x, const std::vector<int64_t>& widths);
+  // `count` times y = x * (y W + b) + y, from y = x. With a `rank`, W is a product of two.
+  Tensor cross(const std::string& name, Tensor x, int count, int64_t rank);
+  // Over the last axis.
+  Tensor layer_norm(const std::string& name, Tensor x, double epsilon);
+  // Over the rows of all ranks in training, and otherwise by the running statistics.
+  Tensor batch_norm(const std::string& name, Tensor x, double epsilon, double momentum);
+  Tensor dropout(Tensor x, double rate);
 
  private:
+  Tensor normalized(const std::string& name, Tensor centered, Tensor variance, double epsilon);
+
   Graph& graph_;
+  bool training_;
+  double hidden_dropout_;
+  uint64_t dropouts_ = 0;
   std::vector<Tensor> parameters_;
+  std::map<std::string, Tensor> named_values_;
 };
 
-// [rows, n]
+// A matrix.
 Tensor flatten(Tensor x);
+// A matrix's rows are one vector each.
+Tensor as_vectors(Tensor x);
 // Along axis 1, leaving null tensors out.
 Tensor join(std::vector<Tensor> pieces);
+// [rows, 1]
+Tensor row_sum(Tensor x);
+// Over the last axis.
+Tensor softmax(Tensor x);
+// [rows, 1]: the sum of the dot products of all pairs of vectors.
+Tensor factorization_machine(Tensor vectors);
+// Each vector's dot products with those before it, as matrices to join.
+std::vector<Tensor> pairwise_dots(Tensor vectors);
+// A matrix: the sum of the vectors, each times its column of `shares`.
+Tensor mixture(Tensor shares, Tensor vectors);
 
 }  // namespace lockstep
