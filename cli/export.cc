@@ -1,11 +1,13 @@
-#include <filesystem>
+#include "worker/export/export.h"
+
+#include <fmt/format.h>
 
 #include "cli/commands.h"
+#include "cli/model_arguments.h"
 #include "compiler/import/paddle/parameter_folder.h"
 #include "core/log.h"
 #include "proto/job.pb.h"
-#include "worker/job/job_file.h"
-#include "worker/model_file.h"
+#include "worker/job_setup.h"
 #include "worker/safetensors.h"
 
 namespace lockstep {
@@ -15,26 +17,34 @@ struct Options {
   std::string model;
   std::string format;
   std::string folder;
+  std::vector<std::string> settings;
 };
 
-void export_parameters(const Options& options) {
-  const std::filesystem::path run = options.model;
-  const std::string model_file = run / kModelFileName;
-  std::error_code ignored;
-  if (!std::filesystem::exists(model_file, ignored)) {
-    throw InputError("{} holds no {}; give the output folder of a run that has finished",
-                     options.model, kModelFileName);
-  }
-  // No data is read, and the run's may be long gone, so a file that exists stands in for it.
-  const Job job = load_job(run / "job.pbtxt", {.train = {model_file}, .eval = {model_file}});
+void export_parameters(const Options& options, const Job& job, const std::string& parameters) {
   if (!job.has_paddle()) {
-    throw InputError("{} is a preset's run, so no Paddle program would load it; use its {}",
-                     options.model, kModelFileName);
+    throw InputError("{} has no Paddle program that would load its parameters; use --format paddle",
+                     options.model);
   }
-  const SafetensorsReader saved(model_file);
+  if (parameters.empty()) {
+    throw InputError("{} has only Paddle's own parameters; give the output folder of a run",
+                     options.model);
+  }
+  const SafetensorsReader saved(parameters);
   const int count = write_parameter_folder(
       job, options.folder, [&](const std::string& name) { return saved.read(name); });
   log_info("wrote {} parameters to {}", count, options.folder);
+}
+
+void run_export(const Options& options) {
+  const Job job = load_job_of_model(options.model, {.set = options.settings, .needs_data = false});
+  const std::string parameters = parameter_file(options.model, job);
+  if (options.format == "paddle-params") {
+    export_parameters(options, job, parameters);
+    return;
+  }
+  const std::vector<std::string> names =
+      export_model(job, *import_program(job), parameters, options.format, options.folder);
+  log_info("wrote {} to {}", fmt::join(names, ", "), options.folder);
 }
 
 }  // namespace
@@ -42,24 +52,29 @@ void export_parameters(const Options& options) {
 Command export_command() {
   auto options = std::make_shared<Options>();
   return {"export",
-          "Write a Paddle program's trained parameters for Paddle to load",
+          "Write a model to serve, a description of its inputs and an example client",
           {{.name = "MODEL",
             .value = &options->model,
-            .help = "A run's output folder",
+            .help = "A run's output folder, or a job file that names saved parameters",
             .required = true},
            {.name = "--format",
             .value = &options->format,
-            .help = "paddle: one file a tensor",
+            .help = "onnx, paddle (an inference model), or paddle-params (only a Paddle "
+                    "program's parameters, one file each)",
             .placeholder = "FORMAT",
             .required = true,
-            .choices = {"paddle", "paddle-params"}},
+            .choices = {"onnx", "paddle", "paddle-params"}},
            {.name = "--to",
             .value = &options->folder,
             .help = "The folder to write",
             .placeholder = "DIR",
-            .required = true}},
+            .required = true},
+           {.name = "--set",
+            .value = &options->settings,
+            .help = "Change a field of the job",
+            .placeholder = "FIELD=VALUE"}},
           [options] {
-            export_parameters(*options);
+            run_export(*options);
             return ExitStatus::kDone;
           }};
 }

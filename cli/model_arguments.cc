@@ -9,11 +9,18 @@
 #include "worker/model_file.h"
 
 namespace lockstep {
-namespace {
 
 namespace fs = std::filesystem;
 
-// The file with a run's parameters. Empty if the job's program brings its own.
+Job load_job_of_model(const std::string& model, const JobOptions& options) {
+  if (!fs::is_directory(model)) return load_job(model, options);
+  if (!fs::exists(fs::path(model) / kModelFileName)) {
+    throw InputError("{} holds no {}; give the output folder of a run that has finished", model,
+                     kModelFileName);
+  }
+  return load_job(fs::path(model) / "job.pbtxt", options);
+}
+
 std::string parameter_file(const std::string& model, const Job& job) {
   if (fs::is_directory(model)) return fs::path(model) / kModelFileName;
   if (job.has_warm_start()) {
@@ -26,8 +33,6 @@ std::string parameter_file(const std::string& model, const Job& job) {
       "`warm_start` or `paddle.params`",
       model);
 }
-
-}  // namespace
 
 std::vector<Argument> ModelArguments::arguments() {
   return {
@@ -48,14 +53,8 @@ std::vector<Argument> ModelArguments::arguments() {
 }
 
 void ModelArguments::score(Mode mode, const std::function<void(Scorer&)>& use) const {
-  const bool is_run = fs::is_directory(model);
-  if (is_run && !fs::exists(fs::path(model) / kModelFileName)) {
-    throw InputError("{} holds no {}; give the output folder of a run that has finished", model,
-                     kModelFileName);
-  }
   // The training files may be long gone, so the files to score stand in for them.
-  Job job = load_job(is_run ? (fs::path(model) / "job.pbtxt").string() : model,
-                     {.set = settings, .train = files, .eval = files});
+  Job job = load_job_of_model(model, {.set = settings, .train = files, .eval = files});
   // Scores are matched with rows by their order, so no row may be skipped.
   if (mode == Mode::kPredict) job.mutable_data()->clear_max_bad_rows();
   const std::string parameters = parameter_file(model, job);

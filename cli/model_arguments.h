@@ -6,10 +6,16 @@
 
 #include "cli/command.h"
 #include "compiler/program.h"
+#include "worker/job/job_file.h"
 
 namespace lockstep {
 
 class Scorer;
+
+// `model` is a run's output folder, or a job file that names saved parameters.
+Job load_job_of_model(const std::string& model, const JobOptions& options);
+// Empty if the job's program brings its own parameters.
+std::string parameter_file(const std::string& model, const Job& job);
 
 // MODEL and FILE..., for the commands that score rows.
 struct ModelArguments {

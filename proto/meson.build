@@ -7,6 +7,7 @@ message_names = [
   'data',
   'job',
   'model',
+  'onnx',
   'strategy',
   'tensorboard',
   'paddle_data_feed',

@@ -1,0 +1,236 @@
+"""ONNX Runtime and real Paddle serve exports, through the example client, as `predict` does."""
+
+import gzip
+import io
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+from small_jobs import tensors_of
+from torch_jobs import MODELS, ONE_LABEL, THREE_LABELS, job_text, write_rows
+
+TOLERANCE = 1e-5
+OPTIMIZER = "optimizer { adam { learning_rate: 0.03 } }"
+# A client that waits for folders and files, since Paddle is slow to load.
+SERVER = """
+import runpy, sys
+for line in sys.stdin:
+    folder, rows = line.rstrip("\\n").split("\\t")
+    runpy.run_path(f"{folder}/client.py")["main"]([rows])
+    print("end", flush=True)
+"""
+
+
+def table_of(text):
+    return np.loadtxt(io.StringIO(text), ndmin=2)
+
+
+class Runtime:
+    """Exports a model in one format, and has that format's real runtime score a file with it."""
+
+    def __init__(self, lockstep, name, python, server):
+        self.lockstep, self.name, self.python, self.server = lockstep, name, python, server
+
+    def export(self, model, folder):
+        self.lockstep("export", model, "--format", self.name, "--to", folder)
+        if self.name == "onnx":
+            pytest.importorskip("onnx").checker.check_model(folder / "model.onnx", full_check=True)
+
+    def scores(self, folder, rows):
+        print(folder, rows, sep="\t", file=self.server.stdin, flush=True)
+        lines = []
+        while (line := self.server.stdout.readline()) != "end\n":
+            assert line, "the client failed, or took too long"
+            lines.append(line)
+        return table_of("".join(lines))
+
+    def check(self, model, rows, folder):
+        self.export(model, folder)
+        expected = table_of(self.lockstep("predict", model, rows, "--device", "cpu").stdout)
+        assert expected.std(axis=0).max() > 100 * TOLERANCE
+        served = self.scores(folder, rows)
+        assert served.shape == expected.shape
+        print(f"largest difference: {np.abs(served - expected).max():.2g}")
+        np.testing.assert_allclose(served, expected, rtol=0, atol=TOLERANCE)
+
+
+@pytest.fixture(scope="module", params=["onnx", "paddle"])
+def runtime(request, lockstep):
+    python = sys.executable
+    if request.param == "paddle":
+        python = request.getfixturevalue("paddle_python")
+    else:
+        pytest.importorskip("onnxruntime")
+    command = ["timeout", "900", python, "-B", "-c", SERVER]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as peer:
+        yield Runtime(lockstep, request.param, python, peer)
+        peer.terminate()
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    """A whole batch of the client's, and then one row."""
+    path = tmp_path_factory.mktemp("rows") / "rows.csv"
+    write_rows(path, 257)
+    return path
+
+
+@pytest.fixture(scope="module")
+def trained(lockstep, tmp_path_factory):
+    """Gives the output folder of a job's text. Each is trained once."""
+    outputs = {}
+
+    def train(text):
+        if text not in outputs:
+            folder = tmp_path_factory.mktemp("trained")
+            (folder / "job.pbtxt").write_text(f"{text} {OPTIMIZER} epochs: 2")
+            lockstep.train(folder / "job.pbtxt", folder / "out")
+            outputs[text] = folder / "out"
+        return outputs[text]
+
+    return train
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("labels", [ONE_LABEL, THREE_LABELS], ids=["one_label", "three_labels"])
+def test_model(runtime, trained, rows, model, labels, tmp_path):
+    text = job_text(rows, model, labels, data='weight: "weight"', dropout=0.1)
+    runtime.check(trained(text), rows, tmp_path)
+
+
+def test_the_client_is_a_command(runtime, trained, rows, tmp_path):
+    runtime.export(trained(job_text(rows, "mmoe", THREE_LABELS)), tmp_path)
+    command = [runtime.python, "-B", tmp_path / "client.py", rows]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300)
+    assert np.array_equal(table_of(printed.stdout), runtime.scores(tmp_path, rows))
+    description = json.loads((tmp_path / "inputs.json").read_text())
+    assert [(label["name"], label["score"]) for label in description["output"]["labels"]] == [
+        ("click", "probability"),
+        ("spend", "value"),
+        ("buy", "probability"),
+    ]
+
+
+def test_paddles_executor_loads_it_too(lockstep, trained, rows, paddle_python, tmp_path):
+    model = trained(job_text(rows, "layers", THREE_LABELS))
+    lockstep("export", model, "--format", "paddle", "--to", tmp_path)
+    script = """if True:
+        import sys, client, json, numpy, paddle
+        paddle.enable_static()
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        program, _, scores = paddle.static.load_inference_model("./model", executor)
+        description = json.load(open("inputs.json"))
+        rows = list(client.read_rows(description["files"], sys.argv[1]))
+        feed = {spec["name"]: client.input_of(spec, rows) for spec in description["inputs"]}
+        numpy.save("scores", executor.run(program, feed, scores)[0])
+    """
+    subprocess.run([paddle_python, "-c", script, rows], cwd=tmp_path, check=True, timeout=300)
+    expected = table_of(lockstep("predict", model, rows, "--device", "cpu").stdout)
+    np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), expected, rtol=0, atol=TOLERANCE)
+
+
+SLOT_FIELDS = 'label { name: "y" } dense { name: "x" width: 2 } sparse { name: "ids" rows: 13 }'
+SLOT_LIST = 'slot { name: "y" } slot { name: "x" type: FLOAT } slot { name: "ids" }'
+# The job's `data`, and a line from a label, two numbers and some ids.
+FORMATS = {
+    "multislot": (
+        f"multislot {{ {SLOT_LIST} feed: IN_MEMORY parse_ins_id: true }} {SLOT_FIELDS}",
+        lambda y, x, ids: " ".join(map(str, [1, "row", 1, y, 2, *x, len(ids), *ids])),
+    ),
+    "value_slot": (
+        f"value_slot {{}} {SLOT_FIELDS}",
+        lambda y, x, ids: " ".join([f"{y}:y", *(f"{i}:ids" for i in ids), *(f"{v}:x" for v in x)]),
+    ),
+    "criteo": (
+        "criteo {} dense { transform: LOG1P } sparse { rows: 13 }",
+        lambda y, x, ids: "\t".join(map(str, [y, *x, *[""] * 11, *(ids + [""] * 26)[:26]])),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_format(runtime, trained, tmp_path_factory, tmp_path, name):
+    data, line = FORMATS[name]
+    random = np.random.default_rng(1)
+    path = tmp_path_factory.getbasetemp() / f"{name}.txt"
+    with open(path, "w") as file:
+        for label in random.integers(2, size=100):
+            ids = [[0, 3, 20, 2**64 - 1][i] for i in random.integers(4, size=random.integers(4))]
+            print(line(label, random.normal(size=2).round(2), ids), file=file)
+    model = trained(f'data {{ train: "{path}" {data} batch_size: 25 }} model {{ dnn {{}} }}')
+    runtime.check(model, path, tmp_path)
+
+
+def test_a_table_over_2_gb(runtime, tmp_path):
+    """The table is a hole in its file, but for its ends."""
+    table_rows, width = 2**23 + 10, 64
+    rows = tmp_path / "rows"
+    rows.write_text(f"1 0 1 0\n1 1 1 {table_rows - 1}\n1 0 1 77\n")
+    (tmp_path / "job.pbtxt").write_text(f"""
+        data {{
+          multislot {{ slot {{ name: ["y", "id"] }} }}
+          label {{ name: "y" }}
+          sparse {{ name: "id" rows: {table_rows} }}
+        }}
+        model {{
+          layer {{ name: "e" embedding {{ dim: {width} }} }}
+          layer {{ linear {{ width: 1 }} }}
+        }}
+    """)
+    ends = np.random.default_rng(1).normal(size=(2, width)).astype("<f4")
+    layer = {"linear1/weight": np.full((width, 1), 0.1, "f4"), "linear1/bias": np.zeros(1, "f4")}
+    write_sparse_safetensors(tmp_path / "model.safetensors", layer, "e/id", table_rows, ends)
+    try:
+        runtime.lockstep("export", tmp_path, "--format", runtime.name, "--to", tmp_path / "served")
+        served = runtime.scores(tmp_path / "served", rows)
+    finally:
+        shutil.rmtree(tmp_path / "served", ignore_errors=True)
+    logits = np.append(0.1 * ends.sum(axis=1), 0)
+    np.testing.assert_allclose(served[:, 0], 1 / (1 + np.exp(-logits)), rtol=0, atol=TOLERANCE)
+
+
+def write_sparse_safetensors(path, small, name, rows, ends):
+    header, offset = {}, 0
+    shapes = {key: tensor.shape for key, tensor in small.items()} | {name: (rows, ends.shape[1])}
+    for key, shape in shapes.items():
+        end = offset + 4 * int(np.prod(shape))
+        header[key] = {"dtype": "F32", "shape": shape, "data_offsets": [offset, end]}
+        offset = end
+    text = json.dumps(header).encode()
+    with open(path, "wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.writelines(tensor.tobytes() for tensor in [*small.values(), ends[0]])
+        file.seek((rows - 2) * ends[0].nbytes, io.SEEK_CUR)
+        file.write(ends[1].tobytes())
+
+
+PADDLE_MODELS = ["dnn", "wide_deep", "deepfm", "dcn", "dcn_v2", "dlrm", "slot_dnn", "mmoe", "ple"]
+PADDLE_MODELS += ["esmm", "word2vec", "dssm", "ncf"]
+
+
+@pytest.mark.parametrize("name", PADDLE_MODELS)
+def test_imported_program(runtime, paddle_cases, tmp_path, name):
+    case = paddle_cases / "trained" / name
+    (tmp_path / "rows").write_bytes(gzip.decompress((case / "predict.gz").read_bytes()))
+    runtime.check(case / "job.pbtxt", tmp_path / "rows", tmp_path / "served")
+
+
+def test_refusals(lockstep, trained, rows, tmp_path):
+    def refusal(model, to, format_name="onnx"):
+        return lockstep("export", model, "--format", format_name, "--to", to, status=2).stderr
+
+    model = tmp_path / "model"
+    shutil.copytree(trained(job_text(rows, "mmoe", THREE_LABELS)), model)
+    assert "holds no model.safetensors" in refusal(tmp_path, tmp_path / "served")
+    assert "no Paddle program" in refusal(model, tmp_path / "served", "paddle-params")
+    assert "cannot make the folder" in refusal(model, rows / "served")
+    tensors = tensors_of(model)
+    save_file(tensors | {"embedding/b": tensors["embedding/b"][:-1]}, model / "model.safetensors")
+    assert '"embedding/b" is f32[40,4]' in refusal(model, tmp_path / "served")
+    assert not (tmp_path / "served").exists()

@@ -1,0 +1,199 @@
+"""Scores raw rows with the model in this folder, by the rules in inputs.json.
+
+    python client.py FILE...        prints what `lockstep predict` does
+
+    from client import Model
+    Model().score([{"city": "Paris", "age": 39, "tags": ["a", "b"]}])
+
+It needs numpy, xxhash, and onnxruntime or paddlepaddle. It is an example: it reads tidy UTF-8 files,
+and has none of Lockstep's checks.
+"""
+
+import bisect
+import csv
+import itertools
+import json
+import math
+import re
+import struct
+import sys
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+Json = dict[str, Any]
+# A cell is text as in a file, a number, None, or a list of those.
+Row = dict[str, Any]
+
+MISSING = {"", "na", "n/a", "#n/a", "null", "none", "nan", "\\n", "?", "-"}
+TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+PADDING = "".join(map(chr, range(33))) + "\xa0"
+
+
+def text_of(cell: Any) -> str:
+    """Empty for a missing value."""
+    text = unicodedata.normalize("NFC", str(cell).strip(PADDING))
+    return "" if text.lower() in MISSING else TRUTH.get(text.lower(), text)
+
+
+def number_of(cell: Any) -> float:
+    """NaN for a missing value."""
+    text = text_of(cell).lower()
+    return float(np.float32({"": "nan", "t": "1", "y": "1", "f": "0", "n": "0"}.get(text, text)))
+
+
+def key_of(cell: Any, rule: str) -> int:
+    if rule == "integer":
+        return int(cell) % 2**64
+    return xxhash.xxh3_64_intdigest(re.sub(r"^([-0-9]+)\.0$", r"\1", text_of(cell)).encode())
+
+
+def items_of(cell: Any, separator: str | None) -> list[Any]:
+    if isinstance(cell, list):
+        return cell
+    if separator is None:
+        return [cell]
+    text = str(cell).strip(PADDING)
+    if text.startswith("[") and text.endswith("]"):
+        return [item.strip(PADDING).strip("'\"") for item in text[1:-1].split(separator)]
+    return text.split(separator)
+
+
+def dense_values(spec: Json, row: Row) -> Any:
+    width = spec["shape"][1]
+    values = np.array([*map(number_of, items_of(row.get(spec["column"]), spec.get("separator")))])
+    if np.isnan(values).all():
+        return np.zeros(width)
+    if spec["log1p"]:
+        values = np.sign(values) * np.log1p(np.abs(values))
+    return np.nan_to_num((values - spec.get("mean", 0)) / spec.get("stddev", 1))
+
+
+def weighted_keys(part: Json, row: Row) -> list[tuple[int, float]]:
+    separator = part.get("separator")
+    items = items_of(row.get(part["column"]), separator)
+    if "boundaries" in part:
+        value = number_of(items[0] if items else None)
+        return [(0 if math.isnan(value) else 1 + bisect.bisect(part["boundaries"], value), 1)]
+    if separator is None and part["key"] != "integer":
+        return [(key_of(items[0], part["key"]), 1)]
+    weights = [1] * len(items)
+    if "weights_column" in part:
+        weights = items_of(row.get(part["weights_column"]), separator)
+    keys = []
+    for item, weight in zip(items, weights, strict=False):
+        if part.get("weighted") and ":" in str(item):
+            item, _, weight = item.rpartition(":")
+        if text_of(item):
+            keys.append((key_of(item, part["key"]), float(weight)))
+    if part.get("drops_zero"):
+        keys = [(key, weight) for key, weight in keys if key]
+    return keys or ([(0, 1)] if part.get("pads_empty") else [])
+
+
+def bag_of(spec: Json, row: Row) -> list[tuple[int, float]]:
+    """A row's ids and weights. Several parts make a cross."""
+    bag = []
+    for choice in itertools.product(*(weighted_keys(part, row) for part in spec["parts"])):
+        keys, weights = zip(*choice, strict=True)
+        key = keys[0]
+        if len(keys) > 1:
+            key = xxhash.xxh3_64_intdigest(struct.pack(f"<{len(keys)}Q", *keys))
+        bag.append((key % spec["rows"] if spec["wraps"] else key, math.prod(weights)))
+    return bag
+
+
+def input_of(spec: Json, rows: list[Row]) -> Any:
+    if spec["kind"] == "dense":
+        return np.array([dense_values(spec, row) for row in rows], np.float32)
+    bags = [bag_of(spec, row) for row in rows]
+    length = max(spec["shape"][1], 1, *map(len, bags))
+    padded = [bag + [(0, 0.0)] * (length - len(bag)) for bag in bags]
+    if spec["kind"] == "weights":
+        return np.array([[weight for _, weight in bag] for bag in padded], np.float32)
+    return np.array([[key for key, _ in bag] for bag in padded], np.uint64).view(np.int64)
+
+
+class Model:
+    def __init__(self, folder: Path | str = Path(__file__).parent) -> None:
+        self.description = json.loads(Path(folder, "inputs.json").read_text(encoding="utf-8"))
+        if self.description["format"] == "onnx":
+            import onnxruntime
+
+            self.session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
+        else:
+            from paddle import inference
+
+            config = inference.Config(f"{folder}/model.pdmodel", f"{folder}/model.pdiparams")
+            config.disable_glog_info()
+            self.predictor = inference.create_predictor(config)
+
+    def score(self, rows: list[Row]) -> Any:
+        """Returns one row of scores for each row."""
+        inputs = {spec["name"]: input_of(spec, rows) for spec in self.description["inputs"]}
+        if self.description["format"] == "onnx":
+            return self.session.run(["scores"], inputs)[0]
+        for name, values in inputs.items():
+            self.predictor.get_input_handle(name).copy_from_cpu(values)
+        self.predictor.run()
+        return self.predictor.get_output_handle("scores").copy_to_cpu()
+
+
+def read_delimited(files: Json, lines: Iterator[str]) -> Iterator[Row]:
+    first = next(lines, "")
+    delimiter = files.get("delimiter") or max(",\t;|", key=first.count)
+    names = files.get("columns")
+    records = csv.reader(
+        itertools.chain([first], lines), delimiter=delimiter, skipinitialspace=True
+    )
+    for cells in records:
+        if names is None:
+            names = [cell.strip() for cell in cells]
+        elif cells != names:
+            # A Criteo row may lack its label.
+            skipped = files["format"] == "criteo" and len(cells) < len(names)
+            yield dict(zip(names[skipped:], cells, strict=False))
+
+
+def read_slots(files: Json, words: list[str]) -> Row:
+    if files["format"] == "multislot":
+        rest = iter(words[2 * files["prefixes"] :])
+        return {slot: [*itertools.islice(rest, int(next(rest)))] for slot in files["slots"]}
+    if files["format"] in ("libsvm", "libfm"):
+        pairs = [word.split(":") for word in words[1:] if not word.startswith("qid:")]
+        return {"features": [pair[0] for pair in pairs], "values": [pair[1] for pair in pairs]}
+    slots: Row = {name: ["1"] if name in files["ones"] else [] for name in files["names"]}
+    for word in words:
+        name, value = (
+            word.rsplit(":", 1) if files["format"] == "slot_value" else word.split(":", 1)[::-1]
+        )
+        if name in slots and name not in files["ones"]:
+            slots[name].append(value)
+    return dict(zip(files["slots"], slots.values(), strict=True))
+
+
+def read_rows(files: Json, path: str) -> Iterator[Row]:
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        comment = files.get("comment") or ()
+        lines = (line for line in file if line.strip("\r\n ") and not line.startswith(comment))
+        if files["format"] in ("csv", "criteo", "parquet"):
+            yield from read_delimited(files, lines)
+        else:
+            yield from (read_slots(files, line.split()) for line in lines)
+
+
+def main(paths: list[str]) -> None:
+    model = Model()
+    for path in paths:
+        rows = read_rows(model.description["files"], path)
+        while batch := list(itertools.islice(rows, 256)):
+            for scores in model.score(batch):
+                print(*scores, sep="\t")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or sys.exit(__doc__))

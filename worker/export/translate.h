@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compiler/program.h"
+#include "worker/export/saved_model.h"
+#include "worker/export/served_model.h"
+
+namespace lockstep {
+
+// What the program's scores need of its kPredict step. The result reads from `saved`.
+// Throws InputError if a row's score depends on other rows, or on chance.
+ServedModel translate(const Program& program, const SavedModel& saved);
+
+}  // namespace lockstep
