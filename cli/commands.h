@@ -26,6 +26,7 @@ Command synth_command();
 Command eval_command();
 Command predict_command();
 Command export_command();
+Command merge_command();
 Command ops_command();
 Command plan_command();
 Command bench_command();

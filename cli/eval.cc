@@ -1,14 +1,13 @@
 #include "cli/commands.h"
 #include "cli/model_arguments.h"
 #include "worker/evaluation.h"
-#include "worker/report.h"
+#include "worker/metrics/statistics.h"
 
 namespace lockstep {
 
 Command eval_command() {
   auto model = std::make_shared<ModelArguments>();
-  return {"eval", "Print a model's AUC and log loss on some files, as JSON", model->arguments(),
-          [model] {
+  return {"eval", "Print a model's metrics on some files, as JSON", model->arguments(), [model] {
             model->score(Mode::kEvaluate,
                          [](Scorer& scorer) { fmt::print("{}\n", to_json(scorer.evaluate())); });
             return ExitStatus::kDone;

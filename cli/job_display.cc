@@ -13,6 +13,8 @@ namespace {
 
 constexpr auto kLineInterval = std::chrono::seconds(5);
 constexpr int kBarWidth = 16;
+// It can last for hours, and rank 0's log has said so already.
+constexpr const char* kWaitingText = "waiting for a partition";
 
 void print(const std::string& text) { (void)std::fwrite(text.data(), 1, text.size(), stderr); }
 
@@ -86,6 +88,7 @@ std::string JobDisplay::describe(const control::ClusterStatus& status) {
       text += fmt::format("  {} left", clock_time(left));
     }
   }
+  if (text == "waiting") text = kWaitingText;
   if (status.has_straggler() && job.state() == control::RUNNING) {
     text += fmt::format("  (rank {} {})", status.straggler().rank(), status.straggler().reason());
   }
@@ -101,7 +104,7 @@ void JobDisplay::show(const control::ClusterStatus& status) {
     const std::string bar = fmt::format("[{:.<{}}] {}", filled, kBarWidth, text);
     print("\r" + bar.substr(0, terminal_columns() - 1) + "\x1b[K");
     bar_shown_ = true;
-  } else if (Clock::now() >= next_line_) {
+  } else if (Clock::now() >= next_line_ && text != kWaitingText) {
     log_info("{}", text);
     next_line_ = after(kLineInterval);
   }

@@ -34,6 +34,7 @@ std::vector<Command> all_commands() {
       eval_command(),
       predict_command(),
       export_command(),
+      merge_command(),
       ops_command(),
       plan_command(),
       bench_command(),

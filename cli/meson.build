@@ -26,6 +26,7 @@ cli_sources = files(
   'bench.cc',
   'eval.cc',
   'export.cc',
+  'merge.cc',
   'model_arguments.cc',
   'ops.cc',
   'plan.cc',

@@ -210,7 +210,8 @@ ExitStatus run(const Options& options) {
   const std::string& output = submission.output();
   if (const std::optional<std::string> report = finished_report(job, output)) {
     if (!share.leads) return ExitStatus::kDone;
-    log_info("{} holds this job, and it is finished; raise `epochs` to train on", output);
+    log_info("{} holds this job, and it is finished; raise `{}` to train on", output,
+             job.has_partitions() ? "partitions.last" : "epochs");
     fmt::print("{}", *report);
     return ExitStatus::kDone;
   }

@@ -31,6 +31,21 @@ Job identity_of(Job job) {
   job.clear_checkpoint();
   job.clear_recovery();
   job.clear_debug();
+  job.clear_metrics();
+  if (!job.has_early_stopping()) job.clear_evaluation();
+  if (job.has_partitions()) {
+    Partitions& partitions = *job.mutable_partitions();
+    partitions.clear_last();
+    partitions.clear_done_marker();
+    partitions.clear_poll_seconds();
+    partitions.clear_grace_seconds();
+    partitions.clear_late_limit();
+    partitions.clear_timeout_seconds();
+    partitions.clear_base_every();
+    partitions.clear_keep_bases();
+    // A partition that fails the job must not be the end of it.
+    job.mutable_data()->clear_max_bad_rows();
+  }
   return job;
 }
 
@@ -78,7 +93,9 @@ std::optional<std::string> finished_report(const Job& job, const std::string& fo
                      folder, changed);
   }
   std::optional<std::string> report = read_small_file(folder + "/report.json");
-  if (job.epochs() > saved.epochs() || !report || !fs::exists(folder + "/model.safetensors")) {
+  const bool goes_further =
+      job.epochs() > saved.epochs() || job.partitions().last() != saved.partitions().last();
+  if (goes_further || !report || !fs::exists(folder + "/model.safetensors")) {
     return std::nullopt;
   }
   const auto parsed = nlohmann::json::parse(*report, nullptr, false);

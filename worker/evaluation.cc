@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <set>
 
 #include "comm/host_collectives.h"
@@ -11,42 +13,26 @@
 #include "core/suggest.h"
 #include "proto/job.pb.h"
 #include "worker/observers/observer.h"
+#include "worker/supervision.h"
 
 namespace lockstep {
 namespace {
 
 constexpr auto kPeerTimeout = std::chrono::minutes(30);
 
-// A batched f32 output.
-struct RowValues {
-  RowValues(const CommittedStep& step, const char* name) {
-    const PlanOutput& output = step.plan.output(name);
-    expect(output.type.batched && output.type.dtype == DType::kF32, "an output is not f32 rows");
-    values = reinterpret_cast<const float*>(step.outputs + output.offset);
-    width = output.type.elements() / output.type.dims[0];
-  }
-
-  std::span<const float> row(int64_t index) const {
-    return {values + index * width, values + (index + 1) * width};
-  }
-
-  const float* values;
-  int64_t width;
-};
-
-void warn_of_missing_class(const ScoreStatistics& statistics,
-                           const std::vector<std::string>& seen) {
+std::set<std::string> distinct_lines(const std::vector<std::string>& texts) {
   std::set<std::string> values;
-  for (const std::string& lines : seen) {
+  for (const std::string& lines : texts) {
     for (size_t begin = 0, end = 0; begin < lines.size(); begin = end + 1) {
       end = lines.find('\n', begin);
       values.insert(lines.substr(begin, end - begin));
     }
   }
-  log_warning(
-      "AUC is undefined, because {} evaluation row is positive. Label values seen: {}. "
-      "Check data.label",
-      statistics.positives() == 0 ? "no" : "every", fmt::join(values, ", "));
+  return values;
+}
+
+std::string name_files(const FeedOptions& options) {
+  return options.files.at(0) + (options.files.size() > 1 ? " and the rest" : "");
 }
 
 void warn_of_nan(int64_t rows, std::string_view consequence) {
@@ -67,61 +53,95 @@ Placement placement_of(const Device& device, const Communicator* communicator) {
 Scorer::Scorer(const Job& job, const Program& program, Mode mode, Device& device,
                Communicator* communicator, State& state)
     : job_(job),
+      program_(program),
       device_(device),
       communicator_(communicator),
       feed_options_(feed_options(job, program, mode, placement_of(device, communicator), device)),
       trainer_(program, trainer_options(job, program, mode, placement_of(device, communicator)),
                device, communicator, state) {}
 
-void Scorer::run(const std::function<void(const CommittedStep&)>& observe) {
-  feed_ = std::make_unique<Feed>(job_.data(), feed_options_);
-  trainer_.run(*feed_, {.observe = observe});
+void Scorer::run(const FeedOptions& options, const StepHooks& hooks) {
+  feed_.reset();
+  feed_ = std::make_unique<Feed>(job_.data(), options);
+  if (trainer_.run(*feed_, hooks) == Pause::kStop) throw Stopped();
   feed_->finish_epoch();
 }
 
-ScoreStatistics Scorer::evaluate(const std::function<void()>& tick) {
-  ScoreStatistics own;
-  run([&](const CommittedStep& step) {
-    const RowValues scores(step, kScoresOutput);
-    const RowValues labels(step, kLabelsOutput);
-    for (int64_t row = 0; row < step.batch.rows; ++row) {
-      own.add(scores.row(row).back(), labels.row(row).back() > 0);
-    }
-    if (tick) tick();
-  });
-  const auto gather = [&](const std::string& bytes) {
-    return all_gather_bytes(device_, communicator_, bytes, after(kPeerTimeout));
+std::vector<std::string> Scorer::gather(const std::string& bytes) const {
+  return all_gather_bytes(device_, communicator_, bytes, after(kPeerTimeout));
+}
+
+Statistics Scorer::evaluate(const EvaluationRequest& request) {
+  FeedOptions options = feed_options_;
+  if (!request.files.empty()) options.files = request.files;
+  options.rejected_path = request.rejected_path;
+  Statistics own(program_, Detail::kExact);
+  StepHooks hooks;
+  hooks.observe = [&](const CommittedStep& step) {
+    expect(own.add(step), "an evaluation step gives scores and labels");
+    if (request.tick) request.tick();
   };
-  ScoreStatistics all;
+  hooks.vote = [&](Votes& votes) {
+    if (request.wants_stop && request.wants_stop()) votes.stop = 1;
+  };
+  run(options, hooks);
+  check_rejected_rows(options);
+
+  Statistics all(program_, Detail::kExact);
   for (const std::string& part : gather(own.serialize())) all.merge(part);
-  if (all.rows() == 0) {
-    throw InputError("there are no rows to evaluate in {}{}. Check the file and any filter.",
-                     feed_options_.files.at(0),
-                     feed_options_.files.size() > 1 ? " and the rest" : "");
+  if (all.rows() == 0 && request.files.empty()) {
+    throw InputError("there are no rows to evaluate in {}. Check the file and any filter.",
+                     name_files(options));
   }
-  if (feed_options_.rank == 0) warn_of_nan(all.nan_scores(), "so AUC and log loss are null");
-  if (all.positives() == 0 || all.positives() == all.rows()) {
+  warn_of_undefined_metrics(all);
+  return all;
+}
+
+void Scorer::check_rejected_rows(const FeedOptions& options) const {
+  int64_t rejected = 0;
+  for (const std::string& count : gather(std::to_string(feed_->counts().rejected))) {
+    rejected += std::stoll(count);
+  }
+  if (rejected <= job_.data().max_bad_rows()) return;
+  throw InputError(
+      "{} rows to evaluate in {} are bad, and data.max_bad_rows is {}; they are listed in {}. "
+      "Mend them, or raise the limit",
+      rejected, name_files(options), job_.data().max_bad_rows(),
+      std::filesystem::path(options.rejected_path).parent_path().string());
+}
+
+void Scorer::warn_of_undefined_metrics(const Statistics& statistics) const {
+  const bool speaks = feed_options_.rank == 0;
+  for (const auto& [target, task] : statistics.tasks()) {
+    if (speaks) warn_of_nan(task.nan_scores(), "so their metrics are null");
+    if (target.regression || (task.mean_label() != 0 && task.mean_label() != 1)) continue;
     std::string lines;
     for (const std::string& value : feed_->label_values()) lines += quote(value) + '\n';
-    const std::vector<std::string> seen = gather(lines);
-    if (feed_options_.rank == 0) warn_of_missing_class(all, seen);
+    const std::set<std::string> seen = distinct_lines(gather(lines));
+    if (!speaks) continue;
+    log_warning(
+        "AUC{} is undefined, because {} evaluation row is positive. Label values seen: {}. "
+        "Check data.label",
+        statistics.tasks().size() > 1 ? " of " + quote(target.name) : "",
+        task.mean_label() == 0 ? "no" : "every", fmt::join(seen, ", "));
   }
-  return all;
 }
 
 void Scorer::predict(const std::function<void(std::span<const float>)>& take_row) {
   const Observers observers = prediction_observers(job_);
   int64_t steps = 0;
   int64_t nan_rows = 0;
-  run([&](const CommittedStep& step) {
+  StepHooks hooks;
+  hooks.observe = [&](const CommittedStep& step) {
     for (const auto& observer : observers) observer->observe(step, steps);
     ++steps;
-    const RowValues scores(step, kScoresOutput);
+    const RowValues scores = find_rows(step, kScoresOutput).value();
     for (int64_t row = 0; row < step.batch.rows; ++row) {
       take_row(scores.row(row));
-      nan_rows += std::isnan(scores.row(row).back()) ? 1 : 0;
+      nan_rows += std::ranges::any_of(scores.row(row), [](float x) { return std::isnan(x); });
     }
-  });
+  };
+  run(feed_options_, hooks);
   warn_of_nan(nan_rows, "and are printed as nan");
   for (const auto& observer : observers) observer->finish();
 }

@@ -4,11 +4,23 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "worker/job_setup.h"
-#include "worker/metrics/score_statistics.h"
+#include "worker/metrics/statistics.h"
 
 namespace lockstep {
+
+struct EvaluationRequest {
+  // Default: the job's, which must then have rows.
+  std::vector<std::string> files;
+  // Where this rank saves rejected rows.
+  std::string rejected_path;
+  // Called after each step.
+  std::function<void()> tick;
+  // Asked before each step. If any rank says yes, all throw Stopped.
+  std::function<bool()> wants_stop;
+};
 
 class Scorer {
  public:
@@ -16,18 +28,19 @@ class Scorer {
   Scorer(const Job& job, const Program& program, Mode mode, Device& device,
          Communicator* communicator, State& state);
 
-  // Where this rank saves rejected rows.
-  void set_rejected_path(std::string path) { feed_options_.rejected_path = std::move(path); }
-
-  // Over the rows of all ranks, which all call it. `tick` is called after each step.
-  ScoreStatistics evaluate(const std::function<void()>& tick = {});
+  // Over the rows of all ranks, which all call it, as often as they like.
+  Statistics evaluate(const EvaluationRequest& request = {});
   // Gives each row's scores, in input order.
   void predict(const std::function<void(std::span<const float>)>& take_row);
 
  private:
-  void run(const std::function<void(const CommittedStep&)>& observe);
+  void run(const FeedOptions& options, const StepHooks& hooks);
+  std::vector<std::string> gather(const std::string& bytes) const;
+  void check_rejected_rows(const FeedOptions& options) const;
+  void warn_of_undefined_metrics(const Statistics& statistics) const;
 
   const Job& job_;
+  const Program& program_;
   Device& device_;
   Communicator* communicator_;
   FeedOptions feed_options_;

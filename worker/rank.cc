@@ -2,10 +2,11 @@
 
 #include "core/current_error.h"
 #include "core/error.h"
-#include "core/file.h"
 #include "proto/job.pb.h"
 #include "worker/evaluation.h"
 #include "worker/model_file.h"
+#include "worker/partitions/partition_loop.h"
+#include "worker/rank_io.h"
 #include "worker/report.h"
 #include "worker/same_program.h"
 #include "worker/training_run.h"
@@ -19,7 +20,7 @@ class RankRun {
       : job_(job),
         context_(context),
         placement_(placement_of(context.device, context.communicator)),
-        program_(import_program(job)),
+        program_(import_program(job, placement_)),
         state_(context.device),
         report_{
             .device = placement_.device, .ranks = placement_.ranks, .restarts = context.restarts} {}
@@ -28,7 +29,7 @@ class RankRun {
     enter(Phase::kCompiling);
     train();
     if (!job_.data().eval().empty()) evaluate();
-    return placement_.rank == 0 ? save() : "";
+    return save();
   }
 
  private:
@@ -48,32 +49,37 @@ class RankRun {
 
   void train() {
     TrainingRun training(job_, *program_, context_, state_);
-    reporting_faults([&] { training.train(report_); });
+    reporting_faults([&] {
+      if (job_.has_partitions()) {
+        follow_partitions(job_, context_, state_, training, report_);
+      } else {
+        report_.rows = training.train();
+      }
+      training.finish(report_);
+    });
     progress_ = training.progress();
   }
 
   void evaluate() {
     enter(Phase::kEvaluating);
     Scorer scorer(job_, *program_, Mode::kEvaluate, context_.device, context_.communicator, state_);
-    scorer.set_rejected_path(rejected_rows_path(context_, "eval"));
-    // Training is saved, so there is no need for a vote: rank 0's word ends the generation.
+    // Only if training is saved, which rank 0 alone knows.
     const Supervision& supervision = context_.supervision;
-    const bool may_stop = placement_.rank == 0 && supervision.checkpoint_step == report_.steps;
-    const auto tick = [&] {
-      enter(Phase::kEvaluating);
-      if (may_stop && supervision.stop_requested) throw Error(ExitStatus::kStopped, "stopped");
-    };
-    reporting_faults([&] { report_.evaluation = scorer.evaluate(tick); });
+    const bool may_stop = leads(context_) && supervision.checkpoint_step == report_.steps;
+    EvaluationRequest request;
+    request.rejected_path = rejected_rows_path(context_, "eval");
+    request.tick = [this] { enter(Phase::kEvaluating); };
+    request.wants_stop = [&] { return may_stop && supervision.stop_requested; };
+    reporting_faults([&] { report_.evaluation = scorer.evaluate(request); });
   }
 
   std::string save() {
     enter(Phase::kSaving);
-    const std::string report = to_json(report_);
-    save_model(state_, context_.staging / kModelFileName, [this] { enter(Phase::kSaving); });
-    replace_file(context_.staging / kReportFileName, report + '\n');
-    for (const char* name : {kModelFileName, kReportFileName}) {
-      move_into_place(context_.staging / name, context_.output / name);
-    }
+    const std::filesystem::path model = stage_model(context_, state_);
+    if (!leads(context_)) return "";
+    std::string report = to_json(report_);
+    move_into_place(model, context_.output / kModelFileName);
+    replace_output(context_, kReportFileName, report + '\n');
     return report;
   }
 

@@ -13,7 +13,7 @@ class Device;
 class Job;
 class Supervision;
 
-enum class Phase : uint8_t { kCompiling, kTraining, kEvaluating, kSaving };
+enum class Phase : uint8_t { kCompiling, kTraining, kEvaluating, kSaving, kWaiting };
 
 struct Progress {
   Phase phase = Phase::kCompiling;
@@ -25,6 +25,8 @@ struct Progress {
   double loss = 0;
   // How much of this rank's training input, over all epochs, is done: 0 to 1.
   double fraction = 0;
+  // Usually empty: the members of a JSON object that metrics.jsonl gets, beside the step.
+  std::string record;
 };
 
 struct RankContext {
@@ -43,6 +45,8 @@ struct RankContext {
   std::filesystem::path staging;
   // For the report.
   int restarts = 0;
+  // If given, throws for a file that turns up during the run and that the daemon may not read.
+  std::function<void(const std::string&)> check_path;
 };
 
 // Trains and evaluates a resolved job. All ranks call it. Rank 0 writes model.safetensors and then

@@ -2,32 +2,34 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
+#include "worker/metrics/json_text.h"
 
 namespace lockstep {
-namespace {
 
-std::string number(std::optional<double> value) {
-  return value && std::isfinite(*value) ? fmt::format("{:.9g}", *value) : "null";
-}
-
-}  // namespace
-
-std::string to_json(const ScoreStatistics& evaluation) {
-  return fmt::format(R"({{"rows": {}, "auc": {}, "logloss": {}}})", evaluation.rows(),
-                     number(evaluation.auc()), number(evaluation.log_loss()));
+std::string to_json(const RowCounts& rows) {
+  return fmt::format(R"({{"read": {}, "trained": {}, "rejected": {}, "dropped": {}}})", rows.read,
+                     rows.trained, rows.rejected, rows.dropped);
 }
 
 std::string to_json(const Report& report) {
-  const RowCounts& rows = report.rows;
-  return fmt::format(
+  std::string text = fmt::format(
       R"({{"state": "SUCCEEDED", "device": "{}", "ranks": {}, "steps": {}, "restarts": {}, )"
-      R"("samples_per_s": {:.0f}, )"
-      R"("rows": {{"read": {}, "trained": {}, "rejected": {}, "dropped": {}}}, )"
-      R"("train": {{"loss": {}}}, "eval": {}}})",
+      R"("samples_per_s": {:.0f}, "rows": {}, "train": {{"loss": {}{}}}, "eval": {})",
       report.device == DeviceKind::kCuda ? "cuda" : "cpu", report.ranks, report.steps,
-      report.restarts, report.samples_per_s, rows.read, rows.trained, rows.rejected, rows.dropped,
-      number(report.train_loss), report.evaluation ? to_json(*report.evaluation) : "null");
+      report.restarts, report.samples_per_s, to_json(report.rows), json_number(report.train_loss),
+      report.training ? ", " + report.training->json_members() : "",
+      report.evaluation ? to_json(*report.evaluation) : "null");
+  if (const auto& stop = report.early_stop) {
+    text += fmt::format(R"(, "early_stopping": {{"stopped": {}, "best_step": {}, )"
+                        R"("best_epoch": {}}})",
+                        stop->stopped, stop->best_step, stop->best_epoch + 1);
+  }
+  if (const auto& counts = report.partitions) {
+    text +=
+        fmt::format(R"(, "partitions": {{"trained": {}, "empty": {}, "missing": {}, "late": {}}})",
+                    counts->trained, counts->empty, counts->missing, counts->late);
+  }
+  return text + '}';
 }
 
 }  // namespace lockstep

@@ -8,7 +8,15 @@
 #include <string>
 #include <utility>
 
+#include "core/error.h"
+
 namespace lockstep {
+
+// Thrown on all ranks once they have agreed to stop, and have saved what there was to save.
+class Stopped : public Error {
+ public:
+  Stopped() : Error(ExitStatus::kStopped, "stopped") {}
+};
 
 struct InputState {
   std::string file;

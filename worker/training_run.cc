@@ -1,116 +1,162 @@
 #include "worker/training_run.h"
 
+#include <algorithm>
 #include <cstring>
+#include <utility>
 
-#include "comm/host_collectives.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "proto/job.pb.h"
-#include "worker/evaluation.h"
 #include "worker/model_file.h"
+#include "worker/rank_io.h"
 
 namespace lockstep {
 namespace {
 
 using Occasion = Checkpointer::Occasion;
 
+constexpr double kLogSeconds = 5;
+
 TrainerOptions starting_at(int64_t step, TrainerOptions options) {
   options.first_step = step;
   return options;
 }
 
+bool evaluates_while_training(const Job& job) {
+  return job.has_evaluation() || job.has_early_stopping();
+}
+
+void require_rows(const Job& job, const RowCounts& rows) {
+  if (rows.trained > 0) return;
+  if (rows.dropped > 0) {
+    throw InputError(
+        "a lane has no rows, so FIRST_DONE trains nothing; lower data.lanes, or use "
+        "strategy.end_of_data ALL_DONE");
+  }
+  throw InputError(
+      "data.train gave no rows to train on, from {} and any files after it; check "
+      "the files and data.pipe_command",
+      job.data().train(0));
+}
+
 }  // namespace
 
-std::string rejected_rows_path(const RankContext& context, const char* kind) {
-  const int rank = context.communicator == nullptr ? 0 : context.communicator->rank();
-  return context.output / "logs" / fmt::format("rejected-{}-{}.tsv", kind, rank);
-}
+TrainingRun::Input::Input(const Job& job, const FeedOptions& options, Supervision& supervision)
+    : feed(job.data(), options), watch(supervision, [this] {
+        return InputState{feed.current_file(), feed.seconds_waiting()};
+      }) {}
 
 TrainingRun::TrainingRun(const Job& job, const Program& program, const RankContext& context,
                          State& state)
     : job_(job),
+      program_(program),
       context_(context),
+      state_(state),
       placement_(placement_of(context.device, context.communicator)),
       checkpointer_(job.checkpoint(), context, state),
       position_(checkpointer_.find().value_or(TrainingPosition())),
-      feed_(job.data(), resumed_feed_options(program)),
-      watch_(context.supervision,
-             [this] { return InputState{feed_.current_file(), feed_.seconds_waiting()}; }),
+      input_(open_job_files()),
       trainer_(
           program,
           starting_at(position_.step(), trainer_options(job, program, Mode::kTrain, placement_)),
-          context.device, context.communicator, state) {
+          context.device, context.communicator, state),
+      metrics_(job.metrics(), program, context, position_.epoch_statistics(), position_.step()) {
+  if (!position_.cursors().empty()) saved_step_ = position_.step();
   if (position_.step() > 0) {
     checkpointer_.load();
   } else {
-    load_first_weights(program, state);
+    load_first_weights();
   }
+  if (job.has_early_stopping()) stopper_.emplace(job, context, state, *position_.mutable_best());
   context.supervision.first_step = position_.step();
-  observers_ = training_observers(
-      job, {.rank = placement_.rank, .folder = context.output, .resumes = position_.step() > 0});
+  observers_ = training_observers(job, {.rank = placement_.rank,
+                                        .folder = context.output,
+                                        .resumes = position_.step() > 0,
+                                        .chores_done = &context.supervision.chores_done});
 }
 
-FeedOptions TrainingRun::resumed_feed_options(const Program& program) const {
-  FeedOptions options = feed_options(job_, program, Mode::kTrain, placement_, context_.device);
+FeedOptions TrainingRun::resumed_feed_options() const {
+  FeedOptions options = feed_options(job_, program_, Mode::kTrain, placement_, context_.device);
   options.rejected_path = rejected_rows_path(context_, "train");
   options.cursors = {position_.cursors().begin(), position_.cursors().end()};
   return options;
 }
 
-void TrainingRun::load_first_weights(const Program& program, State& state) const {
-  load_saved_values(state, program);
+std::unique_ptr<TrainingRun::Input> TrainingRun::open_job_files() const {
+  if (job_.has_partitions()) return nullptr;
+  if (evaluates_while_training(job_) && job_.data().eval().empty()) {
+    throw InputError("`{}` needs held-out rows; set data.eval or data.validation_fraction",
+                     job_.has_early_stopping() ? "early_stopping" : "evaluation");
+  }
+  return std::make_unique<Input>(job_, resumed_feed_options(), context_.supervision);
+}
+
+void TrainingRun::open(const OpenPartition& partition, bool resumes) {
+  FeedOptions options = resumed_feed_options();
+  options.files = {partition.files().begin(), partition.files().end()};
+  options.seed += partition.minute();
+  // Its evaluation has listed them.
+  options.rejected_path.clear();
+  options.on_rejected = [](const RejectedRow&) {};
+  if (!resumes) {
+    options.cursors.clear();
+    position_.clear_rejected_rows();
+    // So that its first step begins an epoch.
+    position_.set_epoch(-1);
+  }
+  input_.reset();
+  input_ = std::make_unique<Input>(job_, options, context_.supervision);
+}
+
+void TrainingRun::load_first_weights() const {
+  load_saved_values(state_, program_);
   if (!job_.has_warm_start()) return;
   std::filesystem::path path = job_.warm_start();
   if (std::filesystem::is_directory(path)) path /= kModelFileName;
   try {
-    load_model(state, path, !job_.has_paddle());
+    load_model(state_, path, !job_.has_paddle());
   } catch (const InputError& error) {
     throw InputError("warm_start: {}", error.what());
   }
 }
 
-void TrainingRun::train(Report& report) {
-  const bool was_finished = feed_.epoch() >= job_.epochs();
-  if (was_finished) report.rows = count_rows();
-  while (feed_.epoch() < job_.epochs()) {
-    train_epoch();
-    report.rows = count_rows();
-  }
-  enter(Phase::kSaving);
-  if (!was_finished) save(Occasion::kEnd);
-  for (const auto& observer : observers_) observer->finish();
-  report.steps = position_.step();
-  report.train_loss = position_.epoch_loss_sum() / static_cast<double>(position_.epoch_rows());
-  report.samples_per_s = position_.samples_per_s();
-}
-
-void TrainingRun::train_epoch() {
-  if (position_.epoch() != feed_.epoch()) {
-    position_.set_epoch(feed_.epoch());
-    position_.clear_epoch_loss_sum();
-    position_.clear_epoch_rows();
-  }
+RowCounts TrainingRun::train() {
   StepHooks hooks;
   hooks.observe = [this](const CommittedStep& step) { observe(step); };
-  hooks.vote = [this](Votes& votes) {
-    checkpointer_.vote(position_.step() + trainer_.steps_in_flight() + 1, votes);
-  };
-  for (Pause pause = trainer_.run(feed_, hooks); pause != Pause::kEndOfEpoch;
-       pause = trainer_.run(feed_, hooks)) {
-    if (pause == Pause::kStop) {
-      enter(Phase::kSaving);
-      save(Occasion::kStopping);
-      throw Error(ExitStatus::kStopped, "stopped");
-    }
-    save(Occasion::kGoingOn);
+  hooks.vote = [this](Votes& votes) { vote(votes); };
+  while (true) {
+    if (evaluation_is_due()) evaluate_held_out_rows();
+    if (input_->feed.epoch() >= job_.epochs() || (stopper_ && stopper_->says_stop())) break;
+    handle(trainer_.run(input_->feed, hooks));
   }
-  feed_.finish_epoch();
+  stop_timing();
+  return count_rows();
+}
+
+// A vote for a checkpoint is the way to pause all ranks, whatever the pause is for.
+void TrainingRun::vote(Votes& votes) {
+  const int64_t step = position_.step() + trainer_.steps_in_flight() + 1;
+  checkpointer_.vote(step, votes);
+  if (!leads(context_)) return;
+  if (votes.checkpoint > 0 && !checkpoint_voted_) checkpoint_voted_ = step;
+  if (metrics_.wants_point(step) ||
+      passes_multiple(position_.evaluated_step(), step, job_.evaluation().every_steps())) {
+    votes.checkpoint = 1;
+  }
 }
 
 void TrainingRun::observe(const CommittedStep& step) {
+  if (position_.epoch() != input_->feed.epoch()) {
+    position_.set_epoch(input_->feed.epoch());
+    position_.clear_epoch_loss_sum();
+    position_.clear_epoch_rows();
+    metrics_.begin_epoch();
+  }
   for (const auto& observer : observers_) observer->observe(step, position_.step());
+  metrics_.observe(step);
   const int64_t rows = step.votes.rows;
-  timed_rows_ += first_step_ ? rows : 0;
-  if (!first_step_) first_step_ = Clock::now();
+  timed_rows_ += timed_since_ ? rows : 0;
+  if (!timed_since_) timed_since_ = Clock::now();
   position_.set_step(position_.step() + 1);
   position_.set_rows(position_.rows() + rows);
   position_.set_epoch_rows(position_.epoch_rows() + rows);
@@ -120,25 +166,134 @@ void TrainingRun::observe(const CommittedStep& step) {
   enter(Phase::kTraining);
 }
 
+void TrainingRun::handle(Pause pause) {
+  unsaved_ = true;
+  const bool wants_saving = checkpoint_voted_ && *checkpoint_voted_ <= position_.step();
+  checkpoint_voted_.reset();
+  if (pause == Pause::kEndOfEpoch) {
+    end_epoch();
+  } else if (pause == Pause::kStop) {
+    enter(Phase::kSaving);
+    save(Occasion::kStopping);
+    throw Stopped();
+  } else if (gather(context_, wants_saving ? "save" : "").front() == "save") {
+    save(Occasion::kGoingOn);
+  } else {
+    make_metrics_point();
+  }
+}
+
+void TrainingRun::end_epoch() {
+  input_->feed.finish_epoch();
+  const RowCounts rows = count_rows();
+  if (!job_.has_partitions()) require_rows(job_, rows);
+  last_logged_ = Clock::now();
+  make_metrics_point();
+  if (leads(context_) && metrics_.epoch().rows() > 0 && !job_.has_partitions()) {
+    log_info("epoch {}, training: {}", position_.epoch() + 1, metrics_.epoch().summary());
+  }
+}
+
+void TrainingRun::make_metrics_point() {
+  const Statistics& point = metrics_.make_point(position_.step());
+  if (point.rows() == 0) return;
+  record(fmt::format(R"("epoch": {}, "train": {})", position_.epoch() + 1, to_json(point)));
+  if (seconds_since(last_logged_) < kLogSeconds) return;
+  last_logged_ = Clock::now();
+  log_info("step {}, training: {}", position_.step(), point.summary());
+}
+
+bool TrainingRun::evaluation_is_due() const {
+  const int64_t evaluated = position_.evaluated_step();
+  if (!evaluates_while_training(job_) || position_.step() == evaluated) return false;
+  return input_->feed.epoch() > position_.epoch() ||
+         passes_multiple(evaluated, position_.step(), job_.evaluation().every_steps());
+}
+
+void TrainingRun::evaluate_held_out_rows() {
+  const Statistics result = evaluate({}, "eval");
+  if (leads(context_)) {
+    log_info("step {}, evaluation: {}", position_.step(), result.summary());
+    record(fmt::format(R"("epoch": {}, "eval": {})", position_.epoch() + 1, to_json(result)));
+  }
+  position_.set_evaluated_step(position_.step());
+  unsaved_ = true;
+  if (stopper_) stopper_->judge(result, position_.step(), position_.epoch());
+}
+
+Statistics TrainingRun::evaluate(std::vector<std::string> files, const std::string& kind) {
+  stop_timing();
+  enter(Phase::kEvaluating);
+  if (!scorer_) {
+    scorer_.emplace(job_, program_, Mode::kEvaluate, context_.device, context_.communicator,
+                    state_);
+  }
+  EvaluationRequest request;
+  request.files = std::move(files);
+  request.rejected_path = rejected_rows_path(context_, kind);
+  request.tick = [this] { enter(Phase::kEvaluating); };
+  request.wants_stop = [this] { return context_.supervision.stop_requested.load(); };
+  try {
+    return scorer_->evaluate(request);
+  } catch (const Stopped&) {
+    enter(Phase::kSaving);
+    if (unsaved_) save(Occasion::kStopping);
+    throw;
+  }
+}
+
+void TrainingRun::finish(Report& report) {
+  enter(Phase::kSaving);
+  if (unsaved_) save(Occasion::kEnd);
+  for (const auto& observer : observers_) observer->finish();
+  report.steps = position_.step();
+  report.train_loss = position_.epoch_loss_sum() / static_cast<double>(position_.epoch_rows());
+  if (metrics_.epoch().rows() > 0) report.training = metrics_.epoch();
+  report.samples_per_s = position_.samples_per_s();
+  if (!stopper_) return;
+  report.early_stop = {stopper_->says_stop(), position_.best().step(), position_.best().epoch()};
+  stopper_->restore_best();
+}
+
 void TrainingRun::enter(Phase phase) {
-  progress_ = {phase,          position_.epoch(),    position_.step(), position_.rows(),
-               progress_.loss, feed_.fraction_done()};
+  progress_.phase = phase;
+  progress_.epoch = std::max(position_.epoch(), 0);
+  progress_.step = position_.step();
+  progress_.rows = position_.rows();
+  progress_.fraction = input_ ? input_->feed.fraction_done() : 0;
   context_.on_progress(progress_);
 }
 
+void TrainingRun::record(std::string members) {
+  progress_.record = std::move(members);
+  enter(progress_.phase);
+  progress_.record.clear();
+}
+
+void TrainingRun::stop_timing() {
+  if (timed_since_) timed_seconds_ += seconds_since(*timed_since_);
+  timed_since_.reset();
+}
+
 void TrainingRun::save(Occasion occasion) {
-  if (first_step_ && timed_rows_ > 0) {
-    position_.set_samples_per_s(static_cast<double>(timed_rows_) / seconds_since(*first_step_));
+  make_metrics_point();
+  position_.set_epoch_statistics(metrics_.epoch().serialize());
+  if (timed_rows_ > 0) {
+    const double seconds = timed_seconds_ + (timed_since_ ? seconds_since(*timed_since_) : 0);
+    position_.set_samples_per_s(static_cast<double>(timed_rows_) / seconds);
   }
-  checkpointer_.save(position_, feed_.cursor(), occasion);
+  if (stopper_) stopper_->note_checkpoint();
+  position_.set_revision(saved_step_ == position_.step() ? position_.revision() + 1 : 0);
+  checkpointer_.save(position_, input_ ? input_->feed.cursor() : "", occasion);
+  saved_step_ = position_.step();
+  unsaved_ = false;
 }
 
 RowCounts TrainingRun::count_rows() {
-  const RowCounts own = feed_.counts();
+  const RowCounts own = input_->feed.counts();
   RowCounts all;
-  for (const std::string& bytes : all_gather_bytes(
-           context_.device, context_.communicator,
-           {reinterpret_cast<const char*>(&own), sizeof own}, after(std::chrono::minutes(30)))) {
+  for (const std::string& bytes :
+       gather(context_, {reinterpret_cast<const char*>(&own), sizeof own})) {
     RowCounts part;
     std::memcpy(&part, bytes.data(), sizeof part);
     all = {all.read + part.read, all.trained + part.trained, all.rejected + part.rejected,
@@ -152,17 +307,6 @@ RowCounts TrainingRun::count_rows() {
         "in {}. Mend them, or raise the limit",
         all.rejected - rejected_before, job_.data().max_bad_rows(),
         (context_.output / "logs").string());
-  }
-  if (all.trained == 0 && all.dropped > 0) {
-    throw InputError(
-        "a lane has no rows, so FIRST_DONE trains nothing; lower data.lanes, or use "
-        "strategy.end_of_data ALL_DONE");
-  }
-  if (all.trained == 0) {
-    throw InputError(
-        "data.train gave no rows to train on, from {} and any files after it; check "
-        "the files and data.pipe_command",
-        job_.data().train(0));
   }
   return all;
 }

@@ -1,11 +1,17 @@
 // One rank's epochs: from the first weights or the newest checkpoint to the last checkpoint.
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "proto/checkpoint.pb.h"
 #include "worker/checkpoint/checkpointer.h"
+#include "worker/evaluation.h"
 #include "worker/job_setup.h"
+#include "worker/metrics/early_stopping.h"
+#include "worker/metrics/training_metrics.h"
 #include "worker/observers/observer.h"
 #include "worker/rank.h"
 #include "worker/report.h"
@@ -13,43 +19,80 @@
 
 namespace lockstep {
 
+// All ranks make one, and make the same calls. After a vote to stop, they save and throw Stopped.
 class TrainingRun {
  public:
-  // All ranks make one. It declares and fills `state`.
+  // Declares and fills `state`. A job without partitions has its files open at once.
   TrainingRun(const Job& job, const Program& program, const RankContext& context, State& state);
 
-  // Fills in the report's steps, rows, loss and rate. After a vote to stop, it saves and then
-  // throws an Error whose status is kStopped.
-  void train(Report& report);
+  // Turns to a partition's files: from their start, or from where the checkpoint left them.
+  void open(const OpenPartition& partition, bool resumes);
+  // Trains on the open files for the job's epochs, or until it stops early. Gives all ranks' rows.
+  RowCounts train();
+  // Scores `files`, or without any the held-out rows. `kind` names the list of rejected rows.
+  Statistics evaluate(std::vector<std::string> files, const std::string& kind);
+  // Saves the last checkpoint, puts the model to keep in the state, and fills in the report.
+  void finish(Report& report);
 
+  void save(Checkpointer::Occasion occasion);
+  void enter(Phase phase);
+  // For metrics.jsonl: the members of a JSON object.
+  void record(std::string members);
+
+  // Checkpoints hold it.
+  Ledger& ledger() { return *position_.mutable_ledger(); }
   const Progress& progress() const { return progress_; }
+  int64_t step() const { return position_.step(); }
 
  private:
-  FeedOptions resumed_feed_options(const Program& program) const;
-  void load_first_weights(const Program& program, State& state) const;
-  void train_epoch();
+  struct Input {
+    Input(const Job& job, const FeedOptions& options, Supervision& supervision);
+
+    Feed feed;
+    Supervision::InputWatch watch;
+  };
+
+  FeedOptions resumed_feed_options() const;
+  std::unique_ptr<Input> open_job_files() const;
+  void load_first_weights() const;
+  void vote(Votes& votes);
   void observe(const CommittedStep& step);
-  void enter(Phase phase);
+  void handle(Pause pause);
+  void end_epoch();
+  void make_metrics_point();
+  bool evaluation_is_due() const;
+  void evaluate_held_out_rows();
+  void stop_timing();
   // Sums the ranks' counts, and checks what no single rank can.
   RowCounts count_rows();
-  void save(Checkpointer::Occasion occasion);
 
   const Job& job_;
+  const Program& program_;
   const RankContext& context_;
+  State& state_;
   Placement placement_;
   Checkpointer checkpointer_;
   TrainingPosition position_;
-  Feed feed_;
-  Supervision::InputWatch watch_;
+  // Outlives the trainer, whose uploads read its batches.
+  std::unique_ptr<Input> input_;
   Trainer trainer_;
   Observers observers_;
+  TrainingMetrics metrics_;
+  std::optional<Scorer> scorer_;
+  std::optional<EarlyStopper> stopper_;
   Progress progress_;
-  // Since this process's first step.
-  std::optional<Clock::time_point> first_step_;
+
+  // Of the newest checkpoint, or -1; and whether training has gone on since.
+  int64_t saved_step_ = -1;
+  bool unsaved_ = false;
+  // The first step since the last pause in which this rank voted for a checkpoint to be saved.
+  std::optional<int64_t> checkpoint_voted_;
+  Clock::time_point last_logged_ = Clock::now();
+
+  // The rate counts this process's steps, and not what comes between two runs of them.
+  std::optional<Clock::time_point> timed_since_;
+  double timed_seconds_ = 0;
   int64_t timed_rows_ = 0;
 };
-
-// Where a rank saves the rows that it rejects. `kind` is "train" or "eval".
-std::string rejected_rows_path(const RankContext& context, const char* kind);
 
 }  // namespace lockstep

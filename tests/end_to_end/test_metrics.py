@@ -22,6 +22,37 @@ from small_jobs import (
 OPPOSITES = [[1, 1], [0, -1]]
 
 
+def weighted_auc(scores, labels, weights):
+    pairs = np.outer(weights * labels, weights * (1 - labels))
+    wins = (np.sign(scores[:, None] - scores[None, :]) + 1) / 2
+    return np.average(wins, weights=pairs) if pairs.any() else None
+
+
+def value_metrics(scores, labels, weights):
+    return {
+        **dict.fromkeys(["auc", "logloss", "ne"]),
+        "calibration": weights @ scores / (weights @ labels),
+        "rmse": math.sqrt(np.average((scores - labels) ** 2, weights=weights)),
+    }
+
+
+def click_metrics(scores, labels, weights, groups=None):
+    def log_loss(predicted):
+        return -np.average(np.log(np.where(labels == 1, predicted, 1 - predicted)), weights=weights)
+
+    metrics = value_metrics(scores, labels, weights) | {
+        "auc": weighted_auc(scores, labels, weights),
+        "logloss": log_loss(scores),
+        "ne": log_loss(scores) / log_loss(np.average(labels, weights=weights)),
+    }
+    if groups is not None:
+        members = [groups == group for group in set(groups)]
+        aucs = [(weighted_auc(scores[m], labels[m], weights[m]), weights[m].sum()) for m in members]
+        values, sizes = zip(*(pair for pair in aucs if pair[0] is not None), strict=True)
+        metrics["gauc"] = np.average(values, weights=sizes)
+    return metrics
+
+
 def test_m1_auc_is_over_all_ranks(lockstep, device, tmp_path):
     """The weight is 1, so x is the logit. Each rank's own AUC is 1."""
     job = linear_job(tmp_path, features=1, learning_rate=2, batch_size=4)
@@ -102,10 +133,18 @@ def test_the_report_eval_and_predict_tell_one_story(lockstep, device, tmp_path):
 
     labels = np.loadtxt(rows, delimiter=",", usecols=0)
     scores = predict(lockstep, output, rows)
-    expected = {
-        "rows": len(labels),
-        "auc": exact_auc(scores, labels),
-        "logloss": -np.mean(np.log(np.where(labels == 1, scores, 1 - scores))),
-    }
+    expected = {"rows": len(labels), **click_metrics(scores, labels, np.ones(len(labels)))}
     assert reported == pytest.approx(expected, abs=1e-5)
     assert json.loads(lockstep("eval", output, rows).stdout) == pytest.approx(expected, abs=1e-5)
+
+
+def test_bad_rows_to_evaluate_are_counted_over_all_ranks(lockstep, tmp_path):
+    job = linear_job(tmp_path, features=1, learning_rate=1, batch_size=4)
+    arguments = train_on(write_rows(tmp_path / "train.csv", OPPOSITES))
+    for name in ("a.gz", "b.gz"):
+        arguments += ["--eval", write_rows(tmp_path / name, [*OPPOSITES, [1, "oops"]])]
+    place = ["--output", tmp_path / "refused", "--device", "cpu", "--ranks", 2]
+    result = lockstep("run", job, *place, *arguments, "--set", "data.max_bad_rows=1", status=2)
+    assert "2 rows to evaluate" in result.stderr
+    arguments += with_settings("data.max_bad_rows=2")
+    assert lockstep.train(job, tmp_path / "out", *arguments, ranks=2)["eval"]["rows"] == 4

@@ -21,7 +21,8 @@ def test_a_run_prints_its_report_and_leaves_its_results(host, lockstep):
         *("checkpoints", "job.pbtxt", "logs", "metrics.jsonl", "model.safetensors"),
         *("report.json", "tensorboard"),
     }
-    *points, last = map(json.loads, (host.output / "metrics.jsonl").read_text().splitlines())
+    *lines, last = map(json.loads, (host.output / "metrics.jsonl").read_text().splitlines())
+    points = [line for line in lines if "loss" in line]
     assert [point["step"] for point in points] == list(range(1, report["steps"] + 1))
     assert points[-1]["rows"] == report["rows"]["trained"]
     assert last["eval"] == report["eval"]

@@ -1,4 +1,6 @@
 test_sources = files(
-  'score_statistics_test.cc',
+  'ledger_test.cc',
+  'model_delta_test.cc',
+  'task_statistics_test.cc',
 )
 test_dependencies = [worker_dep]

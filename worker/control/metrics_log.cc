@@ -1,6 +1,7 @@
 #include "worker/control/metrics_log.h"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 
 #include <filesystem>
 #include <fstream>
@@ -17,10 +18,22 @@ constexpr auto kLongestGap = std::chrono::seconds(5);
 // A point is due when the step count has grown by one part in this many.
 constexpr int64_t kGrowthParts = 32;
 
+// Named such as eval/auc, and eval/TASK/auc.
+void add_scalars(const std::string& prefix, const Json& metrics, Scalars& scalars) {
+  for (const auto& [name, value] : metrics.items()) {
+    if (value.is_number() && name != "rows") scalars.emplace_back(prefix + name, value);
+  }
+  const Json tasks = metrics.value("tasks", Json::object());
+  for (const auto& [name, task] : tasks.items()) add_scalars(prefix + name + '/', task, scalars);
+}
+
 }  // namespace
 
 void MetricsSampler::observe(const Progress& progress, Clock::time_point now) {
-  if (progress.phase != Phase::kTraining) flush();
+  if (progress.phase != Phase::kTraining || !progress.record.empty()) flush();
+  if (!progress.record.empty())
+    points_.push_back({.step = progress.step, .record = progress.record});
+  if (progress.phase != Phase::kTraining) last_time_ = now;
   if (progress.phase != Phase::kTraining || progress.step <= latest_.step) return;
   const bool first = latest_.step == 0;
   latest_ = {progress.step, progress.epoch, progress.rows};
@@ -55,9 +68,10 @@ MetricsLog::MetricsLog(const std::string& output, const std::string& staging, in
   std::ifstream earlier(path_);
   for (std::string line; std::getline(earlier, line);) {
     const Json point = Json::parse(line, nullptr, false);
-    if (point.contains("step") && point["step"] <= resumed_step && !point.contains("eval")) {
-      kept += line + "\n";
-    }
+    const bool is_final = point.contains("eval") && point.size() == 2;
+    if (!point.contains("step") || point["step"] > resumed_step || is_final) continue;
+    kept += line + "\n";
+    if (point["step"] == resumed_step) repeatable_.insert(line);
   }
   const std::string fresh = staging + "/metrics.jsonl";
   file_ = open_for_writing(fresh, O_TRUNC);
@@ -67,6 +81,10 @@ MetricsLog::MetricsLog(const std::string& output, const std::string& staging, in
 }
 
 void MetricsLog::add(const MetricsPoint& point) {
+  if (!point.record.empty()) {
+    add_record(Json::parse(fmt::format(R"({{"step": {}, {}}})", point.step, point.record)).dump());
+    return;
+  }
   Json line = {
       {"step", point.step}, {"epoch", point.epoch + 1}, {"rows", point.rows}, {"loss", point.loss}};
   Scalars scalars = {{"train/loss", point.loss}};
@@ -81,14 +99,18 @@ void MetricsLog::add(const MetricsPoint& point) {
 void MetricsLog::add_evaluation(const std::string& report) {
   const Json parsed = Json::parse(report, nullptr, false);
   if (!parsed.contains("eval") || !parsed["eval"].is_object()) return;
-  const int64_t step = parsed.value("steps", int64_t{0});
-  write_all(file_, Json{{"step", step}, {"eval", parsed["eval"]}}.dump() + "\n", path_);
+  add_record(Json{{"step", parsed.value("steps", int64_t{0})}, {"eval", parsed["eval"]}}.dump());
+}
+
+void MetricsLog::add_record(const std::string& line) {
+  if (repeatable_.contains(line)) return;
+  write_all(file_, line + "\n", path_);
+  const Json record = Json::parse(line);
   Scalars scalars;
-  for (const char* name : {"auc", "logloss"}) {
-    const Json value = parsed["eval"].value(name, Json());
-    if (value.is_number()) scalars.emplace_back(std::string("eval/") + name, value.get<double>());
+  for (const std::string kind : {"train", "eval"}) {
+    if (record.contains(kind)) add_scalars(kind + '/', record[kind], scalars);
   }
-  if (events_) events_->add(step, scalars);
+  if (events_) events_->add(record["step"], scalars);
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,8 @@ struct MetricsPoint {
   // Means since the point before.
   double loss = 0;
   double samples_per_s = 0;
+  // If it is not empty, the point is the step and these JSON members.
+  std::string record;
 };
 
 // Thins steps out into points: every step at first, then ever fewer, but one at least every 5 s.
@@ -52,7 +55,11 @@ class MetricsLog {
   void add_evaluation(const std::string& report);
 
  private:
+  void add_record(const std::string& line);
+
   std::string path_;
+  // The resumed step's lines, which the rank may come to again.
+  std::set<std::string> repeatable_;
   Descriptor file_;
   std::optional<EventFile> events_;
 };

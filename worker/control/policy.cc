@@ -35,7 +35,7 @@ void check_files(const control::Policy& policy, const Job& job) {
   const Paddle& paddle = job.paddle();
   for (const std::string& path :
        {paddle.main_program(), paddle.startup_program(), paddle.trainer_desc(),
-        paddle.data_feed_desc(), paddle.params(), job.warm_start()}) {
+        paddle.data_feed_desc(), paddle.params(), job.warm_start(), job.partitions().folder()}) {
     check_tree(policy, path);
   }
 }

@@ -47,6 +47,10 @@ bool is_bookkeeping(const fs::path& path) {
                          "command line at the current one.");
 }
 
+[[noreturn]] void throw_unreadable(const fs::filesystem_error& error) {
+  throw InputError("cannot read {}: {}", shown(error.path1()), error.code().message());
+}
+
 void add_files(const fs::path& path, std::vector<std::string>& files) {
   if (fs::is_regular_file(path)) {
     files.push_back(path);
@@ -111,9 +115,20 @@ std::vector<std::string> expand_path(const std::string& pattern, const std::stri
       }
     }
   } catch (const fs::filesystem_error& error) {
-    throw InputError("cannot read {}: {}", shown(error.path1()), error.code().message());
+    throw_unreadable(error);
   }
   if (files.empty()) throw InputError("{} matches no file", shown(absolute));
+  std::ranges::sort(files);
+  return files;
+}
+
+std::vector<std::string> files_in(const std::string& folder) {
+  std::vector<std::string> files;
+  try {
+    add_files(folder, files);
+  } catch (const fs::filesystem_error& error) {
+    throw_unreadable(error);
+  }
   std::ranges::sort(files);
   return files;
 }

@@ -16,4 +16,7 @@ std::string existing_path(const std::string& path, const std::string& folder);
 // that start with "." or "_" are left out.
 std::vector<std::string> expand_path(const std::string& pattern, const std::string& folder);
 
+// The same for a folder that may hold none.
+std::vector<std::string> files_in(const std::string& folder);
+
 }  // namespace lockstep

@@ -32,6 +32,7 @@ class JobProblems {
 void validate_data(const Job& job, JobProblems& problems);
 // The preset and the optimizers.
 void validate_model(const Job& job, JobProblems& problems);
+void validate_partitions(const Job& job, JobProblems& problems);
 void validate_strategy(const Job& job, JobProblems& problems);
 
 }  // namespace lockstep

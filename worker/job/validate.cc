@@ -1,5 +1,10 @@
 #include "worker/job/validate.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/suggest.h"
 #include "proto/job.pb.h"
 #include "worker/job/problems.h"
 
@@ -21,6 +26,29 @@ void check_recovery(JobProblems& problems, const Job& job) {
   problems.check_seconds("recovery.wait_seconds", recovery.wait_seconds());
 }
 
+void check_early_stopping(JobProblems& problems, const Job& job) {
+  const EarlyStopping& options = job.early_stopping();
+  problems.check_range("early_stopping.patience", options.patience(), 1, kUnlimited);
+  problems.check_not_negative("early_stopping.min_delta", options.min_delta());
+  if (options.metric() == EarlyStopping::GAUC && !job.data().has_group()) {
+    problems.add("early_stopping.metric", "is GAUC, but there is no data.group. Name its column.");
+  }
+  std::vector<std::string> labels;
+  for (const Data::Label& label : job.data().label()) labels.push_back(label.name());
+  if (options.has_task() && std::ranges::count(labels, options.task()) == 0) {
+    problems.add("early_stopping.task",
+                 fmt::format("there is no label {}. {}", quote(options.task()),
+                             suggest(options.task(), labels)));
+  }
+}
+
+void check_metrics(JobProblems& problems, const Job& job) {
+  problems.check_not_negative("metrics.every_seconds", job.metrics().every_seconds());
+  problems.check_range("metrics.every_steps", job.metrics().every_steps(), 0, kUnlimited);
+  problems.check_range("evaluation.every_steps", job.evaluation().every_steps(), 0, kUnlimited);
+  check_early_stopping(problems, job);
+}
+
 }  // namespace
 
 std::vector<JobProblem> validate_job(const Job& job) {
@@ -28,6 +56,8 @@ std::vector<JobProblem> validate_job(const Job& job) {
   problems.check_range("epochs", job.epochs(), 1, kMaxEpochs);
   validate_strategy(job, problems);
   check_recovery(problems, job);
+  check_metrics(problems, job);
+  if (job.has_partitions()) validate_partitions(job, problems);
   validate_data(job, problems);
   if (job.has_model() == job.has_paddle()) {
     problems.add("model",

@@ -1,3 +1,11 @@
 worker_sources += files(
-  'score_statistics.cc',
+  'early_stopping.cc',
+  'group_sample.cc',
+  'json_text.cc',
+  'score_bins.cc',
+  'statistics.cc',
+  'step_rows.cc',
+  'task_statistics.cc',
+  'training_metrics.cc',
 )
+worker_sources += files('../rank_io.cc')

@@ -1,1 +1,11 @@
-worker_sources += files()
+worker_sources += files(
+  'calendar.cc',
+  'ledger.cc',
+  'model_delta.cc',
+  'partition_folder.cc',
+  'partition_loop.cc',
+  'publisher.cc',
+  'row_streams.cc',
+  'validate_partitions.cc',
+  'versions.cc',
+)

@@ -1,0 +1,44 @@
+#include <memory>
+#include <optional>
+
+#include "cli/commands.h"
+#include "worker/partitions/versions.h"
+
+namespace lockstep {
+namespace {
+
+struct Options {
+  std::string published;
+  std::string folder;
+  int64_t version = 0;
+};
+
+}  // namespace
+
+Command merge_command() {
+  auto options = std::make_shared<Options>();
+  return {
+      "merge",
+      "Add a published base and its deltas up to a model folder",
+      {{.name = "PUBLISHED",
+        .value = &options->published,
+        .help = "The output folder of a job with partitions, or a copy of its published/",
+        .required = true},
+       {.name = "--to",
+        .value = &options->folder,
+        .help = "The folder to write, for eval, predict and export",
+        .placeholder = "DIR",
+        .required = true},
+       {.name = "--at",
+        .value = &options->version,
+        .help = "The version to stop at. Default: the newest",
+        .placeholder = "N",
+        .minimum = 1}},
+      [options] {
+        const auto number = options->version > 0 ? std::optional(options->version) : std::nullopt;
+        fmt::print("{}\n", to_json(merge_versions(options->published, number, options->folder)));
+        return ExitStatus::kDone;
+      }};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,115 @@
+"""Evaluation during training, and early stopping."""
+
+import json
+import os
+import shutil
+import signal
+
+import pytest
+from processes import model_of, report_of
+from small_jobs import click_job, click_rows, with_settings
+
+# So few rows that the model learns them by heart within a few epochs.
+ROWS = click_rows(600, seed=1)
+EARLY = ["epochs=30", "early_stopping.patience=2"]
+
+
+def overfitting_job(folder):
+    return click_job(folder, ROWS, optimizer="adam { learning_rate: 0.01 }")
+
+
+def evaluations(output):
+    lines = map(json.loads, (output / "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if "eval" in line and "epoch" in line]
+
+
+@pytest.mark.parametrize(
+    ("metric", "name", "pick"), [("LOSS", "logloss", min), ("AUC", "auc", max)]
+)
+def test_the_best_epoch_s_model_is_kept(lockstep, device, tmp_path, metric, name, pick):
+    job, output = overfitting_job(tmp_path), tmp_path / "out"
+    settings = with_settings(*EARLY, f"early_stopping.metric={metric}")
+    report = lockstep.train(job, output, *settings, device=device, ranks=2)
+    seen = evaluations(output)
+    best = pick(seen, key=lambda line: line["eval"][name])
+    assert 1 < best["epoch"] == len(seen) - 2 < 28
+    assert report["steps"] == seen[-1]["step"]
+    assert report["eval"] == best["eval"]
+    assert report["early_stopping"] == {
+        "stopped": True,
+        "best_step": best["step"],
+        "best_epoch": best["epoch"],
+    }
+
+    plain = with_settings(f"epochs={best['epoch']}")
+    lockstep.train(job, tmp_path / "plain", *plain, device=device, ranks=2)
+    assert model_of(output) == model_of(tmp_path / "plain")
+
+
+def test_a_job_ends_the_same_from_any_checkpoint(lockstep, device, tmp_path):
+    """Checkpoints fall before, on and after evaluations. Later best models lie about, too."""
+    job, whole = overfitting_job(tmp_path), tmp_path / "whole"
+    settings = with_settings(
+        *("epochs=30", "early_stopping.patience=4", "evaluation.every_steps=4"),
+        *("checkpoint.every_steps=6", "checkpoint.keep=100"),
+    )
+    expected = lockstep.train(job, whole, *settings, device=device, ranks=2)
+    assert [line["step"] for line in evaluations(whole)][:5] == [4, 5, 8, 10, 12]
+    names = sorted(path.name for path in (whole / "checkpoints").iterdir())
+    assert expected["early_stopping"]["stopped"] and len(names) >= 4
+    for kept in range(1, len(names) + 1):
+        output = tmp_path / str(kept)
+        shutil.copytree(whole, output)
+        for name in names[kept:]:
+            shutil.rmtree(output / "checkpoints" / name)
+        (output / "model.safetensors").unlink()
+        report = lockstep.train(job, output, *settings, device=device, ranks=2)
+        assert model_of(output) == model_of(whole)
+        assert report | {"samples_per_s": 0} == expected | {"samples_per_s": 0}
+        assert evaluations(output) == evaluations(whole)
+
+
+def test_kills_and_a_stop_do_not_change_the_outcome(host, lockstep, tmp_path):
+    slow = ["data.pipe_command=test -e gate || sleep 0.1; cat", "checkpoint.every_steps=5"]
+    settings = with_settings(*slow, "epochs=60", "early_stopping={ min_delta: 0.02 patience: 30 }")
+    run = host.run(*settings)
+    os.kill(host.training(step=8)["ranks"][1]["pid"], signal.SIGKILL)
+    host.training(generation=2, step=20)
+    lockstep("stop", "--connect", host.output)
+    run.wait(4)
+    host.open_gate()
+    host.run(*settings).wait()
+
+    expected = lockstep.train(host.job, tmp_path / "unbroken", *settings, ranks=2)
+    assert expected["early_stopping"]["stopped"]
+    assert model_of(host.output) == model_of(tmp_path / "unbroken")
+    for name in ("steps", "rows", "train", "eval", "early_stopping"):
+        assert report_of(host.output)[name] == expected[name]
+    assert len(list((host.output / "best").iterdir())) <= 4
+
+
+def test_evaluating_between_steps_leaves_training_as_it_is(lockstep, device, tmp_path):
+    job = overfitting_job(tmp_path)
+    lockstep.train(job, tmp_path / "plain", device=device)
+    settings = with_settings("evaluation.every_steps=3", "metrics.every_steps=2")
+    report = lockstep.train(job, tmp_path / "out", *settings, device=device)
+    assert model_of(tmp_path / "out") == model_of(tmp_path / "plain")
+    seen = evaluations(tmp_path / "out")
+    assert [line["step"] for line in seen] == [3, 5, 6, 9, 10]
+    assert seen[-1]["eval"] == report["eval"]
+    assert "early_stopping" not in report
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        (["early_stopping.task=lable"], 'Did you mean "label"'),
+        (["early_stopping.metric=GAUC"], "data.group"),
+        (["early_stopping.patience=0"], "at least 1"),
+        (["early_stopping.patience=1", "data.eval=[]"], "needs held-out rows"),
+        (["early_stopping.metric=AUC", "data.label.positive=never"], "AUC is undefined on"),
+    ],
+)
+def test_early_stopping_that_cannot_work_is_refused(lockstep, tmp_path, settings, words):
+    arguments = ["--output", tmp_path / "out", "--device", "cpu", *with_settings(*settings)]
+    assert words in lockstep("run", overfitting_job(tmp_path), *arguments, status=2).stderr

@@ -1,0 +1,309 @@
+"""Jobs that follow a folder of dated partitions."""
+
+import gzip
+import json
+import os
+import shutil
+import signal
+import time
+
+import numpy as np
+import pytest
+from processes import model_of, report_of, wait_for
+from safetensors.numpy import load_file
+from small_jobs import exact_auc, predict, sigmoid, with_settings
+
+BATCH, ROWS, TABLE_ROWS = 20, 100, 4096
+RATE = 0.5
+
+
+class Day:
+    """Hourly partitions in which every row has an id of its own, and so a weight of its own."""
+
+    def __init__(self, host, table=f"rows: {TABLE_ROWS}"):
+        self.host = host
+        self.folder = host.folder / "logs"
+        self.folder.mkdir()
+        self.published = host.output / "published"
+        host.job.write_text(f"""
+            data {{
+              multislot {{ slot {{ name: ["y", "x"] type: FLOAT }} slot {{ name: "id" }} }}
+              label {{ name: "y" }}
+              dense {{ name: "x" }}
+              sparse {{ name: "id" {table} }}
+              batch_size: {BATCH}
+              lanes: 2
+            }}
+            model {{ linear {{}} }}
+            optimizer {{ sgd {{ learning_rate: 1e-30 }} }}
+            table_optimizer {{ sgd {{ learning_rate: {RATE} }} }}
+            strategy {{ precision: FP32 }}
+            partitions {{
+              folder: "logs" pattern: "dt=%Y%m%d/%H" poll_seconds: 0.02 grace_seconds: 0
+            }}
+        """)
+
+    @staticmethod
+    def name(hour):
+        return f"dt=202603{1 + hour // 24:02}/{hour % 24:02}"
+
+    @staticmethod
+    def ids(hour):
+        return np.arange(hour * ROWS, (hour + 1) * ROWS)
+
+    def write(self, hour, ids=None, done=True, tail=""):
+        """A row is positive if 3 divides its id. Each lane gets one file, so batches are full."""
+        folder = self.folder / self.name(hour)
+        folder.mkdir(parents=True, exist_ok=True)
+        for part, half in enumerate(np.split(self.ids(hour) if ids is None else ids, 2)):
+            lines = [f"1 {int(key % 3 == 0)} 1 0 1 {key}\n" for key in half]
+            text = "".join(lines) + (tail if part == 1 else "")
+            (folder / f"part-{part}.gz").write_bytes(gzip.compress(text.encode()))
+        if done:
+            (folder / "_SUCCESS").touch()
+        return folder
+
+    def settings(self, last, *others):
+        return with_settings(f"partitions.last={self.name(last)}", *others)
+
+    def ledger(self):
+        path = self.host.output / "partitions.jsonl"
+        lines = map(json.loads, path.read_text().splitlines()) if path.exists() else []
+        return {line["partition"]: line for line in lines}
+
+    def wait_for(self, hour):
+        wait_for(lambda: self.ledger().get(self.name(hour), {}).get("rows"))
+
+    def waiting(self, generation=1):
+        return self.host.status(
+            lambda status: (
+                status["generation"] >= generation
+                and {rank["phase"] for rank in status["ranks"]} == {"waiting"}
+            )
+        )
+
+    def versions(self):
+        return sorted(path.name for path in self.published.iterdir())
+
+    def merge(self, *arguments):
+        merged = self.host.folder / "merged"
+        self.host.lockstep("merge", self.host.output, "--to", merged, *arguments)
+        return merged
+
+    def check_trained_once(self, hours):
+        """The bias stays 0, so one step takes a row's weight to RATE * (y - 1/2) / BATCH."""
+        tensors = load_file(self.host.output / "model.safetensors")
+        (table,) = [name for name in tensors if tensors[name].ndim == 2]
+        weights = tensors[table][:, 0]
+        keys = tensors.get(f"{table}/keys", np.arange(len(weights)))
+        ids = np.concatenate([self.ids(hour) for hour in sorted(hours)])
+        np.testing.assert_array_equal(keys[weights != 0], ids)
+        expected = RATE * ((ids % 3 == 0) - 0.5) / BATCH
+        np.testing.assert_allclose(weights[weights != 0], expected, rtol=1e-5)
+
+
+def test_a_day_with_a_late_hour_an_empty_one_and_three_kills(host, lockstep, device):
+    day, late, empty = Day(host), 9, 14
+    settings = day.settings(23, "checkpoint.every_steps=2", "partitions.base_every=10")
+    run = host.run(*settings, device=device)
+    for hour in range(6):
+        day.write(hour)
+    # In the midst of a backlog.
+    status = host.training(step=7)
+    os.kill(status["ranks"][1]["pid"], signal.SIGKILL)
+    day.wait_for(5)
+
+    day.write(late, done=False)
+    for hour in (6, 7, 8, 10, 11):
+        day.write(hour)
+    day.wait_for(11)
+    assert day.ledger()[day.name(late)] == {"partition": day.name(late), "state": "MISSING"}
+    # While it waits.
+    os.kill(day.waiting()["ranks"][0]["pid"], signal.SIGKILL)
+    (day.folder / day.name(late) / "_SUCCESS").touch()
+    day.wait_for(late)
+
+    for hour in range(12, 23):
+        day.write(hour, np.arange(0) if hour == empty else None)
+    day.wait_for(16)
+    # The whole run.
+    run.process.kill()
+    wait_for(lambda: not host.processes())
+    day.write(23)
+    host.run(*settings, device=device).wait()
+
+    hours = [hour for hour in range(24) if hour != empty]
+    day.check_trained_once(hours)
+    report = report_of(host.output)
+    assert report["rows"] == {"read": 23 * ROWS, "trained": 23 * ROWS, "rejected": 0, "dropped": 0}
+    assert report["partitions"] == {"trained": 23, "empty": 1, "missing": 0, "late": 1}
+    ledger = day.ledger()
+    assert list(ledger) == [day.name(hour) for hour in range(24)]
+    assert ledger[day.name(empty)]["state"] == "EMPTY"
+    assert [name for name, line in ledger.items() if line["late"]] == [day.name(late)]
+
+    kinds = {number: "base" if number % 10 == 1 else "delta" for number in range(11, 24)}
+    assert day.versions() == [f"{number:06}-{kind}" for number, kind in kinds.items()]
+    assert model_of(day.merge()) == model_of(host.output)
+    # What a server would do, by the documented format.
+    model = load_file(day.published / "000021-base/model.safetensors")
+    for number, hour in [(22, 22), (23, 23)]:
+        delta = load_file(day.published / f"{number:06}-delta/delta.safetensors")
+        for name in model:
+            if f"{name}/rows" in delta:
+                np.testing.assert_array_equal(delta[f"{name}/rows"], day.ids(hour))
+                model[name][delta[f"{name}/rows"]] = delta[name]
+            else:
+                assert model[name].size == 1
+                model[name] = delta[name]
+    for name, tensor in load_file(host.output / "model.safetensors").items():
+        np.testing.assert_array_equal(model[name], tensor)
+
+
+def test_a_partition_is_evaluated_by_the_version_before_it(host, lockstep, device):
+    day = Day(host)
+    day.write(0)
+    day.write(1, day.ids(0)[:50].repeat(2))
+    ids = np.concatenate([day.ids(0)[::2], day.ids(2)[:50]])
+    files = sorted(day.write(2, ids).glob("part-*"))
+    host.run(*day.settings(2), device=device).wait()
+
+    before = day.merge("--at", 2)
+    scores = np.concatenate([predict(lockstep, before, path) for path in files])
+    seen = day.ledger()[day.name(2)]["eval"]
+    assert 0.5 < seen["auc"] < 1
+    assert seen["auc"] == pytest.approx(exact_auc(scores, (ids % 3 == 0).astype(int)))
+    assert seen == pytest.approx(json.loads(lockstep("eval", before, *files).stdout), rel=1e-6)
+    lines = map(json.loads, (host.output / "metrics.jsonl").read_text().splitlines())
+    assert [line["eval"] for line in lines if line.get("partition") == day.name(2)] == [seen]
+
+    # A base is a model folder as it stands.
+    scores = predict(lockstep, day.published / "000001-base", files[0])
+    assert scores == pytest.approx(sigmoid(RATE * ((ids[:50] % 3 == 0) - 0.5) / BATCH))
+
+
+def test_waiting_is_no_stall_and_answers_requests(host, lockstep):
+    day = Day(host)
+    day.write(0)
+    day.write(1, done=False)
+    settings = day.settings(1, "recovery.stall_seconds=3")
+    run = host.run(*settings)
+    day.wait_for(0)
+    time.sleep(4)
+    status = day.waiting()
+    assert (status["state"], status["restarts"], status["step"]) == ("RUNNING", 0, ROWS // BATCH)
+    lockstep("checkpoint", "--connect", host.output)
+    lockstep("stop", "--connect", host.output)
+    assert f"{day.name(1)}/_SUCCESS" in run.wait(4)
+
+    day.write(1)
+    host.run(*settings, ranks=1).wait()
+    assert "finished" in host.run(*settings).wait()
+    day.write(2)
+    host.run(*day.settings(2)).wait()
+    day.check_trained_once(range(3))
+    assert day.versions() == ["000001-base", "000002-delta", "000003-delta"]
+
+
+@pytest.mark.parametrize("lost", ["version", "model", "checkpoint", "delta"])
+def test_publishing_goes_on_from_wherever_it_broke_off(host, lost):
+    day = Day(host)
+    for hour in range(4):
+        day.write(hour)
+    host.run(*day.settings(2, "checkpoint.every_steps=3", "checkpoint.keep=9"), ranks=1).wait()
+    expected = ["000001-base", "000002-delta", "000003-delta", "000004-delta"]
+    if lost in ("version", "model"):
+        # Killed just before the version's rename, or just after.
+        (day.merge("--at", 2) / "model.safetensors").rename(host.output / "model.safetensors")
+    if lost == "version":
+        shutil.rmtree(day.published / "000003-delta")
+    if lost == "checkpoint":
+        for path in sorted((host.output / "checkpoints").iterdir())[-2:]:
+            (path / "manifest.pb").unlink()
+    if lost == "delta":
+        shutil.rmtree(day.published / "000002-delta")
+        expected = ["000001-base", "000003-delta", "000004-base", "000005-delta"]
+    host.run(*day.settings(3), ranks=1).wait()
+    day.check_trained_once(range(4))
+    assert day.versions() == expected
+    assert model_of(day.merge()) == model_of(host.output)
+
+
+def test_a_generation_that_has_ended_publishes_nothing(host):
+    day = Day(host)
+    day.write(0)
+    run = host.run(*day.settings(1), ranks=1)
+    day.wait_for(0)
+    day.waiting()
+    # What the coordinator does to a generation that it has given up.
+    (staging,) = host.output.glob(".generation-*")
+    shutil.rmtree(staging)
+    day.write(1)
+    run.wait(3)
+    assert day.versions() == ["000001-base"]
+    assert list(day.ledger()) == [day.name(0)]
+
+
+def test_a_bad_partition_fails_the_job_untrained_and_can_be_mended(host):
+    day = Day(host)
+    day.write(0)
+    day.write(1, tail="1 oops\n")
+    assert "part-1.gz:51" in host.run(*day.settings(1)).wait(2)
+    day.check_trained_once([0])
+    host.run(*day.settings(1, "data.max_bad_rows=1")).wait()
+    day.check_trained_once([0, 1])
+    assert day.ledger()[day.name(1)]["rows"]["rejected"] == 1
+    assert "oops" in "".join(path.read_text() for path in host.output.glob("logs/rejected-dt*"))
+
+
+def test_a_partition_that_comes_too_late_is_named_and_left(host):
+    day = Day(host)
+    for hour in (0, 2, 3):
+        day.write(hour)
+    (day.folder / day.name(4)).mkdir()
+    (day.folder / day.name(4) / "_SUCCESS").touch()
+    host.run(*day.settings(4), ranks=1).wait()
+    day.write(1)
+    settings = day.settings(5, "partitions.late_limit=2", "partitions.timeout_seconds=0.2")
+    text = host.run(*settings, ranks=1).wait(3)
+    assert f"{day.name(1)} is not trained" in text
+    assert "partitions.timeout_seconds" in text
+    day.check_trained_once([0, 2, 3])
+
+
+def test_merge_refuses_what_would_give_a_wrong_model(host, lockstep, tmp_path):
+    day = Day(host)
+    for hour in range(3):
+        day.write(hour)
+    host.run(*day.settings(2), ranks=1).wait()
+
+    def refusal(*arguments, to=tmp_path / "merged"):
+        return lockstep("merge", day.published, "--to", to, *arguments, status=2).stderr
+
+    assert "newest is 3" in refusal("--at", 4)
+    assert "another --to" in refusal(to=host.output)
+    assert "another --to" in refusal(to=day.published / "000001-base")
+    delta = day.published / "000002-delta/delta.safetensors"
+    data = bytearray(delta.read_bytes())
+    data[-9] ^= 1
+    delta.write_bytes(data)
+    assert "do not add up" in refusal()
+    shutil.rmtree(delta.parent)
+    assert "lacks the base or a delta" in refusal()
+    assert not list((tmp_path / "merged").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("partitions.folder=log", 'Did you mean "logs"'),
+        ("partitions.pattern=%Y/%j", '"%j"'),
+        ("partitions.first=2026-03-01", "dt=20260301/07"),
+        ("partitions.every_minutes=90", "multiple of 60"),
+        ("checkpoint.keep=0", "ledger"),
+        ("early_stopping.patience=1", "cannot be used with"),
+    ],
+)
+def test_a_wrong_job_is_refused(host, setting, words):
+    Day(host)
+    assert words in host.run("--set", setting, ranks=1).wait(2)

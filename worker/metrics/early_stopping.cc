@@ -1,0 +1,130 @@
+#include "worker/metrics/early_stopping.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "proto/checkpoint.pb.h"
+#include "proto/job.pb.h"
+#include "worker/checkpoint/checkpoint_folder.h"
+#include "worker/model_file.h"
+#include "worker/rank_io.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<double> metric_of(const Statistics::Task& task, EarlyStopping::Metric metric) {
+  const TaskMetrics metrics = task.statistics.metrics();
+  switch (metric) {
+    case EarlyStopping::LOSS: return task.target.regression ? metrics.rmse : metrics.log_loss;
+    case EarlyStopping::AUC: return metrics.auc;
+    case EarlyStopping::GAUC: return metrics.group_auc;
+    case EarlyStopping::RMSE: return metrics.rmse;
+  }
+  return std::nullopt;
+}
+
+std::optional<double> watched_value(const Statistics& evaluation, const EarlyStopping& options) {
+  double sum = 0;
+  int count = 0;
+  for (const Statistics::Task& task : evaluation.tasks()) {
+    if (options.has_task() && task.target.name != options.task()) continue;
+    if (task.statistics.nan_scores() > 0) return std::nullopt;
+    if (const std::optional<double> value = metric_of(task, options.metric())) {
+      sum += *value;
+      ++count;
+    }
+  }
+  if (count == 0) return std::nullopt;
+  return sum / count;
+}
+
+bool improves(double value, double best, const EarlyStopping& options) {
+  const bool rises =
+      options.metric() == EarlyStopping::AUC || options.metric() == EarlyStopping::GAUC;
+  return (rises ? value - best : best - value) > options.min_delta();
+}
+
+}  // namespace
+
+EarlyStopper::EarlyStopper(const Job& job, const RankContext& context, State& state,
+                           BestModel& best)
+    : job_(job), context_(context), state_(state), best_(best) {}
+
+fs::path EarlyStopper::path_of(int64_t step) const {
+  return context_.output / "best" / fmt::format("step-{:012}.safetensors", step);
+}
+
+void EarlyStopper::judge(const Statistics& evaluation, int64_t step, int epoch) {
+  const EarlyStopping& options = job_.early_stopping();
+  const std::string& name = EarlyStopping::Metric_Name(options.metric());
+  const std::optional<double> value = watched_value(evaluation, options);
+  if (!value && !best_.has_step()) {
+    throw InputError(
+        "early_stopping.metric {} is undefined on the held-out rows ({}). Choose another "
+        "metric, or hold out rows of both classes",
+        name, evaluation.summary());
+  }
+  if (value && (!best_.has_step() || improves(*value, best_.value(), options))) {
+    best_.set_step(step);
+    best_.set_epoch(epoch);
+    best_.set_value(*value);
+    best_.set_evaluations_since(0);
+    save_best();
+    return;
+  }
+  best_.set_evaluations_since(best_.evaluations_since() + 1);
+  if (!says_stop()) return;
+  log_info("stopping early: {} has not improved on {:.6f}, at step {}, in {} evaluations", name,
+           best_.value(), best_.step(), best_.evaluations_since());
+}
+
+bool EarlyStopper::says_stop() const {
+  return best_.evaluations_since() >= job_.early_stopping().patience();
+}
+
+void EarlyStopper::save_best() {
+  const fs::path staged = stage_model(context_, state_);
+  if (!leads(context_)) return;
+  best_.set_checksum(checksum_of(context_, staged));
+  const fs::path path = path_of(best_.step());
+  make_output_folder(path.parent_path());
+  move_into_place(staged, path);
+  remove_unneeded();
+}
+
+void EarlyStopper::note_checkpoint() {
+  auto& steps = *best_.mutable_checkpointed_steps();
+  steps.Add(best_.step());
+  // One more than are kept, since the newest may never reach the disk.
+  while (steps.size() - 1 > std::max(job_.checkpoint().keep(), 1)) steps.erase(steps.begin());
+}
+
+void EarlyStopper::remove_unneeded() const {
+  std::set<fs::path> unneeded(fs::directory_iterator(context_.output / "best"), {});
+  unneeded.erase(path_of(best_.step()));
+  for (const int64_t step : best_.checkpointed_steps()) unneeded.erase(path_of(step));
+  for (const fs::path& path : unneeded) {
+    if (path.filename().string().starts_with("step-")) discard(context_, path);
+  }
+}
+
+void EarlyStopper::restore_best() {
+  expect(best_.has_step(), "training ends with an evaluation");
+  const fs::path path = path_of(best_.step());
+  if (leads(context_) && (!fs::exists(path) || checksum_of(context_, path) != best_.checksum())) {
+    throw RecurringError(
+        "the best model, {}, is missing or fails its checksum; put it back, or train into a "
+        "new --output",
+        path.string());
+  }
+  // The others must not look for it before rank 0 has written and checked it.
+  gather(context_, "");
+  load_model(state_, path, false);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,40 @@
+// Keeps the model of the best evaluation so far, in OUT/best/, and says when to give up.
+#pragma once
+
+#include <filesystem>
+
+#include "worker/metrics/statistics.h"
+
+namespace lockstep {
+
+class BestModel;
+class Job;
+class State;
+struct RankContext;
+
+// All ranks make the same calls.
+class EarlyStopper {
+ public:
+  // `best` is all that it remembers, so a checkpoint must hold it.
+  EarlyStopper(const Job& job, const RankContext& context, State& state, BestModel& best);
+
+  // `evaluation` is of the state's weights.
+  void judge(const Statistics& evaluation, int64_t step, int epoch);
+  bool says_stop() const;
+  // Before each checkpoint, whose best model must then stay for as long as it does.
+  void note_checkpoint();
+  // Puts the best weights in the state, and leaves the optimizer's as they are.
+  void restore_best();
+
+ private:
+  std::filesystem::path path_of(int64_t step) const;
+  void save_best();
+  void remove_unneeded() const;
+
+  const Job& job_;
+  const RankContext& context_;
+  State& state_;
+  BestModel& best_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,70 @@
+// The weights of positive and negative rows by score, from which AUC follows.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+struct RankedRow {
+  RankedRow() = default;
+  RankedRow(float score, bool positive, float weight) : signed_weight(positive ? weight : -weight) {
+    constexpr uint32_t kSign = 0x8000'0000;
+    // Adding zero turns -0 into 0.
+    const auto bits = std::bit_cast<uint32_t>(score + 0.0F);
+    key = (bits & kSign) != 0 ? ~bits : bits | kSign;
+  }
+
+  // Ordered as the scores are.
+  uint32_t key = 0;
+  // Below 0 for a negative.
+  float signed_weight = 0;
+};
+
+struct ScoreBin {
+  uint32_t key = 0;
+  double negatives = 0;
+  double positives = 0;
+};
+
+// Rows must come in the order of their keys.
+void append_row(std::vector<ScoreBin>& bins, RankedRow row);
+// Ties count half. Nothing if a class is missing.
+std::optional<double> auc_of(std::span<const ScoreBin> sorted);
+
+// One bin for each distinct score, so AUC is exact. Past `max_bins` it drops the scores' lowest
+// mantissa bits, no more than it must, which keeps tiny scores apart. The bins do not depend on the
+// order of the rows, nor on how they were shared among ranks before merging.
+class ScoreBins {
+ public:
+  static constexpr size_t kDefaultMaxBins = size_t{1} << 21;
+
+  explicit ScoreBins(size_t max_bins = kDefaultMaxBins);
+
+  void add(RankedRow row);
+  void add(const std::vector<ScoreBin>& sorted) { absorb(sorted); }
+
+  void write(std::string& out) const;
+  // Adds what another wrote at the start of `in`, and moves past it.
+  void merge(std::string_view& in);
+
+  std::optional<double> auc() const;
+
+ private:
+  void absorb_pending() const;
+  void absorb(const std::vector<ScoreBin>& sorted) const;
+
+  size_t max_bins_;
+  // Rows are sorted into bins in bulk, also when a result is asked for.
+  mutable std::vector<RankedRow> pending_;
+  mutable std::vector<ScoreBin> bins_;
+  mutable uint32_t key_mask_ = UINT32_MAX;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,49 @@
+// The metrics of all of a program's targets over some rows.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/program.h"
+#include "worker/metrics/step_rows.h"
+#include "worker/metrics/task_statistics.h"
+
+namespace lockstep {
+
+class Statistics {
+ public:
+  struct Task {
+    Target target;
+    TaskStatistics statistics;
+  };
+
+  Statistics(const Program& program, Detail detail);
+
+  // This rank's rows of the step. False if the step gives no scores.
+  bool add(const CommittedStep& step);
+  void clear();
+
+  std::string serialize() const;
+  void merge(std::string_view serialized);
+
+  int64_t rows() const { return rows_; }
+  const std::vector<Task>& tasks() const { return tasks_; }
+
+  // The members of a JSON object: the rows, the first task's metrics and, if there are several,
+  // every task's by its name.
+  std::string json_members() const;
+  // For a log line.
+  std::string summary() const;
+
+ private:
+  StepRows reader_;
+  Detail detail_;
+  int64_t rows_ = 0;
+  std::vector<Task> tasks_;
+};
+
+std::string to_json(const Statistics& statistics);
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+// The compact form in which statistics pass between ranks, and into a checkpoint.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/error.h"
+
+namespace lockstep {
+
+// Seven bits a byte, low bits first.
+inline void put_number(std::string& out, uint64_t number) {
+  for (; number >= 0x80; number >>= 7) out += static_cast<char>(number | 0x80);
+  out += static_cast<char>(number);
+}
+
+inline uint64_t take_number(std::string_view& in) {
+  uint64_t number = 0;
+  for (int shift = 0;; shift += 7) {
+    expect(!in.empty() && shift < 64, "serialized statistics are whole");
+    const auto byte = static_cast<uint8_t>(in.front());
+    in.remove_prefix(1);
+    number |= uint64_t{byte & 0x7FU} << shift;
+    if (byte < 0x80) return number;
+  }
+}
+
+// Exponent first, so that a small count takes two or three bytes.
+inline void put_real(std::string& out, double value) {
+  put_number(out, __builtin_bswap64(std::bit_cast<uint64_t>(value)));
+}
+
+inline double take_real(std::string_view& in) {
+  return std::bit_cast<double>(__builtin_bswap64(take_number(in)));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,78 @@
+#include "worker/partitions/publisher.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "core/log.h"
+#include "proto/job.pb.h"
+#include "worker/checkpoint/checkpoint_folder.h"
+#include "worker/model_file.h"
+#include "worker/partitions/model_delta.h"
+#include "worker/rank_io.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+void copy_to_disk(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::copy_file(from, to, error);
+  if (error) throw RecurringError("cannot write {}: {}", to.string(), error.message());
+  sync_path(to);
+}
+
+void add_version(const RankContext& context, const fs::path& staged, const Version& version) {
+  const fs::path draft = context.staging / version.folder_name();
+  make_output_folder(draft);
+  if (version.is_base) {
+    std::error_code error;
+    fs::create_hard_link(staged, draft / kModelFileName, error);
+    if (error) copy_to_disk(staged, draft / kModelFileName);
+    copy_to_disk(context.output / kResolvedJobFileName, draft / kResolvedJobFileName);
+  } else {
+    write_delta(context.output / kModelFileName, staged, draft / kDeltaFileName,
+                chore_tick(context));
+  }
+  replace_file(draft / kVersionFileName, to_json(version) + '\n');
+  const fs::path place = context.output / kPublishedFolderName / version.folder_name();
+  make_output_folder(place.parent_path());
+  move_into_place(draft, place);
+  log_info("partition {} is published as {}", version.partition, place.string());
+}
+
+// Newest first, so that no delta is ever there without those that it builds on.
+void remove_old_versions(const RankContext& context, const fs::path& published, int keep_bases) {
+  std::vector<Version> versions = list_versions(published);
+  std::ranges::reverse(versions);
+  int bases = 0;
+  for (const Version& version : versions) {
+    if (bases >= keep_bases) discard(context, published / version.folder_name());
+    bases += version.is_base ? 1 : 0;
+  }
+}
+
+}  // namespace
+
+void publish_model(const Partitions& options, const RankContext& context, const fs::path& staged,
+                   Version version) {
+  const fs::path published = context.output / kPublishedFolderName;
+  const fs::path current = context.output / kModelFileName;
+  const std::vector<Version> all = list_versions(published);
+  const std::span<const Version> chain = chain_of(all);
+  const std::optional<Version> newest =
+      chain.empty() ? std::nullopt : read_version(published / chain.back().folder_name());
+  version.checksum = checksum_of(context, staged);
+  if (!newest || newest->checksum != version.checksum || newest->partition != version.partition) {
+    if (!all.empty()) version.number = std::max(version.number, all.back().number + 1);
+    version.is_base = !newest || version.number != newest->number + 1 ||
+                      std::ssize(chain) >= options.base_every() || !fs::exists(current) ||
+                      checksum_of(context, current) != newest->checksum;
+    add_version(context, staged, version);
+  }
+  move_into_place(staged, current);
+  remove_old_versions(context, published, options.keep_bases());
+}
+
+}  // namespace lockstep

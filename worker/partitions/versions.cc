@@ -1,0 +1,141 @@
+#include "worker/partitions/versions.h"
+
+#include <algorithm>
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "worker/checkpoint/checkpoint_folder.h"
+#include "worker/checksum.h"
+#include "worker/metrics/json_text.h"
+#include "worker/model_file.h"
+#include "worker/partitions/model_delta.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::span<const Version> find_chain(const fs::path& published, std::span<const Version> all,
+                                    std::optional<int64_t> number) {
+  if (all.empty()) {
+    throw InputError(
+        "{} holds no published model; give the output folder of a job with `partitions` that "
+        "has trained one",
+        published.string());
+  }
+  const auto wanted = std::ranges::find(all, number.value_or(all.back().number), &Version::number);
+  if (wanted == all.end()) {
+    throw InputError("{} has no version {}; its oldest is {} and its newest is {}",
+                     published.string(), *number, all.front().number, all.back().number);
+  }
+  const std::span<const Version> chain = chain_of({all.begin(), wanted + 1});
+  if (chain.empty()) {
+    throw InputError("{} lacks the base or a delta that version {} builds on; copy them all",
+                     published.string(), wanted->number);
+  }
+  return chain;
+}
+
+// Only an earlier merge may be replaced.
+void prepare_destination(const fs::path& to, const fs::path& published) {
+  std::error_code error;
+  fs::create_directories(to, error);
+  if (error) throw InputError("cannot make the folder {}: {}", to.string(), error.message());
+  const bool holds_model = fs::exists(to / kModelFileName) || fs::exists(to / kResolvedJobFileName);
+  if ((holds_model && !fs::exists(to / kVersionFileName)) || fs::equivalent(to / "..", published)) {
+    throw InputError("{} holds a model, a job or a version of its own; choose another --to",
+                     to.string());
+  }
+}
+
+}  // namespace
+
+std::string Version::folder_name() const {
+  return fmt::format("{:06}-{}", number, is_base ? "base" : "delta");
+}
+
+std::string to_json(const Version& version) {
+  return fmt::format(
+      R"({{"version": {}, "kind": "{}", "partition": {}, "step": {}, "checksum": "{:016x}"}})",
+      version.number, version.is_base ? "base" : "delta", json_string(version.partition),
+      version.step, version.checksum);
+}
+
+std::optional<Version> read_version(const fs::path& folder) {
+  Version version;
+  try {
+    const auto json =
+        nlohmann::json::parse(read_small_file(folder / kVersionFileName).value_or(""));
+    version.number = json.at("version");
+    version.is_base = json.at("kind") == "base";
+    version.partition = json.at("partition");
+    version.step = json.at("step");
+    const std::string hex = json.at("checksum");
+    std::from_chars(hex.data(), hex.data() + hex.size(), version.checksum, 16);
+  } catch (const nlohmann::json::exception&) {
+    return std::nullopt;
+  }
+  return version;
+}
+
+std::vector<Version> list_versions(const fs::path& published) {
+  std::vector<Version> versions;
+  std::error_code error;
+  for (fs::directory_iterator entry(published, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    Version version{.is_base = name.ends_with("base")};
+    std::from_chars(name.data(), name.data() + name.size(), version.number);
+    if (name == version.folder_name()) versions.push_back(version);
+  }
+  std::ranges::sort(versions, {}, &Version::number);
+  return versions;
+}
+
+std::span<const Version> chain_of(std::span<const Version> versions) {
+  for (size_t length = 1; length <= versions.size(); ++length) {
+    const std::span<const Version> chain = versions.last(length);
+    if (chain.front().number + std::ssize(chain) - 1 != chain.back().number) break;
+    if (chain.front().is_base) return chain;
+  }
+  return {};
+}
+
+Version merge_versions(fs::path from, std::optional<int64_t> number, const fs::path& to) {
+  std::error_code absent;
+  if (fs::is_directory(from / kPublishedFolderName, absent)) from /= kPublishedFolderName;
+  const std::vector<Version> all = list_versions(from);
+  const std::span<const Version> chain = find_chain(from, all, number);
+  const fs::path base = from / chain.front().folder_name();
+  const fs::path newest = from / chain.back().folder_name();
+  std::optional<Version> version = read_version(newest);
+  const std::optional<std::string> job = read_small_file(base / kResolvedJobFileName);
+  if (!version || !job) {
+    throw InputError("{} is missing or damaged; copy it again",
+                     (job ? newest / kVersionFileName : base / kResolvedJobFileName).string());
+  }
+  std::vector<std::string> files;
+  for (const Version& link : chain) {
+    files.push_back(from / link.folder_name() / (link.is_base ? kModelFileName : kDeltaFileName));
+  }
+
+  prepare_destination(to, from);
+  const fs::path draft = to / ".merging.safetensors";
+  apply_deltas(files, draft);
+  if (file_checksum(draft) != version->checksum) {
+    fs::remove(draft);
+    throw InputError("{} to {} do not add up to the model that was published; copy them again",
+                     base.string(), newest.filename().string());
+  }
+  version->is_base = true;
+  // The first marks the folder as a merge's, which the next one may replace.
+  if (!fs::exists(to / kVersionFileName)) replace_file(to / kVersionFileName, "");
+  replace_file(to / kResolvedJobFileName, *job);
+  move_into_place(draft, to / kModelFileName);
+  replace_file(to / kVersionFileName, to_json(*version) + '\n');
+  return *version;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+// OUT/published/: a folder for each version, which is a base or a delta from the version before.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+inline constexpr const char* kPublishedFolderName = "published";
+inline constexpr const char* kVersionFileName = "version.json";
+inline constexpr const char* kDeltaFileName = "delta.safetensors";
+inline constexpr const char* kResolvedJobFileName = "job.pbtxt";
+
+// What version.json holds.
+struct Version {
+  int64_t number = 0;
+  bool is_base = false;
+  // The one that was trained last.
+  std::string partition;
+  int64_t step = 0;
+  // XXH3-64 of the whole model's file.
+  uint64_t checksum = 0;
+
+  // Such as "000007-delta".
+  std::string folder_name() const;
+};
+
+std::string to_json(const Version& version);
+// Nothing if its version.json is missing or damaged.
+std::optional<Version> read_version(const std::filesystem::path& folder);
+
+// Oldest first, with only what their folders' names say.
+std::vector<Version> list_versions(const std::filesystem::path& published);
+// The last of `versions` and those that it builds on, base first. Empty if one is lacking.
+std::span<const Version> chain_of(std::span<const Version> versions);
+
+// Makes `to` a model folder that holds a version, by default the newest. `from` is a run's output
+// folder, or a copy of its published/.
+Version merge_versions(std::filesystem::path from, std::optional<int64_t> number,
+                       const std::filesystem::path& to);
+
+}  // namespace lockstep
