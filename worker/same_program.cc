@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "comm/host_collectives.h"
+#include "compiler/import/paddle/rank_programs.h"
 #include "core/error.h"
 #include "proto/job.pb.h"
 #include "worker/checksum.h"
@@ -12,8 +13,11 @@ namespace lockstep {
 void require_same_program(const Job& job, Device& device, Communicator* communicator) {
   if (communicator == nullptr) return;
   const Paddle& paddle = job.paddle();
-  for (const std::string& path : {paddle.main_program(), paddle.startup_program(),
-                                  paddle.trainer_desc(), paddle.data_feed_desc()}) {
+  std::vector<std::string> paths{paddle.trainer_desc(), paddle.data_feed_desc()};
+  for (const std::string& programs : {paddle.main_program(), paddle.startup_program()}) {
+    for (const std::string& path : program_files(programs)) paths.push_back(path);
+  }
+  for (const std::string& path : paths) {
     if (path.empty()) continue;
     const std::vector<std::string> checksums =
         all_gather_bytes(device, communicator, fmt::format("{:016x}", file_checksum(path)),

@@ -104,9 +104,9 @@ void lower_cast(Op& op) {
   const ElementType from = element_type_from(op.integer("in_dtype", -1));
   const ElementType to = element_type_from(op.integer("out_dtype", -1));
   if (to == ElementType::kOther) {
-    throw InputError("its dtype is not supported; export in float32 and set strategy.precision");
+    throw InputError("its dtype is not supported; use float32");
   }
-  if (is_integer(to) && (is_integer(from) || from == ElementType::kBool)) {
+  if (to == from || (is_integer(to) && (is_integer(from) || from == ElementType::kBool))) {
     op.set("Out", x);
   } else if (is_integer(to)) {
     op.set("Out", truncated(op.in("X")));
@@ -116,6 +116,8 @@ void lower_cast(Op& op) {
     op.set("Out", cast(op.in("X"), to == ElementType::kFloat64 ? DType::kF64 : DType::kF32));
   }
 }
+
+void lower_copy(Op& op) { op.set("Out", op.value("X")); }
 
 void lower_where(Op& op) { op.set("Out", select(op.in("Condition"), op.in("X"), op.in("Y"))); }
 
@@ -141,8 +143,9 @@ OpFamily arithmetic_ops() {
            {"clip", lower_clip, "A sparse gradient becomes dense"},
            {"sum", lower_sum, "A sparse gradient becomes dense"},
            {"increment", [](Op& op) { op.set("Out", op.in("X") + op.number("step", 1)); }},
-           {"cast", lower_cast, "Not to 16-bit floats"},
-           {"assign", [](Op& op) { op.set("Out", op.value("X")); }},
+           {"cast", lower_cast, "16-bit floats are held in FP32"},
+           {"assign", lower_copy},
+           {"memcpy", lower_copy},
            {"where", lower_where},
            {"less_than", lower_comparison<is_less>},
            {"less_equal", lower_comparison<is_at_most>},

@@ -2,8 +2,10 @@
 compiler_sources += files(
   'activations.cc',
   'arithmetic.cc',
+  'collectives.cc',
   'embeddings.cc',
   'layout.cc',
+  'loss_scaling.cc',
   'losses.cc',
   'masks.cc',
   'matrices.cc',

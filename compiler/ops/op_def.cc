@@ -85,10 +85,18 @@ ElementType Op::output_type(std::string_view parameter) const {
   return declared == nullptr ? ElementType::kFloat32 : declared->type;
 }
 
+TensorType Op::declared_type(std::string_view parameter) const {
+  const Variable* declared = program_.find(output(parameter));
+  if (declared == nullptr) throw InputError("its output {} is not declared", parameter);
+  check_dims(declared->dims);
+  return {declared->type == ElementType::kFloat64 ? DType::kF64 : DType::kF32, declared->dims};
+}
+
 const std::vector<OpFamily>& op_families() {
   static const std::vector<OpFamily> families{
-      source_ops(), arithmetic_ops(), activation_ops(), layout_ops(), mask_ops(),   reduction_ops(),
-      matrix_ops(), embedding_ops(),  norm_ops(),       loss_ops(),   metric_ops(), update_ops()};
+      source_ops(),    arithmetic_ops(), activation_ops(),   layout_ops(),    mask_ops(),
+      reduction_ops(), matrix_ops(),     embedding_ops(),    norm_ops(),      loss_ops(),
+      metric_ops(),    update_ops(),     loss_scaling_ops(), collective_ops()};
   return families;
 }
 

@@ -38,6 +38,8 @@ class Op : public SourceOp {
   void set(std::string_view parameter, Value value, size_t place = 0);
   void set(std::string_view parameter, Tensor tensor) { set(parameter, value_of(tensor)); }
   ElementType output_type(std::string_view parameter) const;
+  // Of an output whose dims are all known.
+  TensorType declared_type(std::string_view parameter) const;
 
  private:
   const std::vector<std::string>& names(std::string_view parameter) const;
@@ -62,9 +64,11 @@ struct OpFamily {
 
 OpFamily activation_ops();
 OpFamily arithmetic_ops();
+OpFamily collective_ops();
 OpFamily embedding_ops();
 OpFamily layout_ops();
 OpFamily loss_ops();
+OpFamily loss_scaling_ops();
 OpFamily mask_ops();
 OpFamily matrix_ops();
 OpFamily metric_ops();
@@ -77,6 +81,11 @@ const std::vector<OpFamily>& op_families();
 // Null if the op is not supported.
 const OpDef* find_op(std::string_view type);
 
+bool is_collective(const SourceOp& op);
+const Ring& ring_of(const SourceOp& op, const Rings& rings);
+// A place in the ring.
+int root_of(const SourceOp& op, const Ring& ring);
+
 // Shared by several families.
 // `axis` of a tensor of `rank` axes, counted from the front.
 int normal_axis(int64_t axis, int rank);
@@ -88,6 +97,8 @@ double fill_value(const SourceOp& op);
 std::vector<double> listed_values(const SourceOp& op);
 // `x` times a scalar. A sparse gradient stays sparse.
 Value scaled(Value x, Tensor factor, Scope& scope);
+// f32: how many elements are infinite or NaN.
+Tensor count_non_finite(Tensor x);
 Tensor softmax(Tensor x, int axis);
 inline Tensor maximum(Tensor a, double b) {
   return map(ScalarOp::kMax, {a, constant(*a.graph, b)});

@@ -58,7 +58,16 @@ void lower_clip_by_norm(Op& op) {
   op.set("Out", scaled(op.value("X"), limit / maximum(norm, limit), op.scope()));
 }
 
+void lower_reduce_any(Op& op) {
+  const Tensor x = op.in("X");
+  op.set("Out", sum(x, reduced_axes(op, x), op.flag("keep_dim")) > 0);
+}
+
 }  // namespace
+
+Tensor count_non_finite(Tensor x) {
+  return cast(sum(1 - map(ScalarOp::kIsFinite, {x}), all_axes(x)), DType::kF32);
+}
 
 OpFamily reduction_ops() {
   return {"Reductions",
@@ -67,6 +76,7 @@ OpFamily reduction_ops() {
            {"mean", lower_reduce_mean},
            {"reduce_max", lower_extreme<Reduction::kMax>, "Not over the batch's rows"},
            {"reduce_min", lower_extreme<Reduction::kMin>, "Not over the batch's rows"},
+           {"reduce_any", lower_reduce_any},
            {"squared_l2_norm", lower_squared_l2_norm},
            {"l1_norm", lower_l1_norm},
            {"clip_by_norm", lower_clip_by_norm}}};

@@ -35,7 +35,14 @@ bool Scope::unreadable(const std::string& name) const {
   return written(name) && values_.at(name).as<Unreadable>() != nullptr;
 }
 
+bool Scope::has_value(const std::string& name) const {
+  return values_.contains(name) || environment_.stored.contains(name);
+}
+
 const Value& Scope::read(const std::string& name) {
+  if (const auto fused = fused_.find(name); fused != fused_.end()) {
+    values_[name] = value_of(joined(fused->second));
+  }
   auto found = values_.find(name);
   if (found == values_.end()) found = values_.emplace(name, first_value(name)).first;
   if (const auto* unreadable = found->second.as<Unreadable>()) {
@@ -45,8 +52,38 @@ const Value& Scope::read(const std::string& name) {
 }
 
 void Scope::write(const std::string& name, Value value, const SourceOp& producer) {
+  if (const auto fused = fused_.find(name); fused != fused_.end()) {
+    split(tensor(value), fused->second, producer);
+  }
   values_[name] = std::move(value);
   producers_[name] = &producer;
+}
+
+void Scope::fuse(const std::string& name, std::vector<Member> members) {
+  for (const Member& member : members) {
+    if (member.name == name || fused_.contains(member.name)) {
+      throw InputError("{} is a fused variable, so it cannot be part of another", member.name);
+    }
+  }
+  if (has_value(name) && !fused_.contains(name)) throw InputError("{} is already in use", name);
+  fused_[name] = std::move(members);
+}
+
+Tensor Scope::joined(const std::vector<Member>& members) {
+  std::vector<Tensor> pieces;
+  pieces.reserve(members.size());
+  for (const Member& member : members) pieces.push_back(reshape(tensor(read(member.name)), {-1}));
+  return concat(pieces, 0);
+}
+
+void Scope::split(Tensor whole, const std::vector<Member>& members, const SourceOp& producer) {
+  int64_t begin = 0;
+  for (const Member& member : members) {
+    const int64_t end = begin + element_count(member.dims);
+    const Tensor piece = slice(reshape(whole, {-1}), 0, begin, end);
+    write(member.name, value_of(reshape(piece, member.dims)), producer);
+    begin = end;
+  }
 }
 
 Value Scope::first_value(const std::string& name) {
@@ -120,16 +157,18 @@ Tensor Scope::tensor(const Value& value) {
   }
   if (const auto* sequence = value.as<Sequence>()) {
     const Bag one_id = bag({sequence->slot, 0}, sequence->table, false);
-    return reshape(lookup(stored(sequence->table), {one_id}, sequence->options), value.type.dims);
+    return reshape(lookup(sequence->table, {one_id}, sequence->options), value.type.dims);
   }
   const auto* gradient = value.as<SparseGradient>();
   expect(gradient != nullptr, "read() refuses unreadable values");
   return to_dense(gradient->rows);
 }
 
-Bag Scope::bag(Ids::Column column, const std::string& table, bool pooled) {
-  const int64_t rows = stored(table).dim(0);
-  const bool hashed = environment_.stored.at(table).hashed;
+Bag Scope::bag(Ids::Column column, Tensor table, bool pooled) {
+  const int64_t rows = table.dim(0);
+  const auto* held = graph_[table.id].as<primitive::State>();
+  const bool hashed =
+      held != nullptr && environment_.stored.at(graph_.states()[held->index].name).hashed;
   const std::string& name = environment_.slots[column.slot].name;
   SlotUse& use = uses_[column.slot];
   if (use.table_rows != 0 && (use.hashed != hashed || (hashed && use.table_rows != rows))) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/collectives.h"
 #include "compiler/ops/source_program.h"
 #include "compiler/ops/value.h"
 
@@ -37,16 +38,25 @@ struct StoredVariable {
   bool watched = false;
 };
 
+// By ring_id.
+using Rings = std::map<int64_t, Ring>;
+
 // What a program needs from outside its ops.
 struct Environment {
   std::vector<InputSlot> slots;
   std::map<std::string, StoredVariable> stored;
   // The batch size that the program was written for; 0 if it is not known.
   int64_t lane_rows = 0;
+  Rings rings;
 };
 
 class Scope {
  public:
+  struct Member {
+    std::string name;
+    Dims dims;
+  };
+
   // Slots are found by name in the graph's schema. All arguments must outlive the scope.
   Scope(Graph& graph, const Environment& environment, bool training);
 
@@ -59,6 +69,8 @@ class Scope {
 
   // Whether an op has written `name`.
   bool written(const std::string& name) const { return producers_.contains(name); }
+  // Whether an op or a gradient has given `name` a value, or it is stored.
+  bool has_value(const std::string& name) const;
   // The op that last wrote `name`, or null.
   const SourceOp* producer(const std::string& name) const;
   // Whether read() would refuse what an op wrote to `name`.
@@ -67,16 +79,20 @@ class Scope {
   void write(const std::string& name, Value value, const SourceOp& producer);
   // Sets a value that no op writes, or changes the form of one.
   void replace(const std::string& name, Value value) { values_[name] = std::move(value); }
+  // Makes `name` a flat view of `members`: reading it joins them, and writing it sets them.
+  void fuse(const std::string& name, std::vector<Member> members);
 
   // Builds the tensor, if `value` is not one already.
   Tensor tensor(const Value& value);
   // A stored variable as it is at the start of the step.
   Tensor stored(const std::string& name);
-  // The bag for a lookup of `column` in the stored variable `table`.
-  Bag bag(Ids::Column column, const std::string& table, bool pooled);
+  // The bag for a lookup of `column` in `table`.
+  Bag bag(Ids::Column column, Tensor table, bool pooled);
 
  private:
   Value first_value(const std::string& name);
+  Tensor joined(const std::vector<Member>& members);
+  void split(Tensor whole, const std::vector<Member>& members, const SourceOp& producer);
   Tensor slot_values(int slot);
   Tensor id_values(const Ids& ids);
   Tensor integer_values(const Integers& integers);
@@ -90,6 +106,7 @@ class Scope {
   std::vector<SlotUse> uses_;
   std::map<std::string, Value> values_;
   std::map<std::string, const SourceOp*> producers_;
+  std::map<std::string, std::vector<Member>> fused_;
 };
 
 }  // namespace lockstep::ops

@@ -32,6 +32,7 @@ std::vector<std::string> all_names(const Arguments& arguments) {
 }  // namespace
 
 ElementType element_type_from(int64_t number) {
+  if (is_half_type(number)) return ElementType::kFloat32;
   for (const ElementType type : {ElementType::kBool, ElementType::kInt32, ElementType::kInt64,
                                  ElementType::kFloat32, ElementType::kFloat64}) {
     if (number == static_cast<int64_t>(type)) return type;

@@ -21,6 +21,10 @@ enum class ElementType : uint8_t {
   kOther = 255,
 };
 
+// FP16 and BF16.
+inline bool is_half_type(int64_t number) { return number == 4 || number == 22; }
+
+// Those count as kFloat32.
 ElementType element_type_from(int64_t number);
 
 inline bool is_integer(ElementType type) {
@@ -40,6 +44,8 @@ struct Variable {
   bool persistable = false;
   bool is_parameter = false;
   bool stop_gradient = false;
+  // Declared in 16 bits.
+  bool is_half = false;
 };
 
 // Booleans, integers and floats are all numbers; a single value is a list of one.

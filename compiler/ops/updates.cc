@@ -19,10 +19,21 @@ Tensor listed_rows(RowGradient gradient) {
   return to_dense(gradient);
 }
 
+UpdateRule skipped_if_last_scalar(UpdateRule rule) {
+  return [rule = std::move(rule)](const Tensors& old, Tensor gradient, const Tensors& scalars) {
+    Tensors next = rule(old, gradient, scalars);
+    for (size_t i = 0; i < next.size(); ++i) next[i] = select(scalars.back(), old[i], next[i]);
+    return next;
+  };
+}
+
 // `parameters` name the inputs that `rule` updates; each one's output is its name and "Out".
-void update(Op& op, const std::vector<std::string>& parameters, const Tensors& scalars,
-            const UpdateRule& rule, Reach reach) {
-  op.refuse_inputs({"MasterParam", "SkipUpdate"});
+void update(Op& op, const std::vector<std::string>& parameters, Tensors scalars, UpdateRule rule,
+            Reach reach) {
+  if (op.has("SkipUpdate")) {
+    scalars.push_back(reshape(op.in("SkipUpdate"), {}));
+    rule = skipped_if_last_scalar(std::move(rule));
+  }
   Tensors states;
   bool watched = false;
   for (const std::string& parameter : parameters) {
@@ -124,8 +135,12 @@ void adam_with_decay(Op& op, double decay, double rate_ratio) {
          {rate, correction(power1, beta1), correction(power2, beta2)}, rule,
          lazy ? Reach::kListedRows : Reach::kAllRows);
   if (!advances) return;
-  op.set("Beta1PowOut", power1 * beta1);
-  op.set("Beta2PowOut", power2 * beta2);
+  const auto advanced = [&](Tensor power, double beta) {
+    return op.has("SkipUpdate") ? select(reshape(op.in("SkipUpdate"), {}), power, power * beta)
+                                : power * beta;
+  };
+  op.set("Beta1PowOut", advanced(power1, beta1));
+  op.set("Beta2PowOut", advanced(power2, beta2));
 }
 
 void lower_adamw(Op& op) {

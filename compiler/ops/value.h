@@ -23,7 +23,7 @@ struct Ids {
 
 // The table rows of a multi-valued slot, before they are pooled.
 struct Sequence {
-  std::string table;
+  Tensor table;
   int slot = 0;
   LookupOptions options;
 };

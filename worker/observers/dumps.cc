@@ -62,7 +62,7 @@ class DumpObserver final : public Observer {
   void observe(const CommittedStep& step, int64_t index) override {
     text_.clear();
     append_fields(step);
-    if (place_.rank == 0) append_parameters(step, index);
+    append_parameters(step, index);
     write_all(file_, text_, written_path_);
   }
 
@@ -143,7 +143,7 @@ class DumpObserver final : public Observer {
 
   void append_parameters(const CommittedStep& step, int64_t index) {
     for (const std::string& name : desc_.dump_param()) {
-      const std::optional<OutputText> output = OutputText::of(step, name);
+      const std::optional<OutputText> output = OutputText::of_parameter(step, name, place_.rank);
       if (!output) continue;
       text_ += fmt::format("(0,{},{})", index, name);
       output->append(text_, 0, output->elements(), ',');

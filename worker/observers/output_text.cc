@@ -23,8 +23,17 @@ T element(const std::byte* data, int64_t index) {
 }  // namespace
 
 std::optional<OutputText> OutputText::of(const CommittedStep& step, const std::string& variable) {
-  const auto found =
-      std::ranges::find(step.plan.outputs, variable_output(variable), &PlanOutput::name);
+  return named(step, variable_output(variable));
+}
+
+std::optional<OutputText> OutputText::of_parameter(const CommittedStep& step,
+                                                   const std::string& name, int rank) {
+  const std::optional<OutputText> owned = named(step, owned_output(name));
+  return owned || rank > 0 ? owned : of(step, name);
+}
+
+std::optional<OutputText> OutputText::named(const CommittedStep& step, const std::string& output) {
+  const auto found = std::ranges::find(step.plan.outputs, output, &PlanOutput::name);
   if (found == step.plan.outputs.end()) return std::nullopt;
   return OutputText(step, *found);
 }

@@ -14,6 +14,9 @@ class OutputText {
  public:
   // Empty if the plan has no output for the variable.
   static std::optional<OutputText> of(const CommittedStep& step, const std::string& variable);
+  // Empty unless this rank is the one to dump the parameter.
+  static std::optional<OutputText> of_parameter(const CommittedStep& step, const std::string& name,
+                                                int rank);
 
   const TensorType& type() const { return output_->type; }
   // Those of the live rows.
@@ -24,6 +27,8 @@ class OutputText {
               std::optional<int> decimals = std::nullopt) const;
 
  private:
+  static std::optional<OutputText> named(const CommittedStep& step, const std::string& output);
+
   OutputText(const CommittedStep& step, const PlanOutput& output)
       : step_(&step), output_(&output) {}
 

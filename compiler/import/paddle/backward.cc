@@ -27,8 +27,12 @@ class BackwardReader {
       backward_->seed *= op.number("scale", 1);
       return true;
     }
-    if (!is_derivative(op)) {
+    // A plain op, such as a cast, may go on from a gradient that a collective has changed.
+    const bool goes_on = backward_ && op.role != ops::OpRole::kForward &&
+                         forward_type(op).empty() && changer_of_inputs(op) != nullptr;
+    if (!is_derivative(op) || goes_on) {
       seen_types_.insert(op.type);
+      if (op.type == "coalesce_tensor") return false;
       for (const std::string& name : op.all_outputs()) other_writers_[name] = &op;
       return false;
     }
@@ -43,6 +47,16 @@ class BackwardReader {
   const std::optional<Backward>& backward() const { return backward_; }
 
  private:
+  const SourceOp* changer_of_inputs(const SourceOp& op) const {
+    for (const std::string& name : op.all_inputs()) {
+      const auto writer = other_writers_.find(name);
+      if (writer != other_writers_.end() && !differentiated_variable(name).empty()) {
+        return writer->second;
+      }
+    }
+    return nullptr;
+  }
+
   // Zeros stand in for a gradient that does not exist; anything else is a loss's.
   void take_fill(const SourceOp& op) {
     if (ops::fill_value(op) == 0) return;
@@ -61,12 +75,9 @@ class BackwardReader {
     if (const std::string type = forward_type(op); !type.empty() && !seen_types_.contains(type)) {
       throw InputError("{}: no earlier op is a {}", describe(program_, op), type);
     }
-    for (const std::string& name : op.all_inputs()) {
-      const auto writer = other_writers_.find(name);
-      if (writer != other_writers_.end() && !differentiated_variable(name).empty()) {
-        throw InputError("{}: a gradient cannot be changed in the middle of the backward pass",
-                         describe(program_, *writer->second));
-      }
+    if (const SourceOp* changer = changer_of_inputs(op)) {
+      throw InputError("{}: a gradient cannot be changed in the middle of the backward pass",
+                       describe(program_, *changer));
     }
     for (const std::string& name : op.all_outputs()) {
       backward_->variables.insert(differentiated_variable(name));

@@ -1,20 +1,18 @@
-// Fleet's data-parallel programs. Lockstep sums gradients over ranks by itself, so such a program
-// is turned back into the one that a single rank would run on the joined batch.
+// A plain data-parallel program can be turned back into the one that a single rank would run on
+// the joined batch. Lockstep's own collectives then run that on any number of ranks.
 #pragma once
 
-#include <string_view>
-#include <vector>
+#include <string>
 
 #include "compiler/ops/source_program.h"
 
 namespace lockstep {
 
-// The ops that strip_data_parallel() understands.
-const std::vector<std::string_view>& data_parallel_op_types();
+// Says why not; "" if the program's only collectives sum every parameter's gradient over all ranks.
+std::string why_not_plain(const ops::SourceProgram& main);
 
-// Removes the ops that set up communicators, broadcast first values, wait for streams, and sum
-// parameters' gradients; any other collective stays. Returns the number of ranks that gradients
-// were summed over, which is 1 if they were not.
-int strip_data_parallel(ops::SourceProgram& main, ops::SourceProgram& startup);
+// Whether the joined batch would give other numbers than the ranks' own, even if they are equally
+// long.
+bool normalizes_by_batch(const ops::SourceProgram& main);
 
 }  // namespace lockstep

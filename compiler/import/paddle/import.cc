@@ -1,5 +1,6 @@
 #include "compiler/import/paddle/import.h"
 
+#include <algorithm>
 #include <set>
 
 #include "compiler/import/job_optimizer.h"
@@ -7,6 +8,7 @@
 #include "compiler/import/paddle/descs.h"
 #include "compiler/import/paddle/saved_values.h"
 #include "compiler/import/paddle/step.h"
+#include "compiler/ops/op_def.h"
 #include "core/error.h"
 #include "core/graph.h"
 #include "core/suggest.h"
@@ -56,6 +58,12 @@ void add_surprises(const Job& job, const PaddleModel& model, std::vector<std::st
   if (model.has_optimizer && (job.has_optimizer() || job.has_table_optimizer())) {
     warnings.emplace_back("the job's optimizer has no effect, since the program has its own");
   }
+  const auto is_half = [](const auto& entry) { return entry.second.is_half; };
+  if (std::ranges::any_of(model.main.variables, is_half) && !job.strategy().has_precision()) {
+    warnings.emplace_back(
+        "the program's 16-bit variables are held in FP32; for 16-bit products, set "
+        "strategy.precision to BF16");
+  }
   std::set<std::string> served_tables;
   for (const ops::SourceOp& op : model.main.ops) {
     const auto table = model.stored.used.find(op.input("W"));
@@ -71,16 +79,35 @@ void add_surprises(const Job& job, const PaddleModel& model, std::vector<std::st
   }
 }
 
+void refuse_exchanged_scores(const PaddleModel& model) {
+  const std::set<int> needed = ancestry_of(model.main, model.score_variables()).ops;
+  for (const ops::SourceOp& op : model.main.ops) {
+    if (!ops::is_collective(op) || !needed.contains(op.index)) continue;
+    throw InputError("{}: the scores need the other ranks, so only a run's data.eval can have them",
+                     describe(model.main, op));
+  }
+}
+
 class PaddleProgram final : public Program {
  public:
-  explicit PaddleProgram(const Job& job)
-      : job_(job), model_(read_paddle_model(job)), schema_(schema_by_trial(model_)) {}
+  PaddleProgram(const Job& job, int rank, int ranks)
+      : job_(job),
+        alone_(ranks == 0),
+        model_(read_paddle_model(job, rank, ranks)),
+        schema_(schema_by_trial(model_)) {
+    // No other process will find the faults of the other ranks' programs.
+    const int programs = static_cast<int>(program_files(job.paddle().main_program()).size());
+    for (int other = 1; alone_ && other < programs; ++other) {
+      schema_by_trial(read_paddle_model(job, other, programs));
+    }
+  }
 
   const BatchSchema& schema() const override { return schema_; }
 
   void build(Graph& graph, Mode mode) const override {
     ops::Scope scope(graph, model_.environment, mode == Mode::kTrain);
     if (mode != Mode::kTrain) {
+      if (alone_) refuse_exchanged_scores(model_);
       lower_scoring_step(model_, scope, mode);
       return;
     }
@@ -97,14 +124,15 @@ class PaddleProgram final : public Program {
 
  private:
   Job job_;
+  bool alone_;
   PaddleModel model_;
   BatchSchema schema_;
 };
 
 }  // namespace
 
-std::unique_ptr<Program> import_paddle(const Job& job, int /*rank*/, int /*ranks*/) {
-  return std::make_unique<PaddleProgram>(job);
+std::unique_ptr<Program> import_paddle(const Job& job, int rank, int ranks) {
+  return std::make_unique<PaddleProgram>(job, rank, ranks);
 }
 
 std::vector<std::string> import_warnings(const Job& job) {

@@ -1,12 +1,12 @@
 #include "compiler/import/paddle/model.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 
-#include "compiler/import/paddle/data_parallel.h"
 #include "compiler/import/paddle/dataflow.h"
 #include "compiler/import/paddle/descs.h"
-#include "compiler/import/paddle/program_file.h"
+#include "compiler/import/paddle/mixed_precision.h"
 #include "compiler/import/paddle/support.h"
 #include "core/error.h"
 #include "core/suggest.h"
@@ -72,11 +72,26 @@ void choose_scores(const Paddle& options, std::vector<std::string> fetched, Padd
   if (!model.scores.empty()) model.scores.back().label = options.label();
 }
 
-void choose_watched(const Job& job, PaddleModel& model) {
+// A rank watches the variables that it has, and some rank must have each.
+void choose_watched(const Job& job, const std::vector<std::string>& known, PaddleModel& model) {
   model.watched = watched_by(job);
-  const Watched& watched = model.watched;
+  Watched& watched = model.watched;
   for (const auto* names : {&watched.printed, &watched.printed_in_prediction, &watched.checked}) {
-    require_variables(*names, model.main.variable_names, model.main.file);
+    require_variables(*names, known, job.paddle().main_program());
+  }
+  std::erase_if(watched.printed, [&](const std::string& name) { return !model.has(name); });
+}
+
+void declare_states(const Paddle& options, const SourceProgram& startup, PaddleModel& model) {
+  const auto [loss, scale] = split_loss_scale(model.main, model.loss);
+  model.reported_loss = loss;
+  std::vector<std::string> results = model.score_variables();
+  results.push_back(loss);
+  model.stored =
+      stored_variables(options, model.main, startup, ancestry_of(model.main, results).variables);
+  for (auto& [name, stored] : model.stored.used) {
+    stored.watched = model.watched.printed.contains(name) || model.watched.checked.contains(name);
+    if (name == scale) stored.spec.role = StateRole::kOptimizer;
   }
 }
 
@@ -89,36 +104,44 @@ std::vector<std::string> PaddleModel::score_variables() const {
   return names;
 }
 
-PaddleModel read_paddle_model(const Job& job) {
+bool PaddleModel::has(const std::string& variable) const {
+  return main.find(variable) != nullptr && !fleet.foreign.contains(variable);
+}
+
+PaddleModel read_paddle_model(const Job& job, int rank, int ranks) {
   const Paddle& options = job.paddle();
+  const paddle::framework::TrainerDesc trainer = read_trainer_desc(job);
   PaddleModel model;
-  model.main = read_program(options.main_program());
-  SourceProgram startup;
-  if (options.has_startup_program()) startup = read_program(options.startup_program());
+  std::vector<RankProgram> programs = read_rank_programs(options);
+  if (programs.size() > 1 && std::filesystem::is_regular_file(options.params())) {
+    throw InputError("paddle.params: with one program a rank, it must be a folder of tensors");
+  }
+  std::vector<std::string> names;
+  for (RankProgram& program : programs) {
+    model.has_optimizer |= std::ranges::any_of(
+        program.main.ops, [](const SourceOp& op) { return op.outputs.contains("ParamOut"); });
+    skip_ops(trainer, program.main);
+    correct_auc_types(program.main);
+    model.masters.merge(fold_master_weights(program));
+    names.insert(names.end(), program.main.variable_names.begin(),
+                 program.main.variable_names.end());
+  }
+  FleetMember member = join_fleet(options, std::move(programs), rank, ranks);
+  model.main = std::move(member.program.main);
+  model.fleet = std::move(member.role);
 
   const std::vector<std::string> fed = take_columns(model.main, "feed");
   const std::vector<std::string> fetched = take_columns(model.main, "fetch");
-  model.has_optimizer = std::ranges::any_of(
-      model.main.ops, [](const SourceOp& op) { return op.outputs.contains("ParamOut"); });
-  const paddle::framework::TrainerDesc trainer = read_trainer_desc(job);
-  skip_ops(trainer, model.main);
-  correct_auc_types(model.main);
-  model.ranks = strip_data_parallel(model.main, startup);
-  refuse_unsupported_ops(model.main, startup);
+  refuse_unsupported_ops(model.main, member.program.startup);
   model.backward = extract_backward(model.main);
 
   choose_loss(options, model);
   choose_scores(options, fetched, model);
-  choose_watched(job, model);
-  std::vector<std::string> results = model.score_variables();
-  results.push_back(model.loss);
-  model.stored =
-      stored_variables(options, model.main, startup, ancestry_of(model.main, results).variables);
+  choose_watched(job, names, model);
+  declare_states(options, member.program.startup, model);
   model.slots = find_slots(job, model.main, fed);
-  for (auto& [name, stored] : model.stored.used) {
-    stored.watched = model.watched.printed.contains(name) || model.watched.checked.contains(name);
-  }
-  model.environment = {model.slots.inputs, model.stored.used, model.slots.lane_rows};
+  model.environment = {model.slots.inputs, model.stored.used, model.slots.lane_rows,
+                       model.fleet.rings};
   return model;
 }
 

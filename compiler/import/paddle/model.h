@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "compiler/import/paddle/backward.h"
+#include "compiler/import/paddle/fleet.h"
 #include "compiler/import/paddle/scores.h"
 #include "compiler/import/paddle/slots.h"
 #include "compiler/import/paddle/stored_variables.h"
@@ -14,15 +16,18 @@ namespace lockstep {
 
 // All that a job's Paddle files say, checked and ready to lower.
 struct PaddleModel {
-  // Without feeds, fetches, skipped ops, data parallelism and the chain rule's ops.
+  // Without feeds, fetches, skipped ops, replaced collectives and the chain rule's ops.
   ops::SourceProgram main;
   std::optional<Backward> backward;
   // "" if the program cannot be trained.
   std::string loss;
+  // The same before any loss scale.
+  std::string reported_loss;
   // Whether it came with optimizer ops, even if the TrainerDesc skips them.
   bool has_optimizer = false;
-  // Of the fleet that it was written for. The fleet's loss is the mean of theirs.
-  int ranks = 1;
+  FleetRole fleet;
+  // By parameter: the FP32 copy that Paddle saves beside a 16-bit one.
+  std::map<std::string, std::string> masters;
   std::vector<Score> scores;
   Watched watched;
   Slots slots;
@@ -30,8 +35,11 @@ struct PaddleModel {
   ops::Environment environment;
 
   std::vector<std::string> score_variables() const;
+  // Whether this rank declares the variable, other than as a copy of another rank's.
+  bool has(const std::string& variable) const;
 };
 
-PaddleModel read_paddle_model(const Job& job);
+// `ranks` is 0 outside a run, where one process holds the whole model.
+PaddleModel read_paddle_model(const Job& job, int rank = 0, int ranks = 0);
 
 }  // namespace lockstep

@@ -46,7 +46,8 @@ ops::Variable convert(const proto::VarDesc& desc) {
           .lod_level = std::max(lod.lod_level(), lod.legacy_lod_level()),
           .persistable = desc.persistable(),
           .is_parameter = desc.is_parameter(),
-          .stop_gradient = desc.stop_gradient()};
+          .stop_gradient = desc.stop_gradient(),
+          .is_half = ops::is_half_type(tensor.data_type())};
 }
 
 double number_of(const proto::Scalar& scalar) {

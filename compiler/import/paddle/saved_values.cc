@@ -1,5 +1,6 @@
 #include "compiler/import/paddle/saved_values.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "compiler/import/paddle/tensor_file.h"
@@ -53,14 +54,23 @@ void read_combined(const PaddleModel& model, const std::string& path, Values& va
         path, tensors.size(), model.main.file, persistable.size(), parameters.size());
   }
   for (size_t i = 0; i < names.size(); ++i) {
-    keep(model, path, names[i], std::move(tensors[i]), values);
+    if (model.stored.used.contains(names[i]))
+      keep(model, path, names[i], std::move(tensors[i]), values);
+  }
+  for (const auto& [parameter, master] : model.masters) {
+    const auto found = std::ranges::find(names, master);
+    if (found != names.end()) keep(model, path, parameter, tensors[found - names.begin()], values);
   }
 }
 
 void read_folder(const PaddleModel& model, const std::string& folder, Values& values) {
   for (const auto& [name, stored] : model.stored.used) {
-    const std::string path = tensor_path(folder, name);
+    std::string path = tensor_path(folder, name);
     std::error_code ignored;
+    if (const auto master = model.masters.find(name); master != model.masters.end()) {
+      const std::string exact = tensor_path(folder, master->second);
+      if (std::filesystem::exists(exact, ignored)) path = exact;
+    }
     if (!std::filesystem::exists(path, ignored)) {
       if (stored.spec.role != StateRole::kParameter) continue;
       throw InputError("{}: has no file for the parameter {}; save every parameter there", folder,

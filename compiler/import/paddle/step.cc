@@ -61,9 +61,11 @@ void output_printed(const PaddleModel& model, Scope& scope, const std::set<std::
   scope.graph().set_source("fetches and dumps");
   for (const std::string& name : names) {
     if (varies_by_row(scope, name)) continue;
+    const bool owned = model.fleet.owned.contains(name) && model.fleet.world->rank > 0;
     with_variable(model, scope, "fetched or dumped variable", name, [&](Tensor x) {
       const bool whole_numbers = ops::is_integer(model.main.find(name)->type);
-      output(variable_output(name), whole_numbers ? cast(x, DType::kI64) : x);
+      output(owned ? owned_output(name) : variable_output(name),
+             whole_numbers ? cast(x, DType::kI64) : x);
     });
   }
 }
@@ -71,8 +73,50 @@ void output_printed(const PaddleModel& model, Scope& scope, const std::set<std::
 void output_checks(const PaddleModel& model, Scope& scope) {
   scope.graph().set_source("check_nan_var_names");
   for (const std::string& name : model.watched.checked) {
-    with_variable(model, scope, "checked variable", name,
-                  [&](Tensor x) { output(non_finite_output(name), count_non_finite(x)); });
+    const Tensor count = model.has(name) ? with_variable(model, scope, "checked variable", name,
+                                                         ops::count_non_finite)
+                                         : constant(scope.graph(), 0);
+    output(non_finite_output(name),
+           model.fleet.world ? all_reduce(count, *model.fleet.world) : count);
+  }
+}
+
+Tensor read_score(Tensor x, Score::Reading reading) {
+  switch (reading) {
+    case Score::Reading::kAsItIs: return as_matrix(x);
+    case Score::Reading::kLastColumn: return last_column(as_matrix(x));
+    case Score::Reading::kSigmoid: return map(ScalarOp::kSigmoid, {as_matrix(x)});
+    case Score::Reading::kSoftmax: return as_matrix(ops::softmax(x, x.rank() - 1));
+  }
+  throw_bug("unknown reading of a score");
+}
+
+Tensor scores_of(const PaddleModel& model, Scope& scope) {
+  scope.graph().set_source("scores");
+  std::vector<Tensor> columns;
+  columns.reserve(model.scores.size());
+  for (const Score& score : model.scores) {
+    columns.push_back(with_variable(model, scope, "score", score.variable,
+                                    [&](Tensor x) { return read_score(x, score.reading); }));
+  }
+  return concat(columns, 1);
+}
+
+Tensor labels_of(const PaddleModel& model, Scope& scope) {
+  return with_variable(model, scope, "label", model.scores.back().label,
+                       [](Tensor x) { return last_column(as_matrix(x)); });
+}
+
+// For the run's own metrics, which a program can do without.
+void output_training_scores(const PaddleModel& model, Scope& scope) {
+  if (model.scores.empty() || model.scores.back().label.empty()) return;
+  try {
+    const Tensor scores = scores_of(model, scope);
+    const Tensor labels = labels_of(model, scope);
+    output(kScoresOutput, scores);
+    output(kLabelsOutput, labels);
+  } catch (const InputError&) {
+    return;
   }
 }
 
@@ -91,13 +135,15 @@ class TrainingStep {
     for (const SourceOp& op : model_.main.ops) {
       if (!gradients_ && model_.backward && op.index > model_.backward->position) differentiate();
       // A fleet averages its ranks' losses, so a sum over rows in the loss is shared among them.
-      lower_op(model_, op, scope_, loss_ops_.contains(op.index) ? 1.0 / model_.ranks : 1);
+      lower_op(model_, op, scope_,
+               loss_ops_.contains(op.index) ? 1.0 / model_.fleet.joined_ranks : 1);
       if (!gradients_) stop_gradients(op);
     }
     const Gradients& gradients = gradients_ ? *gradients_ : differentiate();
     if (!model_.has_optimizer) update(gradients, trainable(gradients));
     output_printed(model_, scope_, model_.watched.printed);
     output_checks(model_, scope_);
+    output_training_scores(model_, scope_);
     scope_.graph().set_source("state");
     for (const auto& [name, stored] : model_.stored.used) {
       if (!scope_.written(name) || scope_.unreadable(name)) continue;
@@ -122,6 +168,7 @@ class TrainingStep {
     for (const std::string& name : op.all_outputs()) {
       if (scope_.producer(name) != &op || scope_.unreadable(name)) continue;
       carriers_.erase(name);
+      if (model_.backward && passes_gradient(name)) carriers_.insert(name);
       if (!carries) continue;
       Value value = scope_.read(name);
       if (passes_gradient(name) || value.as<Tensor>() == nullptr) {
@@ -140,12 +187,14 @@ class TrainingStep {
       }
       return value;
     });
-    output(kLossOutput, cast(loss, DType::kF32));
-    const double seed = model_.backward ? model_.backward->seed * model_.ranks : 1;
+    output(kLossOutput, cast(scope_.tensor(scope_.read(model_.reported_loss)), DType::kF32));
+    const double seed = model_.backward ? model_.backward->seed * model_.fleet.joined_ranks : 1;
     const Gradients& gradients = gradients_.emplace(loss, seed);
     if (!model_.backward) return gradients;
     for (const SourceOp& op : model_.main.ops) {
       for (const std::string& name : op.all_inputs()) bind_gradient(gradients, name);
+      if (op.type != "coalesce_tensor") continue;
+      for (const std::string& name : op.all_outputs()) bind_gradient(gradients, name);
     }
     for (const std::string& name : model_.watched.checked) bind_gradient(gradients, name);
     for (const std::string& name : model_.watched.printed) {
@@ -201,16 +250,6 @@ class TrainingStep {
   std::optional<Gradients> gradients_;
 };
 
-Tensor read_score(Tensor x, Score::Reading reading) {
-  switch (reading) {
-    case Score::Reading::kAsItIs: return as_matrix(x);
-    case Score::Reading::kLastColumn: return last_column(as_matrix(x));
-    case Score::Reading::kSigmoid: return map(ScalarOp::kSigmoid, {as_matrix(x)});
-    case Score::Reading::kSoftmax: return as_matrix(ops::softmax(x, x.rank() - 1));
-  }
-  throw_bug("unknown reading of a score");
-}
-
 }  // namespace
 
 void lower_training_step(const PaddleModel& model, Scope& scope, const ParameterUpdate& update) {
@@ -218,6 +257,11 @@ void lower_training_step(const PaddleModel& model, Scope& scope, const Parameter
     throw InputError("{}: has no backward ops; to train it, name its loss variable in paddle.loss",
                      model.main.file);
   }
+  if (model.fleet.world && !model.has_optimizer) {
+    throw InputError("{}: runs as written, so it needs optimizer ops; export it after minimize()",
+                     model.main.file);
+  }
+  if (model.fleet.world) write_for_one_rank(scope.graph());
   TrainingStep(model, scope).lower(update);
 }
 
@@ -236,23 +280,15 @@ void lower_scoring_step(const PaddleModel& model, Scope& scope, Mode mode) {
   const std::set<std::string> watched =
       mode == Mode::kPredict ? model.watched.printed_in_prediction : std::set<std::string>{};
   targets.insert(targets.end(), watched.begin(), watched.end());
+  if (model.fleet.world) write_for_one_rank(scope.graph());
   const std::set<int> needed = ancestry_of(model.main, targets).ops;
   for (const SourceOp& op : model.main.ops) {
     if (needed.contains(op.index)) lower_op(model, op, scope);
   }
 
   output_printed(model, scope, watched);
-  scope.graph().set_source("scores");
-  std::vector<Tensor> columns;
-  columns.reserve(model.scores.size());
-  for (const Score& score : model.scores) {
-    columns.push_back(with_variable(model, scope, "score", score.variable,
-                                    [&](Tensor x) { return read_score(x, score.reading); }));
-  }
-  output(kScoresOutput, concat(columns, 1));
-  if (mode != Mode::kEvaluate) return;
-  output(kLabelsOutput, with_variable(model, scope, "label", label,
-                                      [](Tensor x) { return last_column(as_matrix(x)); }));
+  output(kScoresOutput, scores_of(model, scope));
+  if (mode == Mode::kEvaluate) output(kLabelsOutput, labels_of(model, scope));
 }
 
 }  // namespace lockstep

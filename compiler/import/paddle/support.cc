@@ -6,7 +6,7 @@
 #include <map>
 
 #include "compiler/import/paddle/backward.h"
-#include "compiler/import/paddle/data_parallel.h"
+#include "compiler/import/paddle/rings.h"
 #include "compiler/import/paddle/stored_variables.h"
 #include "compiler/ops/op_def.h"
 #include "core/error.h"
@@ -63,9 +63,12 @@ std::string paddle_op_table() {
   }
   page += fmt::format("\n## Startup programs\n\n`{}`\n", fmt::join(startup_op_types(), "`, `"));
   page += fmt::format(
-      "\n## Data-parallel programs\n\n`{}`\n\nBroadcasts are taken in the startup program only, "
-      "and sums over ranks for parameters' gradients only.\n",
-      fmt::join(data_parallel_op_types(), "`, `"));
+      "\nAlso `c_broadcast`, barriers, and the casts of AMP.\n\n## Around collectives\n\n"
+      "No collective takes a tensor that has the batch's rows.\n\n| Role | Ops |\n|---|---|\n"
+      "| Newer names of collectives | `{}` |\n| Say which ranks share a ring | `{}` |\n"
+      "| Left out, since waits are derived | `{}` |\n",
+      fmt::join(renamed_op_types(), "`, `"), fmt::join(ring_setup_op_types(), "`, `"),
+      fmt::join(ordering_op_types(), "`, `"));
   return page;
 }
 

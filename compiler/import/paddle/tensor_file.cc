@@ -1,7 +1,9 @@
 #include "compiler/import/paddle/tensor_file.h"
 
+#include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 #include <fstream>
 #include <string_view>
@@ -40,6 +42,24 @@ std::vector<std::byte> convert(const std::vector<std::byte>& bytes) {
   }
   return converted;
 }
+
+struct Bfloat16 {
+  uint16_t bits;
+  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+};
+
+struct Float16 {
+  uint16_t bits;
+  explicit operator float() const {
+    const uint32_t rest = uint32_t{bits & 0x7FFFU} << 13;
+    const bool finite = (bits & 0x7C00) != 0x7C00;
+    const int exponent = std::max((bits >> 10) & 31, 1);
+    const int significand = (bits & 0x3FF) + ((bits & 0x7C00) != 0 ? 0x400 : 0);
+    const float size = finite ? std::ldexp(static_cast<float>(significand), exponent - 25)
+                              : std::bit_cast<float>(rest | 0x7F800000U);
+    return (bits & 0x8000) != 0 ? -size : size;
+  }
+};
 
 class RecordReader {
  public:
@@ -81,7 +101,7 @@ class RecordReader {
       throw InputError("{}: tensor {} holds {}; save it as FP32", path_, record_,
                        VarType::Type_Name(desc.data_type()));
     }
-    uint64_t data_bytes = saved_size(type);
+    uint64_t data_bytes = ops::is_half_type(desc.data_type()) ? 2 : saved_size(type);
     for (const int64_t dim : desc.dims()) {
       if (dim < 0 || __builtin_mul_overflow(data_bytes, dim, &data_bytes)) {
         fail("its dims are impossible");
@@ -92,6 +112,8 @@ class RecordReader {
     tensor.data = bytes(data_bytes);
     if (type == ElementType::kInt32) tensor.data = convert<int32_t, int64_t>(tensor.data);
     if (type == ElementType::kBool) tensor.data = convert<uint8_t, int64_t>(tensor.data);
+    if (desc.data_type() == VarType::FP16) tensor.data = convert<Float16, float>(tensor.data);
+    if (desc.data_type() == VarType::BF16) tensor.data = convert<Bfloat16, float>(tensor.data);
     return tensor;
   }
 

@@ -1,13 +1,13 @@
 #include "compiler/import/paddle/watched.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "compiler/autodiff.h"
 #include "compiler/emit.h"
 #include "compiler/import/paddle/dataflow.h"
 #include "compiler/import/paddle/descs.h"
+#include "compiler/ops/op_def.h"
 #include "core/error.h"
 #include "core/suggest.h"
 
@@ -119,12 +119,6 @@ void require_variables(const std::set<std::string>& names, const std::vector<std
   }
 }
 
-Tensor count_non_finite(Tensor x) {
-  std::vector<int> axes(x.rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  return cast(sum(1 - map(ScalarOp::kIsFinite, {x}), axes), DType::kF32);
-}
-
 void output_watched(const Job& job, Graph& graph, Mode mode, std::map<std::string, Tensor> values,
                     const Gradients* gradients) {
   if (!job.has_trainer() || mode == Mode::kEvaluate) return;
@@ -138,7 +132,7 @@ void output_watched(const Job& job, Graph& graph, Mode mode, std::map<std::strin
   require_variables(watched.checked, named.names(), "the model");
   graph.set_source("check_nan_var_names");
   for (const std::string& name : watched.checked) {
-    output(non_finite_output(name), count_non_finite(named.read(name)));
+    output(non_finite_output(name), ops::count_non_finite(named.read(name)));
   }
 }
 

@@ -19,6 +19,9 @@ class Job;
 // by row has no such output.
 inline std::string variable_output(const std::string& variable) { return "variable/" + variable; }
 
+// The same for a parameter that no lower rank holds, so that this rank must dump it.
+inline std::string owned_output(const std::string& variable) { return "owned/" + variable; }
+
 // f32: how many of the variable's elements, on all ranks, are infinite or NaN.
 inline std::string non_finite_output(const std::string& variable) {
   return "non_finite/" + variable;
@@ -36,8 +39,6 @@ Watched watched_by(const Job& job);
 // Throws InputError unless all of `names` are among `known`, the variables of `model`.
 void require_variables(const std::set<std::string>& names, const std::vector<std::string>& known,
                        std::string_view model);
-
-Tensor count_non_finite(Tensor x);
 
 // For a model that is no Paddle program, whose step is otherwise complete. Beside `values`, a job
 // may name dense fields, parameters as they are saved, and in training NAME@GRAD for any of them.

@@ -1,0 +1,167 @@
+#include "compiler/import/paddle/shared_variables.h"
+
+#include <algorithm>
+#include <set>
+#include <string>
+
+#include "compiler/import/paddle/dataflow.h"
+#include "compiler/ops/op_def.h"
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+using ops::SourceOp;
+using ops::SourceProgram;
+
+constexpr std::string_view kCopyMark = "@BroadCast";
+
+bool is_broadcast(const SourceOp& op) { return op.type == "c_broadcast"; }
+bool is_copy(const std::string& name) { return name.find(kCopyMark) != std::string::npos; }
+std::string original_of(const std::string& name) { return name.substr(0, name.find(kCopyMark)); }
+
+int root_rank(const SourceProgram& program, const SourceOp& op, const ops::Rings& rings) {
+  try {
+    const Ring& ring = ops::ring_of(op, rings);
+    return ring.members[ops::root_of(op, ring)];
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", describe(program, op), error.what());
+  }
+}
+
+void rename_copies(SourceProgram& main) {
+  std::erase_if(main.ops, [](const SourceOp& op) {
+    return op.type == "fill_constant" && is_copy(op.output("Out"));
+  });
+  for (SourceOp& op : main.ops) {
+    for (ops::Arguments* arguments : {&op.inputs, &op.outputs}) {
+      for (auto& [parameter, names] : *arguments) {
+        std::ranges::transform(names, names.begin(), original_of);
+      }
+    }
+  }
+  for (const std::string& name : std::vector(main.variable_names)) {
+    if (!is_copy(name)) continue;
+    ops::Variable copy = main.variables.at(name);
+    copy.name = original_of(name);
+    if (main.find(copy.name) == nullptr) main.variable_names.push_back(copy.name);
+    copy.persistable = false;
+    main.variables[copy.name] = copy;
+  }
+}
+
+void keep_first_broadcasts(SourceProgram& main, const std::set<std::string>& shared) {
+  std::set<std::string> sent;
+  std::erase_if(main.ops, [&](const SourceOp& op) {
+    return is_broadcast(op) && op.role != ops::OpRole::kUpdate && shared.contains(op.input("X")) &&
+           !sent.insert(op.input("X")).second;
+  });
+}
+
+// A variable that only broadcasts write, the first before any use, is no state of this rank.
+void mark_received(SourceProgram& main, int rank, const ops::Rings& rings) {
+  std::set<std::string> used;
+  std::set<std::string> computed;
+  for (const SourceOp& op : main.ops) {
+    if (is_broadcast(op)) continue;
+    for (const std::string& name : op.all_outputs()) computed.insert(name);
+  }
+  for (SourceOp& op : main.ops) {
+    const std::string name = op.output("Out");
+    if (is_broadcast(op) && root_rank(main, op, rings) != rank && name == op.input("X") &&
+        !used.contains(name) && !computed.contains(name) && main.find(name) != nullptr) {
+      main.variables.at(name).persistable = false;
+      op.inputs.clear();
+      used.insert(name);
+    }
+    for (const std::string& input : op.all_inputs()) used.insert(input);
+  }
+}
+
+void add_owners_ops(const SourceProgram& owner, const SourceOp& receiving, SourceProgram& main) {
+  const Ancestry ancestry = ancestry_of(owner, {receiving.output("Out")});
+  for (const std::string& name : ancestry.variables) {
+    if (owner.find(name) == nullptr) continue;
+    if (main.find(name) == nullptr) main.variable_names.push_back(name);
+    main.variables[name] = *owner.find(name);
+  }
+  for (const SourceOp& op : owner.ops) {
+    if (!ancestry.ops.contains(op.index) || is_broadcast(op)) continue;
+    main.ops.push_back(op);
+    main.ops.back().index = receiving.index;
+  }
+}
+
+}  // namespace
+
+void unify_received(std::vector<RankProgram>& programs, const std::vector<ops::Rings>& rings) {
+  std::set<std::string> shared;
+  for (const RankProgram& program : programs) {
+    for (const SourceOp& op : program.main.ops) {
+      if (is_broadcast(op) && is_copy(op.input("X"))) shared.insert(original_of(op.input("X")));
+    }
+  }
+  if (programs.size() == 1) {
+    if (shared.empty()) return;
+    throw InputError(
+        "{}: is one rank's share of a sharded program; name a folder with every rank's in "
+        "paddle.main_program",
+        programs[0].main.file);
+  }
+  for (int rank = 0; rank < std::ssize(programs); ++rank) {
+    rename_copies(programs[rank].main);
+    keep_first_broadcasts(programs[rank].main, shared);
+    mark_received(programs[rank].main, rank, rings[rank]);
+  }
+}
+
+void resolve_first_values(std::vector<RankProgram>& programs,
+                          const std::vector<ops::Rings>& rings) {
+  // Rings broadcast one after another, so a root may have received its value itself.
+  const auto source_of = [&](int rank, const SourceOp& broadcast) {
+    const SourceOp* op = &broadcast;
+    while (op != nullptr && is_broadcast(*op)) {
+      rank = root_rank(programs[rank].startup, *op, rings[rank]);
+      const SourceOp* earlier = nullptr;
+      for (const SourceOp& each : programs[rank].startup.ops) {
+        if (each.output("Out") != broadcast.output("Out")) continue;
+        if (is_broadcast(each) && each.integer("ring_id", 0) == op->integer("ring_id", 0)) break;
+        if (!is_broadcast(each) || root_rank(programs[rank].startup, each, rings[rank]) != rank) {
+          earlier = &each;
+        }
+      }
+      op = earlier == &broadcast ? nullptr : earlier;
+    }
+    return op;
+  };
+  std::vector<std::vector<SourceOp>> resolved(programs.size());
+  for (int rank = 0; rank < std::ssize(programs); ++rank) {
+    for (const SourceOp& op : programs[rank].startup.ops) {
+      if (is_broadcast(op) && programs.size() == 1) continue;
+      if (const SourceOp* source = source_of(rank, op)) resolved[rank].push_back(*source);
+    }
+  }
+  for (size_t rank = 0; rank < programs.size(); ++rank) {
+    programs[rank].startup.ops = std::move(resolved[rank]);
+  }
+}
+
+RankProgram holding_all(const std::vector<RankProgram>& programs, const ops::Rings& rings) {
+  RankProgram whole = programs[0];
+  whole.main.ops.clear();
+  for (const SourceOp& op : programs[0].main.ops) {
+    const bool in_place = op.inputs.empty() || op.input("X") == op.output("Out");
+    if (!is_broadcast(op) || !in_place) {
+      whole.main.ops.push_back(op);
+    } else if (op.inputs.empty()) {
+      add_owners_ops(programs[root_rank(whole.main, op, rings)].main, op, whole.main);
+    }
+  }
+  for (size_t rank = 1; rank < programs.size(); ++rank) {
+    const std::vector<SourceOp>& others = programs[rank].startup.ops;
+    whole.startup.ops.insert(whole.startup.ops.begin(), others.begin(), others.end());
+  }
+  return whole;
+}
+
+}  // namespace lockstep
