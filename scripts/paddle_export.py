@@ -5,6 +5,7 @@ FLAGS_enable_pir_api=0 before importing paddle.
 """
 
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -30,6 +31,7 @@ def export_job(
     dataset: Dataset,
     *,
     save_parameters: bool = False,
+    rank: int | None = None,
     eval_files: Sequence[str | Path] = (),
     data_format: DataFormat = "multislot",
     pair_names: Sequence[str] = (),
@@ -44,6 +46,8 @@ def export_job(
     """Returns the path of the job file. Data files are named in it, not copied.
 
     save_parameters: start from the global scope's values, not from the startup program's.
+    rank: for a fleet whose ranks have different programs. Each calls this with the same folder,
+        and rank 0's dataset names the files of all.
     data_format: with "slot_value" or "value_slot", Lockstep reads PaddleRec's text itself, and
         the dataset's pipe command is dropped.
     pair_names: for those two formats, the data's name for each input, if not its own.
@@ -59,21 +63,21 @@ def export_job(
     folder = Path(folder).resolve()
     folder.mkdir(parents=True, exist_ok=True)
 
-    (folder / "main.pb").write_bytes(_program_bytes(main))
-    (folder / "startup.pb").write_bytes(_program_bytes(startup))
-    trainer = _trainer_desc(main, dataset, fetch_list, fetch_info, print_period)
-    (folder / "trainer.prototxt").write_text(trainer, encoding="utf-8")
-    (folder / "feed.prototxt").write_text(_feed_desc(dataset, data_format), encoding="utf-8")
     paddle_fields = [
-        ("main_program", "main.pb"),
-        ("startup_program", "startup.pb"),
+        ("main_program", _write_program(folder, "main", main, rank)),
+        ("startup_program", _write_program(folder, "startup", startup, rank)),
         ("trainer_desc", "trainer.prototxt"),
         ("data_feed_desc", "feed.prototxt"),
     ]
     if save_parameters:
-        executor = paddle.static.Executor(paddle.CPUPlace())
-        paddle.distributed.io.save_persistables(executor, str(folder), main, "init.pdiparams")
-        paddle_fields.append(("params", "init.pdiparams"))
+        paddle_fields.append(("params", _write_parameters(folder, main, rank)))
+    job = folder / "job.pbtxt"
+    if rank:
+        return job
+
+    trainer = _trainer_desc(main, dataset, fetch_list, fetch_info, print_period)
+    (folder / "trainer.prototxt").write_text(trainer, encoding="utf-8")
+    (folder / "feed.prototxt").write_text(_feed_desc(dataset, data_format), encoding="utf-8")
     if loss is not None:
         paddle_fields.append(("loss", loss.name))
     paddle_fields += [("scores", score.name) for score in scores]
@@ -81,7 +85,6 @@ def export_job(
     data_fields = [("train", _path_from(folder, file)) for file in dataset.filelist]
     data_fields += [("eval", _path_from(folder, file)) for file in eval_files]
     options = _format_options(dataset, data_format, pair_names, pair_ones)
-    job = folder / "job.pbtxt"
     job.write_text(
         f"paddle {{\n{_text_fields(paddle_fields)}}}\n"
         f"data {{\n{_text_fields(data_fields)}  {data_format} {{{options}}}\n  shuffle: false\n}}\n"
@@ -89,6 +92,27 @@ def export_job(
         encoding="ascii",
     )
     return job
+
+
+def _write_program(folder: Path, name: str, program: Program, rank: int | None) -> str:
+    path = folder / (f"{name}.pb" if rank is None else f"{name}/{rank}.pb")
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(_program_bytes(program))
+    return f"{name}.pb" if rank is None else name
+
+
+def _write_parameters(folder: Path, main: Program, rank: int | None) -> str:
+    executor = paddle.static.Executor(paddle.CPUPlace())
+    if rank is None:
+        paddle.distributed.io.save_persistables(executor, str(folder), main, "init.pdiparams")
+        return "init.pdiparams"
+    # Several ranks hold some of the variables, so each file is moved into place whole.
+    (folder / "init").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as own:
+        paddle.distributed.io.save_persistables(executor, own, main)
+        for file in Path(own).iterdir():
+            file.replace(folder / "init" / file.name)
+    return "init"
 
 
 def _program_bytes(program: Program) -> bytes:

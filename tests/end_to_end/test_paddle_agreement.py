@@ -80,24 +80,25 @@ def assert_same_text(actual, expected):
     np.testing.assert_allclose(*numbers, rtol=TOLERANCE, atol=1e-6)
 
 
-def in_two_lanes(case, folder):
-    """The same job, with half of each batch in each of two files."""
+def in_lanes(case, folder, lanes=2):
+    """The same job, with a share of each batch in each of several files."""
     shutil.copytree(case, folder)
     lines = gzip.decompress((case / "train.gz").read_bytes()).splitlines(keepends=True)
-    for half in range(2):
-        (folder / f"{half}.gz").write_bytes(gzip.compress(b"".join(lines[half::2])))
+    for lane in range(lanes):
+        (folder / f"{lane}.gz").write_bytes(gzip.compress(b"".join(lines[lane::lanes])))
     for name, old, new in (
-        ("feed.prototxt", f"batch_size: {BATCH}", f"batch_size: {BATCH // 2}"),
-        ("job.pbtxt", '"train.gz"', '["0.gz", "1.gz"]'),
+        ("feed.prototxt", f"batch_size: {BATCH}", f"batch_size: {BATCH // lanes}"),
+        ("job.pbtxt", '"train.gz"', str([f"{lane}.gz" for lane in range(lanes)])),
     ):
         (folder / name).write_text((case / name).read_text().replace(old, new))
     return folder
 
 
-def variant(name):
+def variant(name, suffix=".pb"):
+    """Without the suffix, it has one program a rank."""
     return (
-        f"paddle.main_program={name}.pb",
-        f"paddle.startup_program={name}.startup.pb",
+        f"paddle.main_program={name}/main{suffix}",
+        f"paddle.startup_program={name}/startup{suffix}",
         "paddle.params=init",
     )
 
@@ -129,20 +130,23 @@ def test_fifty_steps_agree(lockstep, paddle_cases, device, tmp_path, name):
 def test_two_ranks_agree_with_paddle_on_the_joined_batch(
     lockstep, paddle_cases, device, tmp_path, name
 ):
-    case = in_two_lanes(paddle_cases / "trained" / name, tmp_path / "job")
+    case = in_lanes(paddle_cases / "trained" / name, tmp_path / "job")
     assert train(lockstep, case, tmp_path / "out", device, ranks=2)["steps"] == 50
     assert_same_weights(tmp_path / "out", case)
     assert_same_fetches(tmp_path / "out", case)
 
 
-@pytest.mark.parametrize("name", ["fused", "separate"])
-def test_a_fleet_program_on_two_ranks_agrees_with_one_rank(
-    lockstep, paddle_cases, device, tmp_path, name
+@pytest.mark.parametrize("name", ["adam", "momentum"])
+@pytest.mark.parametrize("level", ["", "O1", "O2"])
+def test_amp_programs_skip_overflows_and_scale_the_loss_as_paddle_does(
+    lockstep, paddle_cases, device, tmp_path, name, level
 ):
-    case = in_two_lanes(paddle_cases / "trained/fleet_model", tmp_path / "job")
-    (case / "trainer.prototxt").write_text("")
-    train(lockstep, case, tmp_path / "out", device, *variant(name), ranks=2)
-    assert_same_weights(tmp_path / "out", case)
+    case = paddle_cases / "trained" / f"scaled_{name}"
+    train(lockstep, case, tmp_path, device, *(variant(level) if level else ()))
+    assert_same_weights(tmp_path, case)
+    assert_same_fetches(tmp_path, case)
+    changes = np.diff(fetched(case)["metric0"])
+    assert changes.min() < 0 < changes.max()
 
 
 @pytest.mark.parametrize(
@@ -193,5 +197,7 @@ def test_dumps_and_fetches_are_paddles(lockstep, paddle_cases, device, tmp_path,
 
 def test_every_op_is_compared_with_paddle(lockstep, paddle_cases):
     compared = {op for path in paddle_cases.glob("*/*/ops.txt") for op in path.read_text().split()}
-    listed = set(re.findall(r"^\| `(\w+)`", lockstep("ops").stdout, re.MULTILINE))
+    # test_paddle_collectives.py has the collectives, which Paddle's CPU build cannot run.
+    table = lockstep("ops").stdout.partition("## Collectives")[0]
+    listed = set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE))
     assert listed - compared == {"fused_seqpool_cvm"}

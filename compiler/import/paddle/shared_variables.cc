@@ -78,6 +78,27 @@ void mark_received(SourceProgram& main, int rank, const ops::Rings& rings) {
   }
 }
 
+// The op that gives the value that `op` leaves on `rank`; null if there is none. Rings broadcast
+// one after another, so a root may have received the value itself.
+const SourceOp* source_of(const std::vector<RankProgram>& programs,
+                          const std::vector<ops::Rings>& rings, int rank, const SourceOp* op) {
+  for (size_t hops = 0; op != nullptr && is_broadcast(*op); ++hops) {
+    if (hops > programs.size()) {
+      throw InputError("{}: the ranks wait for each other", describe(programs[rank].startup, *op));
+    }
+    rank = root_rank(programs[rank].startup, *op, rings[rank]);
+    const SourceProgram& root = programs[rank].startup;
+    const SourceOp* earlier = nullptr;
+    for (const SourceOp& each : root.ops) {
+      if (each.output("Out") != op->output("Out")) continue;
+      if (is_broadcast(each) && each.integer("ring_id", 0) == op->integer("ring_id", 0)) break;
+      if (!is_broadcast(each) || root_rank(root, each, rings[rank]) != rank) earlier = &each;
+    }
+    op = earlier;
+  }
+  return op;
+}
+
 void add_owners_ops(const SourceProgram& owner, const SourceOp& receiving, SourceProgram& main) {
   const Ancestry ancestry = ancestry_of(owner, {receiving.output("Out")});
   for (const std::string& name : ancestry.variables) {
@@ -117,28 +138,12 @@ void unify_received(std::vector<RankProgram>& programs, const std::vector<ops::R
 
 void resolve_first_values(std::vector<RankProgram>& programs,
                           const std::vector<ops::Rings>& rings) {
-  // Rings broadcast one after another, so a root may have received its value itself.
-  const auto source_of = [&](int rank, const SourceOp& broadcast) {
-    const SourceOp* op = &broadcast;
-    while (op != nullptr && is_broadcast(*op)) {
-      rank = root_rank(programs[rank].startup, *op, rings[rank]);
-      const SourceOp* earlier = nullptr;
-      for (const SourceOp& each : programs[rank].startup.ops) {
-        if (each.output("Out") != broadcast.output("Out")) continue;
-        if (is_broadcast(each) && each.integer("ring_id", 0) == op->integer("ring_id", 0)) break;
-        if (!is_broadcast(each) || root_rank(programs[rank].startup, each, rings[rank]) != rank) {
-          earlier = &each;
-        }
-      }
-      op = earlier == &broadcast ? nullptr : earlier;
-    }
-    return op;
-  };
   std::vector<std::vector<SourceOp>> resolved(programs.size());
   for (int rank = 0; rank < std::ssize(programs); ++rank) {
     for (const SourceOp& op : programs[rank].startup.ops) {
       if (is_broadcast(op) && programs.size() == 1) continue;
-      if (const SourceOp* source = source_of(rank, op)) resolved[rank].push_back(*source);
+      if (const SourceOp* source = source_of(programs, rings, rank, &op))
+        resolved[rank].push_back(*source);
     }
   }
   for (size_t rank = 0; rank < programs.size(); ++rank) {

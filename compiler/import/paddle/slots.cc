@@ -26,7 +26,7 @@ class SlotList {
   }
 
   void add(const std::string& name, bool is_float, bool ragged) {
-    add_unused(name, is_float);
+    slots_.line.push_back({.name = name, .is_float = is_float, .is_lod = ragged});
     const Variable* variable = main_.find(name);
     if (variable == nullptr) return;
     Dims row_dims = variable->dims;

@@ -82,15 +82,17 @@ def save_parameters(name, program):
     np.savez_compressed(name, **values)
 
 
-def save_variants(variants, executor, main):
+def save_variants(variants, executor, main, dataset):
     paddle.static.io.save_vars(executor, "init", main, vars=main.all_parameters())
     for name, build in variants.items():
-        with new_programs() as (variant, startup):
-            build(Inputs())
-        Path(f"{name}.pb").write_bytes(variant.desc.serialize_to_string())
-        desc = framework_pb2.ProgramDesc.FromString(startup.desc.serialize_to_string())
-        desc.blocks[0].ops.extend(getattr(startup, "communicator_ops", []))
-        Path(f"{name}.startup.pb").write_bytes(desc.SerializeToString())
+        for rank, build_rank in enumerate(build) if isinstance(build, list) else [(None, build)]:
+            with new_programs() as (variant, startup):
+                build_rank(Inputs())
+            export_job(name, variant, startup, dataset, rank=rank)
+            path = Path(name, "startup.pb" if rank is None else f"startup/{rank}.pb")
+            desc = framework_pb2.ProgramDesc.FromString(path.read_bytes())
+            desc.blocks[0].ops.extend(getattr(startup, "communicator_ops", []))
+            path.write_bytes(desc.SerializeToString())
 
 
 def record(kind, build, seed):
@@ -101,8 +103,10 @@ def record(kind, build, seed):
         inference = main.clone(for_test=True)
         optimizer = paddle.optimizer.SGD(PROBING_RATE) if kind == "first_step" else net.optimizer()
         optimizer.minimize(net.loss)
+        if hasattr(optimizer, "get_loss_scaling"):
+            net.fetches.append(optimizer.get_loss_scaling())
     main._fleet_opt = net.trainer
-    lines = data.lines()[: ROWS_BY_KIND[kind]]
+    lines = data.lines()[: min(data.rows, ROWS_BY_KIND[kind])]
     dataset = dataset_of(data, lines)
     labels = ["loss", *(f"metric{i}" for i in range(len(net.fetches)))]
     fetching = {"fetch_list": [net.loss, *net.fetches], "fetch_info": labels, "print_period": 1}
@@ -114,7 +118,7 @@ def record(kind, build, seed):
     if kind == "first_step":
         save_parameters("before.npz", main)
     if build in VARIANTS:
-        save_variants(VARIANTS[build], executor, main)
+        save_variants(VARIANTS[build], executor, main, dataset)
     Path("ops.txt").write_text("\n".join(sorted({op.type for op in main.global_block().ops})))
     probes = Probes(main, fetching, executor)
     with standard_output_to("fetches.txt"):

@@ -19,6 +19,7 @@ class Inputs:
         self.variables = []
         self.columns = []
         self.random = np.random.default_rng(7)
+        self.rows = ROWS
         self.in_memory = False
         # What opens each line. Only an in-memory feed reads these.
         self.prefixes = ()
