@@ -179,7 +179,7 @@ def test_every_collective_runs_as_written(lockstep, device, tmp_path, id_op):
     expected = {}
     for rank, row in enumerate(ROWS):
         expected |= every_collective(tmp_path, rank, id_op)
-        (tmp_path / f"rows{rank}").write_text(f"6 {' '.join(map(str, row))}\n")
+        (tmp_path / f"rows{rank}").write_text(f"6 {' '.join(f'{x:+.2f}' for x in row)}\n")
     (tmp_path / "job.pbtxt").write_text(
         'paddle { main_program: "main" startup_program: "startup" }'
         'data { train: "rows*" pipe_command: "cat -" batch_size: 3 shuffle: false }'

@@ -3,6 +3,9 @@
 Its CPU build has no 16-bit products, so the reference keeps every op in FP32 and only scales.
 """
 
+import contextlib
+from unittest import mock
+
 import numpy as np
 import paddle
 import paddle.nn.functional as F
@@ -11,6 +14,16 @@ from .models import IDS
 from .parts import BATCH, ROWS, Net, linear, log_loss, parameter, table
 
 OVERFLOWING_STEPS = (3, 4, 11, 20, 21, 22, 23, 40)
+
+
+@contextlib.contextmanager
+def as_with_a_gpu():
+    """A CPU build would otherwise cast nothing, having no 16-bit kernels."""
+    lists, all_ops = paddle.static.amp.fp16_lists, set(paddle.base.core.get_all_op_names())
+    with mock.patch.object(lists, "_get_unsupported_list", lambda _: (set(), all_ops)):
+        yield
+    variables = paddle.static.default_main_program().list_vars()
+    assert any(variable.dtype == paddle.float16 for variable in variables)
 
 
 def decorated(optimizer, level):
@@ -53,7 +66,8 @@ def scaled_momentum(data, level=""):
 def with_casts(model, level):
     def build(data):
         net = model(data, level)
-        net.optimizer().minimize(net.loss)
+        with as_with_a_gpu():
+            net.optimizer().minimize(net.loss)
 
     return build
 

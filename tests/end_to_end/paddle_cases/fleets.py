@@ -1,5 +1,6 @@
-"""Programs as fleet rewrites them. Paddle's CPU build cannot run these, so the reference is one rank
-on the joined batch.
+"""Programs as fleet rewrites them.
+
+Paddle's CPU build cannot run these, so the reference is one rank on the joined batch.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ from paddle.base.proto import framework_pb2
 from paddle.distributed import fleet
 from paddle.distributed.fleet import meta_optimizers
 
+from .amp import as_with_a_gpu
 from .models import IDS
 from .parts import BATCH, Net, lazy_adam, linear, log_loss, table
 
@@ -78,7 +80,8 @@ def as_rank(rank, ranks, id_op):
         # Paddle's own needs an older protobuf.
         mock.patch.object(fleet.base.distributed_strategy, "get_msg_dict", fields_of),
         mock.patch.object(helper, "_init_communicator", communicator_adder(id_op)),
-        mock.patch.object(meta_optimizers.ShardingOptimizer, "_wait"),
+        # With this flag, which a CPU build lacks, fleet does not wait for the other ranks.
+        mock.patch.object(paddle, "get_flags", lambda name: {name: True}),
         mock.patch.object(meta_optimizers.ShardingOptimizer, "_dump_program_for_debug"),
     ):
         roles = fleet.PaddleCloudRoleMaker(is_collective=True)
@@ -113,7 +116,8 @@ def sharded(shards, copies, amp=False):
             options.sharding_degree, options.dp_degree = shards, copies
             options.segment_broadcast_MB = 0.001
             inner = net.optimizer()
-            with as_rank(rank, shards * copies, "c_gen_nccl_id") as roles:
+            casting = as_with_a_gpu() if amp else contextlib.nullcontext()
+            with as_rank(rank, shards * copies, "c_gen_nccl_id") as roles, casting:
                 if amp:
                     strategy.amp = True
                     plain, inner = inner, meta_optimizers.AMPOptimizer(inner)

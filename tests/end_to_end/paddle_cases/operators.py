@@ -119,6 +119,7 @@ ROWS = {
     "logical_and": logic(paddle.logical_and),
     "logical_or": logic(paddle.logical_or),
     "logical_not": logic(lambda a, _: paddle.logical_not(a)),
+    "reduce_any": lambda x: x * paddle.any(x > 0.9, axis=1, keepdim=True).astype("float32"),
     "reshape_old": lambda x: raw_op("reshape", {"X": x}, {"shape": [0, -1, 2]})[:, 1],
     "reshape_folded": lambda x: paddle.reshape(paddle.reshape(x, [-1, 4]), [-1, 2, 6])[:, 1],
     "split": lambda x: paddle.concat(paddle.split(x, [2, -1, 3], axis=1)[::-1], axis=1),
