@@ -17,10 +17,13 @@ TOLERANCE = 1e-5
 OPTIMIZER = "optimizer { adam { learning_rate: 0.03 } }"
 # A client that waits for folders and files, since Paddle is slow to load.
 SERVER = """
-import runpy, sys
+import runpy, sys, traceback
 for line in sys.stdin:
     folder, rows = line.rstrip("\\n").split("\\t")
-    runpy.run_path(f"{folder}/client.py")["main"]([rows])
+    try:
+        runpy.run_path(f"{folder}/client.py")["main"]([rows])
+    except Exception:
+        traceback.print_exc()
     print("end", flush=True)
 """
 
@@ -35,8 +38,8 @@ class Runtime:
     def __init__(self, lockstep, name, python, server):
         self.lockstep, self.name, self.python, self.server = lockstep, name, python, server
 
-    def export(self, model, folder):
-        self.lockstep("export", model, "--format", self.name, "--to", folder)
+    def export(self, model, folder, *options):
+        self.lockstep("export", model, "--format", self.name, "--to", folder, *options)
         if self.name == "onnx":
             pytest.importorskip("onnx").checker.check_model(folder / "model.onnx", full_check=True)
 
@@ -44,13 +47,15 @@ class Runtime:
         print(folder, rows, sep="\t", file=self.server.stdin, flush=True)
         lines = []
         while (line := self.server.stdout.readline()) != "end\n":
-            assert line, "the client failed, or took too long"
+            assert line, "the client died, or took too long"
             lines.append(line)
+        assert lines, "the client failed"
         return table_of("".join(lines))
 
-    def check(self, model, rows, folder):
-        self.export(model, folder)
-        expected = table_of(self.lockstep("predict", model, rows, "--device", "cpu").stdout)
+    def check(self, model, rows, folder, *options):
+        self.export(model, folder, *options)
+        predicted = self.lockstep("predict", model, rows, "--device", "cpu", *options)
+        expected = table_of(predicted.stdout)
         assert expected.std(axis=0).max() > 100 * TOLERANCE
         served = self.scores(folder, rows)
         assert served.shape == expected.shape
@@ -219,6 +224,33 @@ def test_imported_program(runtime, paddle_cases, tmp_path, name):
     case = paddle_cases / "trained" / name
     (tmp_path / "rows").write_bytes(gzip.decompress((case / "predict.gz").read_bytes()))
     runtime.check(case / "job.pbtxt", tmp_path / "rows", tmp_path / "served")
+
+
+LIST_RESULTS = """
+import json, sys, paddle
+paddle.enable_static()
+ops = paddle.static.Program.parse_from_string(open(sys.argv[1], "rb").read()).global_block().ops
+weighed = [op for op in ops if op.type == "elementwise_mul" and op.input("Y")[0].endswith(".out")]
+print(json.dumps({op.input("Y")[0].removesuffix(".out"): op.input("X")[0] for op in weighed}))
+"""
+ACROSS_ROWS = ["row_count", "mean_of_rows", "sum_of_rows", "mean_old", "squared_l2_norm", "l1_norm"]
+
+
+def test_every_imported_operator(runtime, paddle_cases, paddle_python, tmp_path):
+    """The scores are the results of all the operators that the importer's tests cover."""
+    case = paddle_cases / "first_step/operators"
+    command = [paddle_python, "-c", LIST_RESULTS, case / "main.pb"]
+    results = json.loads(subprocess.check_output(command, timeout=300))
+    assert len(results) > 50
+    for name in ACROSS_ROWS:
+        options = ["--to", tmp_path, "--set", f"paddle.scores={results.pop(name)}"]
+        refusal = runtime.lockstep(
+            "export", case / "job.pbtxt", "--format", runtime.name, *options, status=2
+        )
+        assert "depend on the other rows" in refusal.stderr
+    (tmp_path / "rows").write_bytes(gzip.decompress((case / "train.gz").read_bytes()))
+    option = ["--set", f"paddle.scores={list(results.values())}"]
+    runtime.check(case / "job.pbtxt", tmp_path / "rows", tmp_path / "served", *option)
 
 
 def test_refusals(lockstep, trained, rows, tmp_path):

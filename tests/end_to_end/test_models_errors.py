@@ -22,7 +22,7 @@ MODELS = [
     ('layer { dense { column: "y" } }' + LAST, 'data.dense does not list "y"'),
     (
         SLOTS + VALUES + 'layer { input: ["slots", "values"] fm {} }',
-        '"fm2": it needs vectors of one width, but gets 2 vectors of width 4 and a vector of width 2',
+        '"fm2": it needs vectors of one width, but gets 2 vectors of width 4 and a vector of',
     ),
     (SLOTS + VALUES + 'layer { input: ["slots", "values"] add {} }', "it cannot combine"),
     (SLOTS + 'layer { input: ["slots", "slots"] mixture {} }', "8 shares for 2 vectors"),

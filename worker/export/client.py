@@ -5,7 +5,7 @@
     from client import Model
     Model().score([{"city": "Paris", "age": 39, "tags": ["a", "b"]}])
 
-It needs numpy, xxhash, and onnxruntime or paddlepaddle. It is an example: it reads tidy UTF-8 files,
+It needs numpy, xxhash, and onnxruntime or paddlepaddle. It is an example: it reads tidy UTF-8 text,
 and has none of Lockstep's checks.
 """
 

@@ -117,7 +117,9 @@ Value ServedBuilder::slice(const Value& x, int axis, int64_t begin, int64_t end)
 Value ServedBuilder::transpose(const Value& x, const Dims& permutation) {
   Dims dims;
   for (const int64_t axis : permutation) dims.push_back(x.dims[axis]);
-  return add(Kind::kTranspose, {x}, x.type, dims, permutation);
+  // Paddle 2.6 fuses a reshape, a transposition and a product even if others read the first.
+  const Value copy = add(Kind::kCopy, {x}, x.type, x.dims);
+  return add(Kind::kTranspose, {copy}, x.type, dims, permutation);
 }
 
 Value ServedBuilder::concat(const std::vector<Value>& pieces, int axis) {
