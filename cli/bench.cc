@@ -18,6 +18,7 @@ struct Options {
   std::vector<std::string> settings;
   std::string device = "auto";
   int64_t rounds = 7;
+  std::string profile;
 };
 
 struct Case {
@@ -49,6 +50,7 @@ std::string precision_name(const Job& job, DeviceKind device) {
 
 ExitStatus bench(Options options) {
   if (options.cases.empty()) options.cases = {"deepfm:512", "deepfm:8192"};
+  if (!options.profile.empty()) options.settings.emplace_back("debug.profile=true");
   const DeviceId id = choose_device(parse_device_request(options.device));
   std::vector<Case> cases;
   cases.reserve(options.cases.size());
@@ -57,16 +59,20 @@ ExitStatus bench(Options options) {
   }
   const std::unique_ptr<Device> device = open_device(id);
   for (const auto& [workload, job] : cases) {
-    const BenchmarkResult result = run_benchmark(job, *device, static_cast<int>(options.rounds));
     const int batch = job.data().batch_size();
+    std::filesystem::path folder = options.profile;
+    if (!folder.empty()) folder /= fmt::format("{}-{}", workload, batch);
+    const BenchmarkResult result =
+        run_benchmark(job, *device, static_cast<int>(options.rounds), folder);
+    fmt::print(stderr, "{}", result.profile);
     fmt::print(R"({{"workload": "{}", "batch": {}, "step_us": {:.1f}, "fastest_us": {:.1f}, )"
                R"("slowest_us": {:.1f}, "samples_per_s": {:.0f}, "precision": "{}", )"
                R"("first_loss": {:.4f}, "loss": {:.4f}, "ids": {}, "distinct_ids": {}, )"
-               R"("first_step_s": {:.2f}, "device": "{}"}})"
+               R"("first_step_s": {:.2f}, "threads": {}, "device": "{}"}})"
                "\n",
                workload, batch, result.step_us, result.fastest_us, result.slowest_us,
                batch * 1e6 / result.step_us, precision_name(job, id.kind), result.first_loss,
-               result.loss, result.ids, result.distinct_ids, result.first_step_s,
+               result.loss, result.ids, result.distinct_ids, result.first_step_s, result.threads,
                device->description());
     (void)std::fflush(stdout);
   }
@@ -94,6 +100,10 @@ Command bench_command() {
            .placeholder = "N",
            .minimum = 1,
            .maximum = 100000},
+          {.name = "--profile",
+           .value = &options->profile,
+           .help = "Time each launch, which slows the step, and write tables and traces here",
+           .placeholder = "DIR"},
           {.name = "--set",
            .value = &options->settings,
            .help = "Change a field of the workloads' jobs",

@@ -1,15 +1,13 @@
+subdir('gloo')
 comm_lib = static_library('comm',
   files(
     'backend.cc',
     'communicator.cc',
     'cuda_module.cc',
-    'gloo/collectives.cc',
-    'gloo/combine.cc',
-    'gloo/communicator.cc',
-    'gloo/mesh.cc',
     'host_collectives.cc',
     'same_collectives.cc',
   ),
+  gloo_sources,
   cpp_args: ['-ftree-vectorize'],
   dependencies: [
     devices_dep,

@@ -5,6 +5,7 @@
 #include "compiler/emit.h"
 #include "compiler/lower/lowered.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/probes.h"
 #include "compiler/schedule/schedule.h"
 
 namespace lockstep {
@@ -39,6 +40,20 @@ Tensor first_value(Graph& graph, const StateSpec& spec) {
   return a + b * accepted;
 }
 
+Plan compile_built_step(Graph& graph, Mode mode, const CompileOptions& options) {
+  verify(graph);
+  if (!graph.for_one_rank()) return compile_graph(add_consensus(graph, mode, options), options);
+
+  // Past the consensus, which is then among the program's collectives, each rank is on its own.
+  Graph local = localize_sums(graph, options);
+  CompileOptions alone = options;
+  alone.rank = 0;
+  alone.ranks = 1;
+  Plan plan = compile_graph(add_consensus(local, mode, options), alone);
+  plan.for_one_rank = true;
+  return plan;
+}
+
 }  // namespace
 
 Plan compile_graph(const Graph& graph, const CompileOptions& options) {
@@ -66,17 +81,15 @@ Plan compile_graph(const Graph& graph, const CompileOptions& options) {
 Plan compile_step(const Program& program, Mode mode, const CompileOptions& options) {
   Graph graph(program.schema(), options.row_capacity);
   program.build(graph, mode);
-  verify(graph);
-  if (!graph.for_one_rank()) return compile_graph(add_consensus(graph, mode, options), options);
+  return compile_built_step(graph, mode, options);
+}
 
-  // Past the consensus, which is then among the program's collectives, each rank is on its own.
-  Graph local = localize_sums(graph, options);
-  CompileOptions alone = options;
-  alone.rank = 0;
-  alone.ranks = 1;
-  Plan plan = compile_graph(add_consensus(local, mode, options), alone);
-  plan.for_one_rank = true;
-  return plan;
+Plan compile_probed_step(const Program& program, const CompileOptions& options, bool updates,
+                         Probes& probes) {
+  Graph graph(program.schema(), options.row_capacity);
+  program.build(graph, Mode::kTrain);
+  probes.add_to(graph, updates);
+  return compile_built_step(graph, Mode::kTrain, options);
 }
 
 Plan compile_startup(const std::vector<StateSpec>& states, const CompileOptions& options) {

@@ -89,7 +89,7 @@ struct Plan {
   // The program brings its own collectives, so each rank's states may differ from the others'.
   bool for_one_rank = false;
 
-  int64_t batch_bytes() const { return batch_layout.bytes(ragged_id_capacity); }
+  int64_t batch_bytes() const { return batch_offset + batch_layout.bytes(ragged_id_capacity); }
   const PlanOutput& output(const std::string& name) const;
   // Equal on ranks whose collectives match in kind, size, ring and order.
   uint64_t collective_hash() const;

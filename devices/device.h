@@ -29,6 +29,17 @@ class Event {
   [[nodiscard]] virtual bool wait_until(Deadline deadline) = 0;
 };
 
+class Stream;
+
+// The moment at which a stream reaches a point, by the device's own clock. It cannot be captured.
+class Timestamp {
+ public:
+  virtual ~Timestamp() = default;
+  virtual void record(Stream& stream) = 0;
+  // Both must have been reached.
+  virtual double microseconds_since(const Timestamp& earlier) const = 0;
+};
+
 // Runs work in order. One host thread enqueues.
 class Stream {
  public:
@@ -40,6 +51,12 @@ class Stream {
   virtual void wait(Event& event) = 0;
   // Holds the stream up, to expose missing waits.
   virtual void delay(std::chrono::microseconds time) = 0;
+
+  // It serves any stream of the device.
+  virtual std::unique_ptr<Timestamp> create_timestamp() = 0;
+  // Names what is enqueued between the two, for the device's own profiler: NVTX ranges on CUDA.
+  virtual void begin_range(const std::string& /*name*/) {}
+  virtual void end_range() {}
 };
 
 // Work that is bound to its operands, and can be launched any number of times.

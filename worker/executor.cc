@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <future>
 #include <map>
 #include <thread>
@@ -9,16 +10,17 @@
 #include "comm/host_collectives.h"
 #include "core/error.h"
 #include "core/plan_printer.h"
+#include "worker/profile.h"
 #include "worker/state.h"
 
 namespace lockstep {
 
 Executor::Executor(Plan plan, Device& device, Communicator* communicator, const State& state,
-                   const ExecutorOptions& options)
+                   const ExecutorOptions& options, const State* own)
     : plan_(std::move(plan)),
       device_(device),
       communicator_(communicator),
-      state_(state),
+      control_(own ? *own : state),
       options_(options),
       delays_(options.delay_seed.value_or(0) + (communicator ? communicator->rank() : 0)),
       arena_(device.allocate(plan_.arena_bytes)),
@@ -27,21 +29,39 @@ Executor::Executor(Plan plan, Device& device, Communicator* communicator, const 
       joined_(plan_.streams),
       upload_(device.create_stream("upload", StreamPriority::kNormal)),
       fetch_(device.create_stream("fetch", StreamPriority::kNormal)) {
-  for (const StateSpec& spec : plan_.states) states_.push_back(state.data(spec.name));
-  for (int stream = 0; stream < plan_.streams; ++stream) {
-    const bool urgent = stream == Plan::kMainStream || stream == Plan::kCommunicationStream;
-    streams_.push_back(device.create_stream(
-        stream_name(plan_, stream), urgent ? StreamPriority::kHigh : StreamPriority::kNormal));
+  for (const StateSpec& spec : plan_.states) {
+    states_.push_back((own && own->contains(spec.name) ? *own : state).data(spec.name));
   }
-  for (const Instruction& instruction : plan_.instructions) {
-    for (int awaited : instruction.waits) finished_[awaited] = device.create_event();
-    if (instruction.stream != Plan::kMainStream && !joined_[instruction.stream]) {
-      joined_[instruction.stream] = device.create_event();
-    }
-  }
+  create_streams();
   connect_rings();
   compile_kernels();
   for (Slot& slot : slots_) prepare(slot);
+}
+
+Executor::~Executor() = default;
+
+void Executor::create_streams() {
+  communicates_.resize(plan_.streams);
+  for (const Instruction& instruction : plan_.instructions) {
+    for (int awaited : instruction.waits) finished_[awaited] = device_.create_event();
+    if (instruction.stream != Plan::kMainStream && !joined_[instruction.stream]) {
+      joined_[instruction.stream] = device_.create_event();
+    }
+    if (std::holds_alternative<Collective>(instruction.work))
+      communicates_[instruction.stream] = true;
+    const auto* copy = std::get_if<Copy>(&instruction.work);
+    if (!copy || !is_split(*copy)) continue;
+    std::vector<CopyHelper>& helpers = copy_helpers_[copy->direction];
+    while (std::ssize(helpers) < options_.copy_streams - 1) {
+      helpers.push_back({device_.create_event(), device_.create_event(),
+                         device_.create_stream("copy", StreamPriority::kNormal)});
+    }
+  }
+  for (int stream = 0; stream < plan_.streams; ++stream) {
+    const bool urgent = stream == Plan::kMainStream || communicates_[stream];
+    streams_.push_back(device_.create_stream(
+        stream_name(plan_, stream), urgent ? StreamPriority::kHigh : StreamPriority::kNormal));
+  }
 }
 
 void Executor::connect_rings() {
@@ -73,6 +93,7 @@ void Executor::compile_kernels() {
 
 void Executor::prepare(Slot& slot) {
   slot.batch = device_.allocate(plan_.batch_bytes());
+  if (plan_.batch_offset > 0) slot.headers = device_.allocate_pinned(plan_.batch_offset);
   slot.outputs = device_.allocate(plan_.output_bytes);
   slot.host_outputs = device_.allocate_pinned(plan_.output_bytes);
   slot.uploaded = device_.create_event();
@@ -85,7 +106,9 @@ void Executor::prepare(Slot& slot) {
     }
     slot.kernels.push_back(kernels_[index] ? kernels_[index]->bind(operands) : nullptr);
   }
-  if (options_.capture && !options_.host_waits) {
+  if (options_.profile) {
+    slot.timer = std::make_unique<StepTimer>(*streams_[Plan::kMainStream], plan_);
+  } else if (options_.capture && !options_.host_waits && !options_.op_by_op) {
     slot.captured =
         device_.capture(*streams_[Plan::kMainStream], [this, &slot] { enqueue_step(slot); });
   }
@@ -104,6 +127,7 @@ std::byte* Executor::address(const Range& range, const Slot& slot) const {
 void Executor::enqueue_step(Slot& slot) {
   Stream& main = *streams_[Plan::kMainStream];
   if (options_.poison) main.fill(arena_.get(), 0xFF, plan_.arena_bytes);
+  if (slot.timer) slot.timer->begin_step(main, device_.kind());
   main.record(*forked_);
   for (int stream = 0; stream < plan_.streams; ++stream) {
     if (joined_[stream]) order(*forked_, Plan::kMainStream, stream);
@@ -115,11 +139,9 @@ void Executor::enqueue_step(Slot& slot) {
       order(*finished_[awaited], plan_.instructions[awaited].stream, instruction.stream);
     }
     maybe_delay(stream);
-    if (slot.kernels[index]) {
-      slot.kernels[index]->launch(stream);
-    } else {
-      enqueue_collective(index, slot);
-    }
+    if (slot.timer) slot.timer->begin(index, stream);
+    options_.op_by_op ? run_alone(index, slot) : enqueue_instruction(index, slot);
+    if (slot.timer) slot.timer->end(index, stream);
     if (finished_[index]) stream.record(*finished_[index]);
   }
   for (int stream = 0; stream < plan_.streams; ++stream) {
@@ -127,6 +149,56 @@ void Executor::enqueue_step(Slot& slot) {
     streams_[stream]->record(*joined_[stream]);
     order(*joined_[stream], stream, Plan::kMainStream);
   }
+}
+
+void Executor::enqueue_instruction(size_t index, Slot& slot) {
+  const Instruction& instruction = plan_.instructions[index];
+  if (slot.kernels[index]) {
+    slot.kernels[index]->launch(*streams_[instruction.stream]);
+  } else if (rings_[index]) {
+    enqueue_collective(index, slot);
+  } else {
+    enqueue_copy(instruction, slot);
+  }
+}
+
+void Executor::run_alone(size_t index, Slot& slot) {
+  const Instruction& instruction = plan_.instructions[index];
+  try {
+    enqueue_instruction(index, slot);
+    streams_[instruction.stream]->record(*slot.computed);
+    wait_on_host(*slot.computed);
+  } catch (const std::exception& error) {
+    throw RunError("{} failed, in launch {} ({}): {}", instruction.source, index,
+                   describe(instruction.work), error.what());
+  }
+}
+
+bool Executor::is_split(const Copy& copy) const {
+  return copy.direction != Copy::Direction::kWithinDevice && options_.copy_streams > 1 &&
+         copy.bytes >= options_.split_copy_bytes;
+}
+
+void Executor::enqueue_copy(const Instruction& instruction, const Slot& slot) {
+  const Copy& copy = std::get<Copy>(instruction.work);
+  const std::byte* from = address(instruction.operands[0].range, slot);
+  std::byte* to = address(instruction.operands[1].range, slot) + copy.to_offset;
+  Stream& stream = *streams_[instruction.stream];
+  if (!is_split(copy)) return stream.copy(to, from, copy.bytes);
+
+  const int64_t piece = copy.bytes / options_.copy_streams / 256 * 256;
+  const std::vector<CopyHelper>& helpers = copy_helpers_.at(copy.direction);
+  int64_t given = 0;
+  for (const CopyHelper& helper : helpers) {
+    stream.record(*helper.begun);
+    helper.stream->wait(*helper.begun);
+    maybe_delay(*helper.stream);
+    helper.stream->copy(to + given, from + given, piece);
+    helper.stream->record(*helper.ended);
+    given += piece;
+  }
+  stream.copy(to + given, from + given, copy.bytes - given);
+  for (const CopyHelper& helper : helpers) stream.wait(*helper.ended);
 }
 
 void Executor::enqueue_collective(size_t index, const Slot& slot) {
@@ -148,8 +220,7 @@ void Executor::enqueue_collective(size_t index, const Slot& slot) {
 }
 
 void Executor::order(Event& event, int from_stream, int stream) {
-  if (options_.host_waits &&
-      (from_stream == Plan::kCommunicationStream || stream == Plan::kCommunicationStream)) {
+  if (options_.host_waits && (communicates_[from_stream] || communicates_[stream])) {
     wait_on_host(event);
   } else {
     streams_[stream]->wait(event);
@@ -168,19 +239,31 @@ void Executor::wait_on_host(Event& event) {
 }
 
 void Executor::upload(std::span<const std::byte> batch) {
-  expect(in_flight() < kSlots && std::ssize(batch) <= plan_.batch_bytes(), "an upload has no room");
+  expect(in_flight() < kSlots && plan_.batch_offset + std::ssize(batch) <= plan_.batch_bytes(),
+         "an upload has no room");
   Slot& slot = slots_[launched_ % kSlots];
   maybe_delay(*upload_);
-  upload_->copy(slot.batch.get(), batch.data(), std::ssize(batch));
+  for (const MicroBatch& part : plan_.micro_batches) {
+    Votes votes;
+    std::memcpy(&votes, batch.data(), sizeof votes);
+    votes.rows = std::clamp<int64_t>(votes.rows - part.first_row, 0, part.rows);
+    std::memcpy(slot.headers.get() + part.header, &votes, sizeof votes);
+  }
+  upload_->copy(slot.batch.get(), slot.headers.get(), plan_.batch_offset);
+  upload_->copy(slot.batch.get() + plan_.batch_offset, batch.data(), std::ssize(batch));
   upload_->record(*slot.uploaded);
 }
 
 void Executor::withdraw_upload() { wait_on_host(*slots_[launched_ % kSlots].uploaded); }
 
-void Executor::launch() {
+void Executor::launch(std::optional<int64_t> step) {
   Slot& slot = slots_[launched_++ % kSlots];
   Stream& main = *streams_[Plan::kMainStream];
   main.wait(*slot.uploaded);
+  if (step) {
+    slot.step = *step;
+    main.copy(control_.data(kStepState), &slot.step, sizeof slot.step);
+  }
   if (slot.captured) {
     slot.captured->launch(main);
   } else {
@@ -204,7 +287,7 @@ void Executor::clear_latch() {
   expect(in_flight() == 0, "the latch is cleared between steps");
   Stream& main = *streams_[Plan::kMainStream];
   Event& cleared = *slots_[0].computed;
-  main.fill(state_.data(kLatchState), 0, sizeof(float));
+  main.fill(control_.data(kLatchState), 0, sizeof(float));
   main.record(cleared);
   wait_on_host(cleared);
 }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 #include <random>
@@ -15,6 +16,7 @@
 namespace lockstep {
 
 class State;
+class StepTimer;
 
 struct ExecutorOptions {
   // Replays each step as one launch.
@@ -26,6 +28,13 @@ struct ExecutorOptions {
   // Fills the arena with NaN before each step, to expose a read of what the step did not write.
   bool poison = false;
   std::chrono::milliseconds step_timeout = std::chrono::minutes(30);
+  // Times each instruction. Nothing is captured, here and in the next.
+  bool profile = false;
+  // The host waits after each instruction, so that a failure names it.
+  bool op_by_op = false;
+  // A copy to or from the host of at least this size is split over this many streams.
+  int64_t split_copy_bytes = 64 << 20;
+  int copy_streams = 8;
 };
 
 // Runs one Plan: owns its arena, streams, bound kernels and captured graphs.
@@ -37,8 +46,10 @@ class Executor {
   static constexpr int kSlots = 3;
 
   // `state` holds the plan's states. The communicator may be null if there are no collectives.
+  // A state that `own` has too is taken from there.
   Executor(Plan plan, Device& device, Communicator* communicator, const State& state,
-           const ExecutorOptions& options);
+           const ExecutorOptions& options, const State* own = nullptr);
+  ~Executor();
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
 
@@ -49,10 +60,13 @@ class Executor {
   void upload(std::span<const std::byte> batch);
   // Forgets an upload that will not be launched.
   void withdraw_upload();
-  void launch();
+  // If `step` is given, the step counter is first set to it.
+  void launch(std::optional<int64_t> step = std::nullopt);
   // Waits for the oldest step. Its outputs, as Plan::outputs lays them out, last until the launch
   // after the next.
   const std::byte* collect();
+  // Of the step that was collected last. Null unless profiling.
+  const StepTimer* timer() const { return slots_[(collected_ - 1) % kSlots].timer.get(); }
   // Lets steps commit again.
   void clear_latch();
 
@@ -61,19 +75,34 @@ class Executor {
     Buffer batch;
     Buffer outputs;
     Buffer host_outputs;
+    // The micro-batches' headers, pinned.
+    Buffer headers;
+    int64_t step = 0;
     std::unique_ptr<Event> uploaded;
     std::unique_ptr<Event> computed;
     std::unique_ptr<Event> fetched;
-    // Null for a collective.
+    // Null for a collective or a copy.
     std::vector<std::unique_ptr<Launchable>> kernels;
     std::unique_ptr<Launchable> captured;
+    std::unique_ptr<StepTimer> timer;
+  };
+  // A stream that takes a piece of each large copy in one direction.
+  struct CopyHelper {
+    std::unique_ptr<Event> begun;
+    std::unique_ptr<Event> ended;
+    std::unique_ptr<Stream> stream;
   };
 
+  void create_streams();
   void connect_rings();
   void compile_kernels();
   void prepare(Slot& slot);
   std::byte* address(const Range& range, const Slot& slot) const;
   void enqueue_step(Slot& slot);
+  void enqueue_instruction(size_t index, Slot& slot);
+  void run_alone(size_t index, Slot& slot);
+  bool is_split(const Copy& copy) const;
+  void enqueue_copy(const Instruction& instruction, const Slot& slot);
   void enqueue_collective(size_t index, const Slot& slot);
   void order(Event& event, int from_stream, int stream);
   void maybe_delay(Stream& stream);
@@ -82,7 +111,8 @@ class Executor {
   Plan plan_;
   Device& device_;
   Communicator* communicator_;
-  const State& state_;
+  // For the latch and the step counter.
+  const State& control_;
   ExecutorOptions options_;
   std::mt19937_64 delays_;
   int64_t launched_ = 0;
@@ -98,9 +128,12 @@ class Executor {
   std::unique_ptr<Event> forked_;
   // For each stream that has work, but the main one.
   std::vector<std::unique_ptr<Event>> joined_;
+  // For each stream.
+  std::vector<bool> communicates_;
   std::array<Slot, kSlots> slots_;
   // Streams go first, while all that their work refers to still exists.
   std::vector<std::unique_ptr<Stream>> streams_;
+  std::map<Copy::Direction, std::vector<CopyHelper>> copy_helpers_;
   std::unique_ptr<Stream> upload_;
   std::unique_ptr<Stream> fetch_;
 };

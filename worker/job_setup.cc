@@ -1,13 +1,18 @@
 #include "worker/job_setup.h"
 
+#include "comm/gloo/cores.h"
+#include "compiler/import/paddle/descs.h"
 #include "compiler/import/paddle/import.h"
 #include "compiler/import/presets.h"
+#include "core/error.h"
+#include "core/log.h"
 #include "proto/job.pb.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kSideStreams = 6;
+constexpr int kMaxHogwildThreads = 256;
 
 struct BatchShape {
   int lanes;
@@ -27,7 +32,46 @@ Precision precision_of(const Strategy& strategy, DeviceKind device) {
   return tf32 && device == DeviceKind::kCuda ? Precision::kTf32 : Precision::kFp32;
 }
 
+HogwildOptions hogwild_options(const Job& job, const Placement& placement) {
+  const paddle::framework::TrainerDesc desc = read_trainer_desc(job);
+  HogwildOptions options{.threads = hogwild_threads(job, placement)};
+  if (options.threads < desc.thread_num() && placement.rank == 0) {
+    log_warning(
+        "thread_num is {}, but each rank trains one batch at a time: Hogwild needs --device cpu "
+        "and one rank",
+        desc.thread_num());
+  }
+  if (options.threads == 1) return options;
+  if (const auto& offload = job.strategy().offload(); offload.optimizer() || offload.parameters()) {
+    throw InputError(
+        "trainer.thread_num and strategy.offload cannot be combined, since each thread's copies "
+        "would overwrite the others' updates; drop one");
+  }
+  for (const auto* names :
+       {&desc.hogwild_param().stat_var_names(), &desc.downpour_param().stat_var_names()}) {
+    options.totals.insert(options.totals.end(), names->begin(), names->end());
+  }
+  return options;
+}
+
 }  // namespace
+
+int hogwild_threads(const Job& job, const Placement& placement) {
+  if (placement.device != DeviceKind::kCpu || placement.ranks > 1) return 1;
+  const int threads = read_trainer_desc(job).thread_num();
+  if (threads > kMaxHogwildThreads) {
+    throw InputError("trainer.thread_num is {}, and at most {} are allowed; use one for each core",
+                     threads, kMaxHogwildThreads);
+  }
+  return std::max(threads, 1);
+}
+
+int set_cpu_threads(const Job& job, Device& device, Communicator* communicator) {
+  const Placement placement{device.kind(), 0, communicator ? communicator->size() : 1};
+  const bool one_each = !job.strategy().has_cpu_threads() && hogwild_threads(job, placement) > 1;
+  return share_cores(device, communicator, one_each ? 1 : job.strategy().cpu_threads(),
+                     after(std::chrono::minutes(1)));
+}
 
 std::unique_ptr<Program> import_program(const Job& job) {
   return job.has_paddle() ? import_paddle(job) : import_preset(job);
@@ -53,17 +97,20 @@ TrainerOptions trainer_options(const Job& job, const Program& program, Mode mode
                      .seed = job.seed(),
                      .bucket_bytes = strategy.bucket_bytes(),
                      .side_streams = overlaps ? kSideStreams : 0,
-                     .fuse = debug.fuse()};
+                     .fuse = debug.fuse() && !debug.op_by_op()};
   for (int lane = 0; lane < lanes_of_rank(lanes, placement.rank, placement.ranks).first; ++lane) {
     options.compile.first_row += lane_share(rows, lanes, lane);
   }
   if (mode == Mode::kTrain) {
+    options.hogwild = hogwild_options(job, placement);
+    options.executor.profile = debug.profile() || read_trainer_desc(job).debug();
     options.compile.precision = precision_of(strategy, placement.device);
     if (strategy.end_of_data() == Strategy::FIRST_DONE) {
       options.compile.end_of_data = EndOfData::kFirstDone;
     }
   }
   options.executor.host_waits = strategy.sync() == Strategy::STREAM_WAIT;
+  options.executor.op_by_op = debug.op_by_op();
   options.executor.poison = debug.poison();
   if (debug.has_stream_delay_seed()) options.executor.delay_seed = debug.stream_delay_seed();
   return options;
@@ -84,6 +131,11 @@ FeedOptions feed_options(const Job& job, const Program& program, Mode mode,
   options.seed = job.seed();
   options.shuffle = trains && job.data().shuffle();
   options.epochs = trains ? job.epochs() : 1;
+  if (trains) {
+    const HogwildOptions hogwild{.threads = hogwild_threads(job, placement)};
+    options.held_batches = std::max(kMaxHeldBatches, hogwild.steps_in_flight());
+  }
+  options.held_out = mode == Mode::kEvaluate;
   options.labels_optional = mode == Mode::kPredict;
   options.allocate = [&device](int64_t bytes) { return device.allocate_pinned(bytes); };
   return options;

@@ -2,8 +2,10 @@ worker_sources = files(
   'checksum.cc',
   'evaluation.cc',
   'executor.cc',
+  'hogwild.cc',
   'job_setup.cc',
   'model_file.cc',
+  'profile.cc',
   'rank.cc',
   'report.cc',
   'safetensors.cc',
@@ -11,6 +13,7 @@ worker_sources = files(
   'state.cc',
   'state_gathering.cc',
   'trainer.cc',
+  'trainer_diagnosis.cc',
   'training_run.cc',
 )
 worker_dependencies = [compiler_dep, comm_dep, json_dep]

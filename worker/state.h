@@ -39,6 +39,7 @@ class State {
   void join(Communicator* communicator, bool ranks_differ);
   int rank() const;
   bool ranks_differ() const { return ranks_differ_; }
+  bool contains(const std::string& name) const { return entries_.contains(name); }
   std::byte* data(const std::string& name) const;
   // Sorted by name.
   std::vector<StateView> views() const;

@@ -1,11 +1,12 @@
 #include "worker/trainer.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "comm/host_collectives.h"
 #include "comm/same_collectives.h"
 #include "core/error.h"
+#include "core/log.h"
+#include "core/suggest.h"
 
 namespace lockstep {
 namespace {
@@ -28,18 +29,24 @@ void poison_tail(const Batch& batch, const BatchLayout& layout, const BatchSchem
 Trainer::Trainer(const Program& program, TrainerOptions options, Device& device,
                  Communicator* communicator, State& state)
     : program_(program),
-      options_(options),
+      options_(std::move(options)),
       device_(device),
       communicator_(communicator),
       state_(state),
-      steps_(options.first_step) {
+      steps_(options_.first_step) {
   const Plan plan = compile_step(program, options_.mode, options_.compile);
   state.declare(plan.states, options_.compile);
   state.join(communicator, plan.for_one_rank);
+  if (options_.executor.profile) profile_ = std::make_unique<Profile>(device);
+  for (const std::string& name : options_.hogwild.totals) {
+    if (state.contains(name)) continue;
+    log_warning("stat_var_names has {}, but the step keeps no such variable", quote(name));
+  }
 }
 
 void Trainer::prepare_executor(int64_t ragged_ids_needed) {
   executor_.reset();
+  hogwild_.reset();
   const auto gather = [&](auto number) {
     return all_gather_bytes(device_, communicator_, std::to_string(number),
                             after(options_.executor.step_timeout));
@@ -52,25 +59,53 @@ void Trainer::prepare_executor(int64_t ragged_ids_needed) {
   // Sorting costs by the capacity, so there is little to spare unless batches are seen to vary.
   if (most > capacity) capacity = most + most / (capacity == 0 ? 32 : 4) + 256;
 
-  Plan plan = compile_step(program_, options_.mode, options_.compile);
+  Plan plan = options_.executor.op_by_op && options_.mode == Mode::kTrain
+                  ? compile_probed_step(program_, options_.compile, true, probes_)
+                  : compile_step(program_, options_.mode, options_.compile);
   require_same_collectives(plan, device_, communicator_, after(options_.executor.step_timeout));
   offsets_.votes = plan.output(kVotesOutput).offset;
   offsets_.committed = plan.output(kCommittedOutput).offset;
   if (options_.mode == Mode::kTrain) offsets_.loss = plan.output(kLossOutput).offset;
+  for (const PlanOutput& output : plan.outputs) {
+    if (output.name == kSkippedOutput) offsets_.skipped = output.offset;
+  }
+  if (options_.hogwild.threads > 1) {
+    hogwild_ =
+        std::make_unique<Hogwild>(plan, device_, state_, options_.hogwild, options_.executor);
+    return;
+  }
   executor_ = std::make_unique<Executor>(std::move(plan), device_, communicator_, state_,
                                          options_.executor);
 }
 
-void Trainer::upload(const Batch& batch, const StepHooks& hooks) {
-  const Plan& plan = executor_->plan();
+std::span<const std::byte> Trainer::with_votes(const Batch& batch, const StepHooks& hooks) {
   // A batch with too many ids is never cut: it runs as an empty one that asks for more room.
-  const bool fits = batch.ragged_ids <= plan.ragged_id_capacity;
+  const bool fits = batch.ragged_ids <= plan().ragged_id_capacity;
   Votes votes{.rows = fits ? batch.rows : 0, .dry_lanes = batch.dry_lanes, .replan = fits ? 0 : 1};
   if (hooks.vote) hooks.vote(votes);
   std::memcpy(batch.data, &votes, sizeof votes);
-  if (options_.executor.poison) poison_tail(batch, plan.batch_layout, program_.schema());
-  executor_->upload(
-      {batch.data, batch.data + plan.batch_layout.bytes(fits ? batch.ragged_ids : 0)});
+  if (options_.executor.poison) poison_tail(batch, plan().batch_layout, program_.schema());
+  return {batch.data, batch.data + plan().batch_layout.bytes(fits ? batch.ragged_ids : 0)};
+}
+
+void Trainer::accept(const Hogwild::Result& step, BatchSource& source, const StepHooks& hooks) {
+  const float loss = offsets_.loss < 0 ? 0 : read<float>(step.outputs, offsets_.loss);
+  if (offsets_.skipped >= 0 && read<float>(step.outputs, offsets_.skipped) != 0) {
+    if (options_.compile.rank == 0) {
+      log_info("step {} changed no weights, since its gradients overflowed", steps_ + 1);
+    }
+  } else if (options_.executor.op_by_op && options_.mode == Mode::kTrain) {
+    const std::string finding = agreed_finding(plan(), step.outputs);
+    if (!finding.empty()) throw RecurringError("in step {}, {}", steps_ + 1, finding);
+  }
+  if (profile_) profile_->add(plan(), *step.timer, step.thread);
+  if (hooks.observe) {
+    hooks.observe(
+        {plan(), step.outputs, held_.front(), read<Votes>(step.outputs, offsets_.votes), loss});
+  }
+  held_.pop_front();
+  source.commit();
+  ++steps_;
 }
 
 void Trainer::drain() {
@@ -86,10 +121,7 @@ std::optional<Pause> Trainer::settle_oldest(BatchSource& source, const StepHooks
   if (read<float>(outputs, offsets_.committed) != 0) {
     const bool goes_on = votes.stop == 0 && votes.checkpoint == 0;
     if (goes_on) executor_->launch();
-    if (hooks.observe) hooks.observe({executor_->plan(), outputs, held_.front(), votes, loss});
-    held_.pop_front();
-    source.commit();
-    ++steps_;
+    accept({outputs, executor_->timer(), 0}, source, hooks);
     if (goes_on) return std::nullopt;
     drain();
     return votes.stop > 0 ? Pause::kStop : Pause::kCheckpoint;
@@ -102,28 +134,69 @@ std::optional<Pause> Trainer::settle_oldest(BatchSource& source, const StepHooks
   const bool cut_short =
       options_.compile.end_of_data == EndOfData::kFirstDone && votes.dry_lanes > 0;
   if (votes.rows > 0 && !cut_short) {
-    expect(!std::isfinite(loss), "a step did not commit, for no reason");
-    throw RecurringError(
-        "the loss is {} after {} steps: training diverged; lower the learning rate, "
-        "or scale large dense values with `transform: LOG1P`",
-        loss, steps_);
+    report_divergence(loss);
   }
   held_.clear();
   return Pause::kEndOfEpoch;
 }
 
-Pause Trainer::run(BatchSource& source, const StepHooks& hooks) {
+Pause Trainer::run_in_turn(BatchSource& source, const StepHooks& hooks) {
   if (!executor_) prepare_executor(held_.emplace_back(source.next()).ragged_ids);
   for (;;) {
     const int in_flight = executor_->in_flight();
     if (std::ssize(held_) == in_flight) held_.push_back(source.next());
-    upload(held_[in_flight], hooks);
+    executor_->upload(with_votes(held_[in_flight], hooks));
     if (in_flight < kStepsAhead) {
       executor_->launch();
     } else if (const std::optional<Pause> pause = settle_oldest(source, hooks)) {
       return *pause;
     }
   }
+}
+
+void Trainer::settle_hogwild(int steps_left, BatchSource& source, const StepHooks& hooks) {
+  while (hogwild_ && hogwild_->in_flight() > steps_left) {
+    const Hogwild::Result step = hogwild_->collect();
+    if (read<float>(step.outputs, offsets_.committed) == 0) {
+      const auto loss = read<float>(step.outputs, offsets_.loss);
+      while (hogwild_->in_flight() > 0) hogwild_->collect();
+      report_divergence(loss);
+    }
+    accept(step, source, hooks);
+  }
+  if (hogwild_ && steps_left == 0) hogwild_->merge();
+}
+
+// With one rank the host knows each vote before the launch, and so launches nothing in vain.
+Pause Trainer::run_hogwild(BatchSource& source, const StepHooks& hooks) {
+  for (;;) {
+    settle_hogwild(options_.hogwild.steps_in_flight() - 1, source, hooks);
+    const Batch batch = source.next();
+    if (batch.rows == 0 ||
+        (batch.dry_lanes > 0 && options_.compile.end_of_data == EndOfData::kFirstDone)) {
+      settle_hogwild(0, source, hooks);
+      return Pause::kEndOfEpoch;
+    }
+    held_.push_back(batch);
+    if (!hogwild_ || batch.ragged_ids > plan().ragged_id_capacity) {
+      settle_hogwild(0, source, hooks);
+      prepare_executor(batch.ragged_ids);
+    }
+    hogwild_->launch(with_votes(batch, hooks));
+    const auto votes = read<Votes>(batch.data, 0);
+    if (votes.stop == 0 && votes.checkpoint == 0) continue;
+    settle_hogwild(0, source, hooks);
+    return votes.stop > 0 ? Pause::kStop : Pause::kCheckpoint;
+  }
+}
+
+Pause Trainer::run(BatchSource& source, const StepHooks& hooks) {
+  const Pause pause =
+      options_.hogwild.threads > 1 ? run_hogwild(source, hooks) : run_in_turn(source, hooks);
+  if (profile_ && !options_.profile_folder.empty()) {
+    profile_->write(options_.profile_folder, options_.compile.rank);
+  }
+  return pause;
 }
 
 }  // namespace lockstep

@@ -2,12 +2,16 @@
 
 #include <cstring>
 #include <deque>
+#include <filesystem>
 #include <functional>
 #include <memory>
 
 #include "compiler/compile.h"
+#include "compiler/passes/probes.h"
 #include "worker/executor.h"
 #include "worker/feed/batch_source.h"
+#include "worker/hogwild.h"
+#include "worker/profile.h"
 #include "worker/state.h"
 
 namespace lockstep {
@@ -42,6 +46,12 @@ struct TrainerOptions {
   ExecutorOptions executor;
   // Steps that earlier runs took, for messages.
   int64_t first_step = 0;
+  // More than one thread needs a CPU, one rank, and a source that lets that many batches be held.
+  HogwildOptions hogwild;
+  // Where the profile is written at every pause, if `executor.profile`.
+  std::filesystem::path profile_folder;
+  // Fills `compile.hosts` from the ranks' addresses.
+  bool finds_hosts = false;
 };
 
 // The only step loop, for training, evaluating and predicting.
@@ -58,15 +68,30 @@ class Trainer {
   // source's committed rows are exactly those in `state`, and another call goes on from there.
   Pause run(BatchSource& source, const StepHooks& hooks);
   // For a vote hook: the steps before its own that have not been observed yet.
-  int steps_in_flight() const { return executor_->in_flight(); }
+  int steps_in_flight() const { return hogwild_ ? hogwild_->in_flight() : executor_->in_flight(); }
+  // Null unless profiling.
+  const Profile* profile() const { return profile_.get(); }
 
  private:
   void prepare_executor(int64_t ragged_ids_needed);
-  void upload(const Batch& batch, const StepHooks& hooks);
+  const Plan& plan() const { return hogwild_ ? hogwild_->plan() : executor_->plan(); }
+  // Writes the votes at the head of the batch, and gives what is to be uploaded.
+  std::span<const std::byte> with_votes(const Batch& batch, const StepHooks& hooks);
+  Pause run_in_turn(BatchSource& source, const StepHooks& hooks);
   // Reads the oldest step's result and, unless that latched, launches the uploaded one. Gives the
   // reason to pause, if there is one.
   std::optional<Pause> settle_oldest(BatchSource& source, const StepHooks& hooks);
   void drain();
+  // Reports the oldest step, which has committed, and lets go of its batch.
+  void accept(const Hogwild::Result& step, BatchSource& source, const StepHooks& hooks);
+  Pause run_hogwild(BatchSource& source, const StepHooks& hooks);
+  void settle_hogwild(int steps_left, BatchSource& source, const StepHooks& hooks);
+
+  // For the oldest batch, whose step did not commit.
+  [[noreturn]] void report_divergence(float loss);
+  // Runs that step again with probes. All ranks call these two, and get the same words.
+  std::string diagnose();
+  std::string agreed_finding(const Plan& plan, const std::byte* outputs);
 
   template <typename T>
   static T read(const std::byte* outputs, int64_t offset) {
@@ -87,8 +112,13 @@ class Trainer {
     int64_t votes = 0;
     int64_t committed = 0;
     int64_t loss = -1;
+    int64_t skipped = -1;
   } offsets_;
+  Probes probes_;
+  std::unique_ptr<Profile> profile_;
+  // One of the two runs the steps.
   std::unique_ptr<Executor> executor_;
+  std::unique_ptr<Hogwild> hogwild_;
 };
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include <cstddef>
 
+#include "compiler/passes/analysis.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
 #include "core/error.h"
@@ -65,14 +66,6 @@ bool is_trained(const StateSpec& spec) {
 
 }  // namespace
 
-Tensor find_output(Graph& graph, const std::string& name) {
-  for (int id = 0; id < graph.size(); ++id) {
-    const auto* named = graph[id].as<Output>();
-    if (named && named->name == name) return input_of({&graph, id}, 0);
-  }
-  return {};
-}
-
 Graph localize_sums(const Graph& graph, const CompileOptions& options) {
   Tensor vote;
   Graph local = Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
@@ -118,7 +111,7 @@ Graph add_consensus(Graph& graph, Mode mode, const CompileOptions& options) {
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
     if (node.as<Assign>() && node.inputs[0] != latch.id) {
-      const StateSpec& spec = graph.states()[graph[node.inputs[0]].as<State>()->index];
+      const StateSpec& spec = spec_of(graph, node.inputs[0]);
       const std::vector<Tensor> x = rewriter.inputs(id);
       const Tensor gate = rewriter(is_trained(spec) ? trains.id : commit.id);
       return emit(rewriter.graph(), Assign{},

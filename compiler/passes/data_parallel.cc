@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/passes/analysis.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
 
@@ -8,12 +9,6 @@ namespace lockstep {
 namespace {
 
 using namespace primitive;
-
-// Whether the node sums over this rank's rows, and so holds one rank's share of its value.
-bool is_partial(const Graph& graph, const Node& node) {
-  return (node.as<Reduce>() || node.as<Matmul>()) && graph[node.inputs[0]].type.batched &&
-         !node.type.batched;
-}
 
 struct Bucket {
   std::vector<int> members;

@@ -1,17 +1,11 @@
 // Each pass gives a new graph with the same effects.
 #pragma once
 
-#include <string>
-
-#include "compiler/builder.h"
 #include "compiler/compile.h"
 
 namespace lockstep {
 
 using Pass = Graph (*)(const Graph&, const CompileOptions&);
-
-// The value of the output of that name, or a null tensor.
-Tensor find_output(Graph& graph, const std::string& name);
 
 // For a graph that is written for one rank: counts its own rows, and opens with the vote.
 Graph localize_sums(const Graph& graph, const CompileOptions& options);

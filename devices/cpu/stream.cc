@@ -60,6 +60,21 @@ class CpuEvent final : public Event {
   Point point_;
 };
 
+class CpuTimestamp final : public Timestamp {
+ public:
+  void record(Stream& stream) override {
+    as_cpu(stream).enqueue([this] { time_ = Clock::now(); });
+  }
+
+  double microseconds_since(const Timestamp& earlier) const override {
+    const Clock::time_point begin = static_cast<const CpuTimestamp&>(earlier).time_;
+    return std::chrono::duration<double, std::micro>(time_ - begin).count();
+  }
+
+ private:
+  Clock::time_point time_;
+};
+
 class ThreadStream final : public CpuStream {
  public:
   explicit ThreadStream(std::string_view name) : name_(name), thread_([this] { serve(); }) {}
@@ -98,6 +113,10 @@ class ThreadStream final : public CpuStream {
 
   void delay(std::chrono::microseconds time) override {
     enqueue([this, time] { timeline_->wait_for(UINT64_MAX, after(time), stop_token()); });
+  }
+
+  std::unique_ptr<Timestamp> create_timestamp() override {
+    return std::make_unique<CpuTimestamp>();
   }
 
  private:

@@ -1,5 +1,7 @@
 #include "devices/cuda/stream.h"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <thread>
 #include <utility>
 
@@ -14,9 +16,9 @@ using namespace std::chrono_literals;
 
 class CudaEvent final : public Event {
  public:
-  explicit CudaEvent(Context& context) : context_(context) {
+  CudaEvent(Context& context, unsigned flags) : context_(context) {
     context_.activate();
-    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "create an event");
+    check(cudaEventCreateWithFlags(&event_, flags), "create an event");
   }
   ~CudaEvent() override { ignore(cudaEventDestroy(event_)); }
   CudaEvent(const CudaEvent&) = delete;
@@ -48,6 +50,25 @@ class CudaEvent final : public Event {
 
   Context& context_;
   cudaEvent_t event_ = nullptr;
+};
+
+class CudaTimestamp final : public Timestamp {
+ public:
+  explicit CudaTimestamp(Context& context) : event_(context, cudaEventDefault) {}
+
+  void record(Stream& stream) override { stream.record(event_); }
+
+  double microseconds_since(const Timestamp& earlier) const override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds,
+                               static_cast<const CudaTimestamp&>(earlier).event_.handle(),
+                               event_.handle()),
+          "read a time");
+    return 1000.0 * milliseconds;
+  }
+
+ private:
+  CudaEvent event_;
 };
 
 // Records a stream's work for as long as it lives.
@@ -152,8 +173,16 @@ void CudaStream::delay(std::chrono::microseconds time) {
   check(launch_delay(std::chrono::nanoseconds(time).count(), handle()), "delay a stream");
 }
 
+std::unique_ptr<Timestamp> CudaStream::create_timestamp() {
+  return std::make_unique<CudaTimestamp>(context_);
+}
+
+void CudaStream::begin_range(const std::string& name) { nvtxRangePushA(name.c_str()); }
+
+void CudaStream::end_range() { nvtxRangePop(); }
+
 std::unique_ptr<Event> create_event(Context& context) {
-  return std::make_unique<CudaEvent>(context);
+  return std::make_unique<CudaEvent>(context, cudaEventDisableTiming);
 }
 
 std::unique_ptr<Launchable> capture_graph(Context& context, CudaStream& origin,

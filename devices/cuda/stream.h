@@ -27,6 +27,9 @@ class CudaStream final : public Stream {
   void record(Event& event) override;
   void wait(Event& event) override;
   void delay(std::chrono::microseconds time) override;
+  std::unique_ptr<Timestamp> create_timestamp() override;
+  void begin_range(const std::string& name) override;
+  void end_range() override;
 
  private:
   Context& context_;

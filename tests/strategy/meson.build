@@ -1,5 +1,6 @@
 test_sources = files(
   '../worker/graph_runner.cc',
+  'hogwild_test.cc',
   'own_collectives_test.cc',
   'training.cc',
 )

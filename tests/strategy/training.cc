@@ -7,11 +7,12 @@ namespace {
 
 constexpr int kSteps = 12;
 
-TrainerOptions placed(TrainerOptions options, const Rank& rank, bool alone) {
-  options.compile.device = rank.device.kind();
-  options.compile.rank = alone ? 0 : rank.index;
-  options.compile.ranks = alone ? 1 : rank.size;
-  options.compile.row_capacity = kRankRows * (alone ? rank.size : 1);
+TrainerOptions placed(TrainerOptions options, Device& device, Communicator* communicator,
+                      int sources) {
+  options.compile.device = device.kind();
+  options.compile.rank = communicator ? communicator->rank() : 0;
+  options.compile.ranks = communicator ? communicator->size() : 1;
+  options.compile.row_capacity = kRankRows * sources;
   options.executor.step_timeout = std::chrono::minutes(1);
   return options;
 }
@@ -63,12 +64,17 @@ float* Batches::values(int step) const {
   return reinterpret_cast<float*>(batches_.at(step).data + layout_.dense);
 }
 
+Training::Training(Device& device, Communicator* communicator, const Program& program,
+                   TrainerOptions options, int sources)
+    : state(device),
+      batches(device, program.schema(), communicator ? communicator->rank() : 0,
+              communicator ? communicator->rank() + 1 : sources),
+      trainer(program, placed(std::move(options), device, communicator, sources), device,
+              communicator, state) {}
+
 Training::Training(const Rank& rank, const Program& program, TrainerOptions options, bool alone)
-    : state(rank.device),
-      batches(rank.device, program.schema(), alone ? 0 : rank.index,
-              alone ? rank.size : rank.index + 1),
-      trainer(program, placed(std::move(options), rank, alone), rank.device,
-              alone || rank.size == 1 ? nullptr : &rank.communicator, state) {}
+    : Training(rank.device, alone || rank.size == 1 ? nullptr : &rank.communicator, program,
+               std::move(options), alone ? rank.size : 1) {}
 
 std::vector<double> Training::run(const StepHooks& hooks) {
   std::vector<double> losses;

@@ -60,6 +60,9 @@ using Tensors = std::map<std::string, std::vector<double>>;
 
 class Training {
  public:
+  // With a null communicator, it has the rows of `sources` ranks.
+  Training(Device& device, Communicator* communicator, const Program& program,
+           TrainerOptions options, int sources = 1);
   // As one of the ranks or, if `alone`, as one process that has all their rows.
   Training(const Rank& rank, const Program& program, TrainerOptions options = {},
            bool alone = false);

@@ -11,6 +11,7 @@
 #include "worker/control/host_limits.h"
 #include "worker/control/outcome.h"
 #include "worker/control/policy.h"
+#include "worker/job_setup.h"
 
 namespace lockstep {
 namespace {
@@ -88,6 +89,9 @@ class TrainerProcess {
     log_info("generation {}: rank {} of {} on {} (pid {})", assignment.generation(),
              assignment.rank(), assignment.ranks(), device_->description(), getpid());
     if (assignment.ranks() > 1) connect_ranks(job);
+    if (const int threads = set_cpu_threads(job, *device_, communicator_.get()); threads > 1) {
+      log_info("computing with {} threads", threads);
+    }
     heartbeat_.enter("compiling");
     RankContext context{
         .device = *device_, .supervision = supervision_, .communicator = communicator_.get()};

@@ -69,12 +69,14 @@ void count_ids(const Batch& batch, const BatchSchema& schema, const BatchLayout&
 
 }  // namespace
 
-BenchmarkResult run_benchmark(const Job& job, Device& device, int rounds) {
+BenchmarkResult run_benchmark(const Job& job, Device& device, int rounds,
+                              const std::filesystem::path& profile_folder) {
   const std::unique_ptr<Program> program = import_program(job);
-  const TrainerOptions options = trainer_options(job, *program, Mode::kTrain, {device.kind()});
+  TrainerOptions options = trainer_options(job, *program, Mode::kTrain, {device.kind()});
+  options.profile_folder = profile_folder;
   const BatchLayout layout(program->schema(), options.compile.row_capacity);
   Rounds source(program->schema(), layout, device, rounds + 1);
-  BenchmarkResult result;
+  BenchmarkResult result{.threads = set_cpu_threads(job, device, nullptr)};
   count_ids(source.front(), program->schema(), layout, result);
 
   Clock::time_point mark = Clock::now();
@@ -97,6 +99,7 @@ BenchmarkResult run_benchmark(const Job& job, Device& device, int rounds) {
     result.loss = std::exchange(loss, 0);
   };
   trainer.run(source, {.observe = observe});
+  if (trainer.profile()) result.profile = trainer.profile()->table();
   std::sort(times.begin(), times.end());
   result.step_us = times[times.size() / 2];
   result.fastest_us = times.front();

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <string>
 
 #include "devices/device.h"
 
@@ -21,10 +23,15 @@ struct BenchmarkResult {
   // Of the first batch.
   int64_t ids = 0;
   int64_t distinct_ids = 0;
+  // That a CPU computes with.
+  int threads = 0;
+  // The launches' times, if the job asks for a profile.
+  std::string profile;
 };
 
 // Trains a workload's job on one rank, through the step loop that runs take. Different batches
 // (256, or 32 on a CPU) wait in host memory, and a round trains each once. One round is not timed.
-BenchmarkResult run_benchmark(const Job& job, Device& device, int rounds);
+BenchmarkResult run_benchmark(const Job& job, Device& device, int rounds,
+                              const std::filesystem::path& profile_folder = {});
 
 }  // namespace lockstep

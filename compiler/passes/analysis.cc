@@ -1,0 +1,68 @@
+#include "compiler/passes/analysis.h"
+
+#include <numeric>
+
+#include "compiler/emit.h"
+
+namespace lockstep {
+
+using namespace primitive;
+
+Tensor find_output(Graph& graph, const std::string& name) {
+  for (int id = 0; id < graph.size(); ++id) {
+    const auto* named = graph[id].as<Output>();
+    if (named && named->name == name) return input_of({&graph, id}, 0);
+  }
+  return {};
+}
+
+const StateSpec& spec_of(const Graph& graph, int id) {
+  return graph.states()[graph[id].as<State>()->index];
+}
+
+bool is_partial(const Graph& graph, const Node& node) {
+  return (node.as<Reduce>() || node.as<Matmul>()) && graph[node.inputs[0]].type.batched &&
+         !node.type.batched;
+}
+
+std::vector<bool> ancestors_of(const Graph& graph, const std::vector<int>& ends) {
+  std::vector<bool> leads(graph.size());
+  for (int end : ends) leads[end] = true;
+  for (int id = graph.size() - 1; id >= 0; --id) {
+    if (!leads[id]) continue;
+    for (int input : graph[id].inputs) leads[input] = true;
+  }
+  return leads;
+}
+
+std::vector<bool> needed_by_rows(const Graph& graph) {
+  const std::vector<bool> live = graph.live_nodes();
+  std::vector<int> batched;
+  for (int id = 0; id < graph.size(); ++id) {
+    if (live[id] && graph[id].type.batched) batched.push_back(id);
+  }
+  return ancestors_of(graph, batched);
+}
+
+std::vector<bool> find_tables(const Graph& graph) {
+  std::vector<bool> tables(graph.states().size());
+  for (int id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (!node.as<Lookup>() && !node.as<UpdateRows>()) continue;
+    for (int input : node.inputs) {
+      if (const auto* table = graph[input].as<State>()) tables[table->index] = true;
+    }
+  }
+  for (size_t index = 0; index < tables.size(); ++index) {
+    if (!graph.states()[index].parts.empty()) tables[index] = true;
+  }
+  return tables;
+}
+
+Tensor reduce_all(Reduction reduction, Tensor x) {
+  std::vector<int> axes(x.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes.empty() ? x : reduce(reduction, x, axes);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+// Questions that several passes ask of a graph.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/builder.h"
+#include "core/graph.h"
+
+namespace lockstep {
+
+// The value of the output of that name, or a null tensor.
+Tensor find_output(Graph& graph, const std::string& name);
+// Of a State node.
+const StateSpec& spec_of(const Graph& graph, int id);
+
+// Whether the node sums over this rank's rows, and so holds one rank's share of its value.
+bool is_partial(const Graph& graph, const Node& node);
+// For each node, whether it is one of `ends` or leads to one.
+std::vector<bool> ancestors_of(const Graph& graph, const std::vector<int>& ends);
+// For each node, whether a live node that has rows needs it.
+std::vector<bool> needed_by_rows(const Graph& graph);
+// For each state, whether it is read or written by rows, as a table and its optimizer state are.
+std::vector<bool> find_tables(const Graph& graph);
+
+// A scalar.
+Tensor reduce_all(Reduction reduction, Tensor x);
+
+}  // namespace lockstep
