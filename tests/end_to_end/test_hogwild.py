@@ -33,7 +33,7 @@ def test_each_thread_runs_steps(lockstep, tmp_path):
 def test_a_stopped_job_resumes_with_every_row_trained_once(host, unbroken):
     arguments = [*SLOW, *TWO_THREADS]
     run = host.run(*arguments, ranks=1)
-    host.training(step=1)
+    host.training(ranks=1)
     host.lockstep("stop", "--connect", host.output)
     run.wait(4)
     host.open_gate()

@@ -52,7 +52,7 @@ def test_n4_all_ranks_name_the_tensor_and_keep_a_finite_checkpoint(
         *with_settings(setting, "checkpoint.every_steps=1"),
     ]
     error = lockstep("run", job, "--output", out, *options, status=3).stderr
-    assert re.search(r"after 1 steps.*not finite is .*'hidden\d'.*' has grown to \S+e\+2\d", error)
+    assert re.search(r'after 1 steps.*not finite is .*"hidden\d".*" has grown to \S+e\+2\d', error)
     for log in out.glob("logs/rank-*.log"):
         assert set(re.findall(r"after (\d+) steps", log.read_text())) <= {"1"}
     assert not (out / "model.safetensors").exists()
@@ -65,7 +65,7 @@ def test_op_by_op_names_an_update_that_overflows_in_its_own_step(lockstep, devic
     job = click_job(tmp_path, rows, "linear", "sgd { learning_rate: 1e37 }")
     options = ["--device", device, "--set", "debug.op_by_op=true"]
     error = lockstep("run", job, "--output", tmp_path / "out", *options, status=3).stderr
-    assert re.search(r"in step 1, the first tensor that is not finite is .* 'update ", error)
+    assert re.search(r'in step 1, the first tensor that is not finite is .* "update ', error)
 
 
 def test_op_by_op_trains_a_sound_model_as_usual(lockstep, device, tmp_path):

@@ -98,6 +98,7 @@ class TrainerProcess {
     context.output = assignment.output();
     context.on_progress = [this](const Progress& progress) { heartbeat_.observe(progress); };
     context.on_fault = [this] { finish(logged_outcome()); };
+    context.check_path = [&orders](const std::string& path) { check_path(orders.policy(), path); };
     context.staging = assignment.staging();
     context.restarts = assignment.restarts();
     return run_rank(job, context);
