@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "core/batch.h"
+
 namespace paddle::framework {
 class TrainerDesc;
 }  // namespace paddle::framework
@@ -35,12 +37,14 @@ struct ObserverPlace {
   bool resumes = false;
   // If given, it rises during long work, so that this is not taken for a stall.
   std::atomic<int64_t>* chores_done = nullptr;
+  // The program's.
+  BatchSchema schema;
 };
 
 using Observers = std::vector<std::unique_ptr<Observer>>;
 
 Observers training_observers(const Job& job, const ObserverPlace& place);
-Observers prediction_observers(const Job& job);
+Observers prediction_observers(const Job& job, const BatchSchema& schema = {});
 
 // Prints the fetched variables every print_period steps, to the log and to fetches.txt.
 std::unique_ptr<Observer> fetch_observer(const paddle::framework::TrainerDesc& desc,
