@@ -6,6 +6,8 @@
 #include <cmath>
 #include <functional>
 
+#include "devices/cpu/kernels/simd.h"
+
 namespace lockstep {
 namespace {
 
@@ -52,9 +54,26 @@ void combine_as(Parts parts, std::byte* to, int64_t count, Reduction reduction) 
   }
 }
 
+// The gradients' case, in the widest vectors. `to` may be any part, so only the last sum writes it.
+void sum_floats(Parts parts, float* to, int64_t count) {
+  constexpr int64_t kTile = 1024;
+  const cpu::MapLoop<float> add = cpu::instruction_sets().front().arrays.map(ScalarOp::kAdd, 0);
+  std::array<float, kTile> totals;
+  for (int64_t start = 0; start < count; start += kTile) {
+    const auto part = [&](size_t r) { return reinterpret_cast<const float*>(parts[r]) + start; };
+    for (size_t r = 1; r < parts.size(); ++r) {
+      add(r + 1 == parts.size() ? to + start : totals.data(), r == 1 ? part(0) : totals.data(),
+          part(r), nullptr, std::min(kTile, count - start));
+    }
+  }
+}
+
 }  // namespace
 
 void combine(Parts parts, std::byte* to, int64_t count, DType dtype, Reduction reduction) {
+  if (dtype == DType::kF32 && reduction == Reduction::kSum && parts.size() > 1) {
+    return sum_floats(parts, reinterpret_cast<float*>(to), count);
+  }
   switch (dtype) {
     case DType::kF32: return combine_as<float>(parts, to, count, reduction);
     case DType::kF64: return combine_as<double>(parts, to, count, reduction);

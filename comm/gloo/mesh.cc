@@ -6,9 +6,11 @@
 #include <gloo/transport/unbound_buffer.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <csignal>
 #include <future>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/error.h"
@@ -74,11 +76,9 @@ struct Message {
   int peer;
   bool incoming;
   std::unique_ptr<gloo::transport::UnboundBuffer> buffer;
+  uint64_t tag;
 
-  // The size is the tag, since Gloo aborts the process on a message that is longer than expected.
-  void post() const {
-    incoming ? buffer->recv(peer, buffer->size) : buffer->send(peer, buffer->size);
-  }
+  void post() const { incoming ? buffer->recv(peer, tag) : buffer->send(peer, tag); }
 
   bool wait(std::chrono::milliseconds timeout, const std::stop_token& stop) const {
     const std::stop_callback wake(
@@ -87,10 +87,27 @@ struct Message {
   }
 };
 
+// Both ranks of a pair give the same answer.
+size_t longer_of(const GlooMesh::Transfer& transfer) {
+  return std::max(transfer.send.size(), transfer.receive.size());
+}
+
+// A smaller message costs no more than word of it would.
+bool is_large(const GlooMesh::Transfer& transfer) { return longer_of(transfer) >= 16 << 10; }
+
+template <typename Byte>
+std::span<Byte> turn_of(std::span<Byte> bytes, size_t done) {
+  bytes = bytes.subspan(std::min(done, bytes.size()));
+  return bytes.first(std::min(Mailbox::kTurnBytes, bytes.size()));
+}
+
+// Sets the tags of notes and invitations apart from those of messages.
+constexpr uint64_t kNoteTag = uint64_t{1} << 62;
+
 }  // namespace
 
 GlooMesh::GlooMesh(const CommunicatorOptions& options, IdExchange& exchange)
-    : peer_timeout_(options.peer_timeout) {
+    : peers_(options.size), peer_timeout_(options.peer_timeout) {
   // Gloo writes to its sockets without MSG_NOSIGNAL, so a peer's death would kill this rank too.
   std::signal(SIGPIPE, SIG_IGN);
   try {
@@ -112,17 +129,81 @@ GlooMesh::GlooMesh(const CommunicatorOptions& options, IdExchange& exchange)
 
 void GlooMesh::transfer(std::span<const Transfer> transfers, const std::stop_token& stop) {
   expect(context_ != nullptr, "a mesh is not used after it failed");
+  open_mailboxes(transfers, stop);
+  size_t longest_shared = 1;
+  for (size_t done = 0; done < longest_shared; done += Mailbox::kTurnBytes) {
+    const auto has_turn = [&](size_t r) {
+      return peers_[r].mailbox && is_large(transfers[r]) && done < longer_of(transfers[r]);
+    };
+    for (size_t r = 0; r < peers_.size(); ++r) {
+      static constexpr std::byte kNote{};
+      const auto& [send, receive] = transfers[r];
+      Peer& peer = peers_[r];
+      if (has_turn(r)) {
+        longest_shared = std::max(longest_shared, longer_of(transfers[r]));
+        peer.mailbox->write(turn_of(send, done));
+        peer.letters = {{{&kNote, 1}, {&peer.note, 1}},
+                        kNoteTag + 1 + send.size(),
+                        kNoteTag + 1 + receive.size()};
+      } else if (done == 0) {
+        peer.letters = {transfers[r], send.size(), receive.size()};
+      }
+    }
+    exchange_letters(stop);
+    for (size_t r = 0; r < peers_.size(); ++r) {
+      if (has_turn(r)) peers_[r].mailbox->read(turn_of(transfers[r].receive, done));
+    }
+  }
+}
+
+void GlooMesh::open_mailboxes(std::span<const Transfer> transfers, const std::stop_token& stop) {
+  struct Answer {
+    Mailbox::Invitation invitation;
+    uint64_t accepted = 0;
+  };
+  struct Meeting {
+    Peer& peer;
+    Answer own;
+    Answer theirs;
+  };
+  std::vector<Meeting> meetings;
+  for (size_t r = 0; r < peers_.size(); ++r) {
+    if (!is_large(transfers[r]) || std::exchange(peers_[r].invited, true)) continue;
+    meetings.push_back({peers_[r], {peers_[r].mailbox.emplace().invitation()}});
+  }
+  if (meetings.empty()) return;
+  const auto confer = [&] {
+    for (auto& [peer, own, theirs] : meetings) {
+      peer.letters = {
+          {std::as_bytes(std::span(&own, 1)), std::as_writable_bytes(std::span(&theirs, 1))},
+          kNoteTag,
+          kNoteTag};
+    }
+    exchange_letters(stop);
+  };
+  confer();
+  for (auto& [peer, own, theirs] : meetings)
+    own.accepted = peer.mailbox->accept(theirs.invitation) ? 1 : 0;
+  confer();
+  for (auto& [peer, own, theirs] : meetings) {
+    peer.mailbox->withdraw_invitation();
+    if (own.accepted == 0 || theirs.accepted == 0) peer.mailbox.reset();
+  }
+}
+
+void GlooMesh::exchange_letters(const std::stop_token& stop) {
   std::vector<Message> messages;
-  const auto add = [&](int peer, bool incoming, std::span<const std::byte> bytes) {
+  const auto add = [&](int peer, bool incoming, std::span<const std::byte> bytes, uint64_t tag) {
     if (bytes.empty()) return;
     void* data = const_cast<std::byte*>(bytes.data());
-    messages.push_back({peer, incoming, context_->createUnboundBuffer(data, bytes.size())});
+    messages.push_back({peer, incoming, context_->createUnboundBuffer(data, bytes.size()), tag});
   };
   // Each rank starts with its successor, so that they do not all write to rank 0 first.
   for (int distance = 1; distance < context_->size; ++distance) {
     const int peer = (context_->rank + distance) % context_->size;
-    add(peer, true, transfers[peer].receive);
-    add(peer, false, transfers[peer].send);
+    const Letters letters = std::exchange(peers_[peer].letters, {});
+    add(peer, true, letters.bytes.receive, letters.receive_tag);
+    add(peer, false, letters.bytes.send, letters.send_tag);
   }
 
   int peer = 0;

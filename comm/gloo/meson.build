@@ -3,5 +3,6 @@ gloo_sources = files(
   'combine.cc',
   'communicator.cc',
   'cores.cc',
+  'mailbox.cc',
   'mesh.cc',
 )

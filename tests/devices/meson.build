@@ -1,5 +1,6 @@
 test_sources = files(
   'cpu_loops_test.cc',
+  'cpu_mesh_test.cc',
   'cpu_products_test.cc',
   'cpu_stream_test.cc',
   'cpu_workers_test.cc',
