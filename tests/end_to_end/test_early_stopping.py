@@ -23,6 +23,19 @@ def evaluations(output):
     return [line for line in lines if "eval" in line and "epoch" in line]
 
 
+def rewound_copies(finished):
+    """Copies of a run's folder, each of which has another checkpoint as its newest."""
+    names = sorted(path.name for path in (finished / "checkpoints").iterdir())
+    assert len(names) >= 4
+    for kept in range(1, len(names) + 1):
+        output = finished.parent / f"rewound-{kept}"
+        shutil.copytree(finished, output)
+        for name in names[kept:]:
+            shutil.rmtree(output / "checkpoints" / name)
+        (output / "model.safetensors").unlink()
+        yield output
+
+
 @pytest.mark.parametrize(
     ("metric", "name", "pick"), [("LOSS", "logloss", min), ("AUC", "auc", max)]
 )
@@ -55,14 +68,8 @@ def test_a_job_ends_the_same_from_any_checkpoint(lockstep, device, tmp_path):
     )
     expected = lockstep.train(job, whole, *settings, device=device, ranks=2)
     assert [line["step"] for line in evaluations(whole)][:5] == [4, 5, 8, 10, 12]
-    names = sorted(path.name for path in (whole / "checkpoints").iterdir())
-    assert expected["early_stopping"]["stopped"] and len(names) >= 4
-    for kept in range(1, len(names) + 1):
-        output = tmp_path / str(kept)
-        shutil.copytree(whole, output)
-        for name in names[kept:]:
-            shutil.rmtree(output / "checkpoints" / name)
-        (output / "model.safetensors").unlink()
+    assert expected["early_stopping"]["stopped"]
+    for output in rewound_copies(whole):
         report = lockstep.train(job, output, *settings, device=device, ranks=2)
         assert model_of(output) == model_of(whole)
         assert report | {"samples_per_s": 0} == expected | {"samples_per_s": 0}

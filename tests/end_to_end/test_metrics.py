@@ -148,3 +148,79 @@ def test_bad_rows_to_evaluate_are_counted_over_all_ranks(lockstep, tmp_path):
     assert "2 rows to evaluate" in result.stderr
     arguments += with_settings("data.max_bad_rows=2")
     assert lockstep.train(job, tmp_path / "out", *arguments, ranks=2)["eval"]["rows"] == 4
+
+
+def test_training_metrics_score_each_row_before_it_is_trained(lockstep, device, tmp_path):
+    random = np.random.default_rng(5)
+    xs = random.normal(size=600).round(3)
+    rows = np.column_stack([random.random(600) < sigmoid(2 * xs), xs])
+    batches = np.split(rows, 6)
+    scores = [np.full(100, 0.5)]
+    for step in range(1, 6):
+        weight, bias = logistic_regression(batches[:step], 1)
+        scores.append(sigmoid(weight * batches[step][:, 1] + bias))
+    scores = np.concatenate(scores)
+
+    def expected(begin, end):
+        metrics = click_metrics(scores[begin:end], rows[begin:end, 0], np.ones(end - begin))
+        # Scores within 0.001 of each other may share a bin.
+        auc = pytest.approx(metrics["auc"], abs=1e-3)
+        return {name: pytest.approx(value, rel=1e-5) for name, value in metrics.items()} | {
+            "rows": end - begin,
+            "auc": auc,
+        }
+
+    job = linear_job(tmp_path, features=1, learning_rate=1, batch_size=100, data="lanes: 1")
+    arguments = train_on(write_rows(tmp_path / "rows.csv", rows.tolist()))
+    arguments += with_settings("metrics.every_steps=4", "metrics.every_seconds=0")
+    output = tmp_path / "out"
+    reported = lockstep.train(job, output, *arguments, device=device)["train"]
+    assert reported.pop("loss") == pytest.approx(reported["logloss"], rel=1e-5)
+    assert reported == expected(0, 600)
+    lines = map(json.loads, (output / "metrics.jsonl").read_text().splitlines())
+    assert [line for line in lines if "train" in line] == [
+        {"step": 4, "epoch": 1, "train": expected(0, 400)},
+        {"step": 6, "epoch": 1, "train": expected(400, 600)},
+    ]
+    assert not (output / "checkpoints/step-000000000004").exists()
+
+
+def test_each_task_has_its_metrics_with_weights_and_groups(lockstep, device, tmp_path):
+    """The second run cannot move the first one's model, so it trains on the scores it evaluates."""
+    random = np.random.default_rng(6)
+    xs, users = random.normal(size=(2, 900)).round(3), random.integers(60, size=900)
+    clicks = (random.random(900) < sigmoid(2 * xs[0] + users / 30 - 1)).astype(int)
+    stays = (3 + xs[1] + random.normal(size=900)).round(3)
+    weights = random.choice([0, 0.25, 1, 7.5], size=900)
+    path = write_rows(tmp_path / "rows.csv", zip(clicks, stays, weights, users, *xs, strict=True))
+    job = tmp_path / "job.pbtxt"
+    job.write_text("""
+        data {
+          train: "rows.csv" eval: "rows.csv" batch_size: 64
+          csv { columns: ["click", "stay \\"s\\"", "w", "user", "a", "b"] }
+          label { name: "click" } label { name: "stay \\"s\\"" numeric: true }
+          weight: "w" group: "user" dense { name: ["a", "b"] }
+        }
+        model { mmoe {} } optimizer { adam { learning_rate: 0.01 } } strategy { precision: FP32 }
+    """)
+    lockstep.train(job, tmp_path / "first", device=device)
+    output = tmp_path / "out"
+    still = with_settings("warm_start=first", "optimizer=sgd { learning_rate: 1e-30 }")
+    report = lockstep.train(
+        job, output, *still, "--set", "metrics.every_steps=4", device=device, ranks=3
+    )
+
+    scores = predict(lockstep, output, path).reshape(-1, 2)
+    expected = {
+        "click": click_metrics(scores[:, 0], clicks, weights, users),
+        'stay "s"': value_metrics(scores[:, 1], stays, weights) | {"gauc": None},
+    }
+    printed = json.loads(lockstep("eval", output, path).stdout)
+    for seen, tolerance in [(report["eval"], 1e-5), (printed, 1e-5), (report["train"], 2e-4)]:
+        assert seen["rows"] == 900
+        assert seen["tasks"]["click"].items() <= seen.items()
+        for name, metrics in expected.items():
+            assert seen["tasks"][name] == pytest.approx(metrics, abs=tolerance)
+    events = b"".join(path.read_bytes() for path in (output / "tensorboard").iterdir())
+    for tag in ("train/gauc", "train/click/ne", 'eval/stay "s"/rmse'):
+        assert tag.encode() in events

@@ -102,6 +102,14 @@ TEST_CASE("a job ends after its last partition, even if that is missing") {
   CHECK(day.ledger.missing() == 2);
 }
 
+TEST_CASE("a partition that is dated in the future makes no other missing") {
+  Day day{.folders = {{0, 0}, {9000, 600}}};
+  day.schedule.horizon = 24 * 60;
+  CHECK(day.train() == Hours{0});
+  day.folders[1] = 0;
+  CHECK(day.train() == Hours{1});
+}
+
 TEST_CASE("the ledger stays small, and its totals exact") {
   Day day{.folders = {{0, 0}, {100'000, 600}, {100'001, 0}}};
   CHECK(day.train() == Hours{0, 100'000, 100'001});

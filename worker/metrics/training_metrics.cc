@@ -17,10 +17,16 @@ TrainingMetrics::TrainingMetrics(const TrainingMetricsOptions& options, const Pr
   if (!saved_epoch.empty()) epoch_.merge(saved_epoch);
 }
 
+void TrainingMetrics::observe(const CommittedStep& step) {
+  has_scores_ = own_.add(step);
+  if (!began_) began_ = Clock::now();
+}
+
 bool TrainingMetrics::wants_point(int64_t step) const {
   if (!has_scores_) return false;
   return passes_multiple(point_step_, step, options_.every_steps()) ||
-         (options_.every_seconds() > 0 && seconds_since(point_time_) >= options_.every_seconds());
+         (options_.every_seconds() > 0 && began_ &&
+          seconds_since(*began_) >= options_.every_seconds());
 }
 
 const Statistics& TrainingMetrics::make_point(int64_t step) {
@@ -32,7 +38,7 @@ const Statistics& TrainingMetrics::make_point(int64_t step) {
   own_.clear();
   epoch_.merge(point_.serialize());
   point_step_ = step;
-  point_time_ = Clock::now();
+  began_.reset();
   return point_;
 }
 

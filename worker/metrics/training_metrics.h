@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "core/deadline.h"
@@ -21,7 +22,7 @@ class TrainingMetrics {
                   const RankContext& context, const std::string& saved_epoch, int64_t step);
 
   void begin_epoch() { epoch_.clear(); }
-  void observe(const CommittedStep& step) { has_scores_ = own_.add(step); }
+  void observe(const CommittedStep& step);
   // Before the launch of `step`, counted from 1.
   bool wants_point(int64_t step) const;
   // All ranks call it. Gives rank 0 their rows since the point before.
@@ -35,7 +36,8 @@ class TrainingMetrics {
   const RankContext& context_;
   bool has_scores_ = true;
   int64_t point_step_;
-  Clock::time_point point_time_ = Clock::now();
+  // Of the first step since that point.
+  std::optional<Clock::time_point> began_;
   Statistics own_;
   Statistics point_;
   Statistics epoch_;

@@ -33,6 +33,7 @@ std::optional<int64_t> first_done(int64_t next, const Schedule& schedule,
   std::optional<int64_t> first;
   for (const int64_t minute : present) {
     if (minute < next || (minute - next) % schedule.period != 0) continue;
+    if (minute > next && minute > schedule.horizon) break;
     const std::optional<double> seconds = done_for(minute);
     if (!seconds) continue;
     if (!first) first = minute;

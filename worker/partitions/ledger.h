@@ -26,6 +26,8 @@ struct Schedule {
   std::optional<int64_t> last;
   double grace_seconds = 0;
   int64_t late_limit = 0;
+  // A partition dated after this is a mistake for now, so it makes no other one missing.
+  int64_t horizon = INT64_MAX;
 };
 
 // `options` are valid.

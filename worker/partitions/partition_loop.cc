@@ -1,6 +1,7 @@
 #include "worker/partitions/partition_loop.h"
 
 #include <algorithm>
+#include <chrono>
 #include <set>
 #include <thread>
 
@@ -34,6 +35,12 @@ enum Word : char {
   kTrain = 't',
   kFinish = 'f',
 };
+
+// No time zone is a day ahead.
+int64_t minute_of_tomorrow() {
+  const auto time = std::chrono::system_clock::now() + std::chrono::hours(24);
+  return std::chrono::floor<std::chrono::minutes>(time.time_since_epoch()).count();
+}
 
 // Rank 0 alone looks at the folder and decides, and the others take its ledger.
 class PartitionLoop {
@@ -111,6 +118,7 @@ class PartitionLoop {
     if (supervision.checkpoints_requested > supervision.checkpoints_served) return {kCheckpoint};
     if (looked_ && seconds_since(*looked_) < options_.poll_seconds()) return {kNothing};
     const PartitionFolder::Listing listing = folder_.list();
+    schedule_.horizon = minute_of_tomorrow();
     const Choice choice =
         choose_partition(ledger_, schedule_, listing.minutes,
                          [&](int64_t minute) { return folder_.done_for(minute); });

@@ -46,6 +46,8 @@ void check_other_fields(const Job& job, JobProblems& problems) {
   refuse(job.data().validation_fraction() > 0, "data.validation_fraction", kEvaluated);
   refuse(job.has_evaluation(), "evaluation", kEvaluated);
   refuse(job.has_early_stopping(), "early_stopping", "Remove it, and set partitions.last.");
+  refuse(!job.data().cache().empty(), "data.cache",
+         "Remove it: it would keep every partition, and none is read again.");
   refuse(job.checkpoint().keep() == 0, "checkpoint.keep",
          "Keep at least 1, since the ledger of partitions is in the checkpoint.");
 }

@@ -1,0 +1,44 @@
+"""Runs the commands of docs/walkthrough.md, and checks what the page says of them."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from processes import model_of, report_of
+from small_jobs import predict
+
+PAGE = Path(__file__).resolve().parents[2] / "docs/walkthrough.md"
+
+
+def test_the_walkthrough_ends_in_served_scores(lockstep, tmp_path):
+    for module in ("onnxruntime", "xxhash"):
+        pytest.importorskip(module)
+    script = "".join(re.findall(r"^```sh\n(.*?)^```$", PAGE.read_text(), re.M | re.S))
+    path = [lockstep.path.parent, Path(sys.executable).parent, os.environ["PATH"]]
+    result = subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", script],
+        cwd=tmp_path,
+        env={**os.environ, "PATH": os.pathsep.join(map(str, path))},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
+
+    assert report_of(tmp_path / "out")["eval"]["auc"] == pytest.approx(0.8, abs=0.03)
+    scores = np.loadtxt(tmp_path / "scores.txt")
+    # The page's formula gives these two rows 0.87 and 0.014.
+    assert scores[0] > 0.6 and scores[1] < 0.1
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "served_scores.txt"), scores, atol=1e-5)
+
+    published = sorted(path.name for path in (tmp_path / "hourly/published").iterdir())
+    assert published == ["000001-base", "000002-delta", "000003-delta"]
+    assert report_of(tmp_path / "hourly")["rows"]["trained"] == 6000
+    assert model_of(tmp_path / "latest") == model_of(tmp_path / "hourly")
+    fresh = predict(lockstep, tmp_path / "hourly", tmp_path / "new.csv")
+    assert abs(fresh[0] - scores[0]) > 1e-4
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "fresh_scores.txt"), fresh, atol=1e-5)
