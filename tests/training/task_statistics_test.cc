@@ -20,8 +20,7 @@ struct Row {
   uint32_t group_high = 0;
 };
 
-TaskStatistics statistics_of(const std::vector<Row>& rows, Detail detail = Detail::kExact,
-                             bool regression = false) {
+ScoredRows columns_of(std::span<const Row> rows) {
   constexpr int64_t kStride = sizeof(Row) / 4;
   ScoredRows scored{.count = std::ssize(rows),
                     .scores = {&rows[0].score, kStride},
@@ -30,8 +29,13 @@ TaskStatistics statistics_of(const std::vector<Row>& rows, Detail detail = Detai
   if (std::ranges::any_of(rows, [](const Row& row) { return row.weight != 1; })) {
     scored.weights = {&rows[0].weight, kStride};
   }
+  return scored;
+}
+
+TaskStatistics statistics_of(const std::vector<Row>& rows, Detail detail = Detail::kExact,
+                             bool regression = false) {
   TaskStatistics statistics(regression, detail);
-  statistics.add(scored);
+  statistics.add(columns_of(rows));
   return statistics;
 }
 
@@ -101,7 +105,7 @@ double group_auc_by_pairs(const std::vector<Row>& rows) {
 
 GroupSample sample_of(std::span<const Row> rows, size_t max_rows) {
   GroupSample sample(max_rows);
-  for (const Row& row : rows) sample.add(row.group_low, {row.score, row.label > 0, row.weight});
+  sample.add(columns_of(rows));
   return sample;
 }
 
@@ -149,14 +153,16 @@ TEST_CASE("each metric is its definition") {
   CHECK(metrics.calibration == 1.75);
   CHECK(metrics.rmse == std::sqrt((0.25 + 2 * 0.0625 + 0.5625) / 4));
 
-  const TaskMetrics values = statistics_of({{3, 5}, {-1, -2, 3}}, Detail::kExact, true).metrics();
-  CHECK(values.rmse == std::sqrt((4 + 3 * 1) / 4.0));
-  CHECK_FALSE(values.auc);
-  CHECK_FALSE(values.log_loss);
+  for (const Detail detail : {Detail::kExact, Detail::kQuick}) {
+    const TaskMetrics values = statistics_of({{3, 5}, {-1, -2, 3}}, detail, true).metrics();
+    CHECK(values.rmse == std::sqrt((4 + 3 * 1) / 4.0));
+    CHECK_FALSE(values.auc);
+    CHECK_FALSE(values.log_loss);
+  }
 }
 
 TEST_CASE("a weight of n counts as n rows") {
-  std::vector<Row> weighted = random_rows(2000, 1, 1000);
+  std::vector<Row> weighted = random_rows(2003, 1, 1000);
   std::vector<Row> repeated;
   for (size_t i = 0; i < weighted.size(); ++i) {
     weighted[i].group_high = i % 31;
@@ -165,10 +171,13 @@ TEST_CASE("a weight of n counts as n rows") {
   }
   for (const Detail detail : {Detail::kExact, Detail::kQuick}) {
     const TaskMetrics got = statistics_of(weighted, detail).metrics();
-    const TaskMetrics expected = statistics_of(repeated, detail).metrics();
-    for (const auto metric : {&TaskMetrics::auc, &TaskMetrics::log_loss, &TaskMetrics::rmse,
+    const TaskMetrics expected = metrics_of(repeated);
+    // The training loop's sums are FP32's.
+    const double tolerance = detail == Detail::kExact ? 1e-12 : 2e-7;
+    CHECK(got.auc == statistics_of(repeated, detail).metrics().auc);
+    for (const auto metric : {&TaskMetrics::log_loss, &TaskMetrics::rmse,
                               &TaskMetrics::normalized_entropy, &TaskMetrics::calibration}) {
-      CHECK_THAT((got.*metric).value(), WithinRel((expected.*metric).value(), 1e-12));
+      CHECK_THAT((got.*metric).value(), WithinRel((expected.*metric).value(), tolerance));
     }
     CHECK_THAT(got.group_auc.value(), WithinRel(group_auc_by_pairs(repeated), 1e-12));
   }
@@ -235,9 +244,9 @@ TEST_CASE("M4: counts stay exact far beyond 2^24 rows") {
 }
 
 TEST_CASE("N3: certainty costs a finite loss, and NaN is not hidden") {
-  CHECK_THAT(metrics_of(std::vector<Row>(100, {1, 0})).log_loss.value(),
-             WithinRel(-std::log(1e-7), 1e-9));
   for (const Detail detail : {Detail::kExact, Detail::kQuick}) {
+    CHECK_THAT(statistics_of({{1, 0}, {0, 1}}, detail).metrics().log_loss.value(),
+               WithinRel(-std::log(1e-7), detail == Detail::kExact ? 1e-9 : 2e-7));
     const TaskStatistics broken = statistics_of({{NAN, 1}, {0.2F, 0}, {0.7F, 1}}, detail);
     CHECK(broken.nan_scores() == 1);
     CHECK_FALSE(broken.metrics().auc);

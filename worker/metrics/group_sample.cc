@@ -8,14 +8,36 @@
 #include "worker/metrics/wire.h"
 
 namespace lockstep {
+namespace {
 
-void GroupSample::offer(Row row, uint64_t stride) {
-  if (stride < stride_) {
-    passed_over_ += stride;
-    if (passed_over_ < stride_) return;
-    passed_over_ = 0;
-    row.ranked.signed_weight *= static_cast<float>(stride_) / static_cast<float>(stride);
+// One to one, so no two groups meet.
+uint64_t mix(uint64_t x) {
+  constexpr uint64_t kOdd = 0x9E37'79B9'7F4A'7C15;
+  x = (x ^ (x >> 32)) * kOdd + kOdd;
+  x = (x ^ (x >> 29)) * kOdd;
+  return x ^ (x >> 32);
+}
+
+}  // namespace
+
+void GroupSample::add(const ScoredRows& rows) {
+  for (int64_t row = 0; row < rows.count; ++row) {
+    uint64_t group = 0;
+    std::memcpy(&group, &rows.groups[row], sizeof group);
+    const uint64_t hash = mix(group);
+    if (hash <= highest_hash_ && takes_next(1)) keep({hash, RankedRow(rows, row)}, 1);
   }
+}
+
+bool GroupSample::takes_next(uint64_t stride) {
+  passed_over_ += stride;
+  if (passed_over_ < stride_) return false;
+  passed_over_ = 0;
+  return true;
+}
+
+void GroupSample::keep(Row row, uint64_t stride) {
+  row.ranked.signed_weight *= static_cast<float>(stride_) / static_cast<float>(stride);
   rows_.push_back(row);
   while (rows_.size() > max_rows_) {
     if (has_many_groups()) {
@@ -62,7 +84,7 @@ void GroupSample::merge(std::string_view& in) {
   for (uint64_t i = 0; i < count; ++i, in.remove_prefix(sizeof(Row))) {
     Row row{};
     std::memcpy(&row, in.data(), sizeof row);
-    if (row.hash <= highest_hash_) offer(row, stride);
+    if (row.hash <= highest_hash_ && takes_next(stride)) keep(row, stride);
   }
 }
 

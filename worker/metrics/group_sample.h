@@ -18,9 +18,8 @@ class GroupSample {
  public:
   explicit GroupSample(size_t max_rows) : max_rows_(max_rows) {}
 
-  void add(uint64_t group, RankedRow row) {
-    if (const uint64_t hash = mix(group); hash <= highest_hash_) offer({hash, row}, 1);
-  }
+  // They have groups.
+  void add(const ScoredRows& rows);
 
   void write(std::string& out) const;
   // Adds what another wrote at the start of `in`, and moves past it.
@@ -35,16 +34,9 @@ class GroupSample {
     RankedRow ranked;
   };
 
-  // One to one, so no two groups meet.
-  static uint64_t mix(uint64_t x) {
-    constexpr uint64_t kOdd = 0x9E37'79B9'7F4A'7C15;
-    x = (x ^ (x >> 32)) * kOdd + kOdd;
-    x = (x ^ (x >> 29)) * kOdd;
-    return x ^ (x >> 32);
-  }
-
-  // `row` stands for `stride` rows.
-  void offer(Row row, uint64_t stride);
+  // In both, the row stands for `stride` rows.
+  bool takes_next(uint64_t stride);
+  void keep(Row row, uint64_t stride);
   bool has_many_groups() const;
   void keep_hashes_up_to(uint64_t highest);
   void keep_every_second_row();

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "worker/metrics/scored_rows.h"
+
 namespace lockstep {
 
 struct RankedRow {
@@ -20,6 +22,8 @@ struct RankedRow {
     const auto bits = std::bit_cast<uint32_t>(score + 0.0F);
     key = (bits & kSign) != 0 ? ~bits : bits | kSign;
   }
+  RankedRow(const ScoredRows& rows, int64_t row)
+      : RankedRow(rows.scores[row], rows.labels[row] > 0, rows.weight(row)) {}
 
   // Ordered as the scores are.
   uint32_t key = 0;

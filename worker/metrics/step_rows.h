@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/batch.h"
-#include "worker/metrics/task_statistics.h"
+#include "worker/metrics/scored_rows.h"
 
 namespace lockstep {
 

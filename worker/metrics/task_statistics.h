@@ -7,34 +7,16 @@
 #include <string_view>
 
 #include "worker/metrics/group_sample.h"
+#include "worker/metrics/quick_tally.h"
 #include "worker/metrics/score_bins.h"
-#include "worker/metrics/score_histogram.h"
+#include "worker/metrics/scored_rows.h"
 
 namespace lockstep {
-
-// A column of a row-major matrix.
-template <typename T>
-struct Column {
-  const T* first = nullptr;
-  int64_t stride = 1;
-
-  const T& operator[](int64_t row) const { return first[row * stride]; }
-  explicit operator bool() const { return first != nullptr; }
-};
-
-struct ScoredRows {
-  int64_t count = 0;
-  Column<float> scores;
-  Column<float> labels;
-  // These two may be absent. A group is two words, the low one first.
-  Column<float> weights;
-  Column<uint32_t> groups;
-};
 
 // Statistics merge only with others of the same detail.
 enum class Detail : uint8_t {
   kExact,
-  // For the training loop: AUC comes from a ScoreHistogram, and fewer rows are kept for groups.
+  // For the training loop: rows go to a QuickTally, and fewer are kept for groups.
   kQuick,
 };
 
@@ -42,7 +24,6 @@ enum class Detail : uint8_t {
 struct TaskMetrics {
   std::optional<double> auc;
   std::optional<double> group_auc;
-  // With each row's probability kept at least 1e-7 from 0 and 1.
   std::optional<double> log_loss;
   // The log loss over that of always predicting the labels' mean.
   std::optional<double> normalized_entropy;
@@ -62,31 +43,18 @@ class TaskStatistics {
   void merge(std::string_view& in);
 
   TaskMetrics metrics() const;
-  int64_t nan_scores() const { return nan_scores_; }
+  int64_t nan_scores() const { return sums_.nan_scores; }
   double mean_label() const { return sums_.label / sums_.weight; }
 
  private:
-  // Each row's term is multiplied by its weight.
-  struct Sums {
-    double weight = 0;
-    double label = 0;
-    double score = 0;
-    double squared_error = 0;
-    double log_loss = 0;
-  };
-
-  template <bool kRegression>
-  void add_sums(const ScoredRows& rows);
-  void add_ranks(const ScoredRows& rows);
+  void add_exactly(const ScoredRows& rows);
   ScoreBins all_bins() const;
 
   bool regression_;
   Detail detail_;
-  int64_t nan_scores_ = 0;
-  Sums sums_;
+  RowSums sums_;
   ScoreBins bins_;
-  // Made by the first rows.
-  std::optional<ScoreHistogram> histogram_;
+  QuickTally tally_;
   GroupSample groups_;
 };
 
