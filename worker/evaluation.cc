@@ -128,7 +128,7 @@ void Scorer::warn_of_undefined_metrics(const Statistics& statistics) const {
 }
 
 void Scorer::predict(const std::function<void(std::span<const float>)>& take_row) {
-  const Observers observers = prediction_observers(job_);
+  const Observers observers = prediction_observers(job_, feed_options_.schema);
   int64_t steps = 0;
   int64_t nan_rows = 0;
   StepHooks hooks;

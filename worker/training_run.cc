@@ -17,11 +17,6 @@ using Occasion = Checkpointer::Occasion;
 
 constexpr double kLogSeconds = 5;
 
-TrainerOptions starting_at(int64_t step, TrainerOptions options) {
-  options.first_step = step;
-  return options;
-}
-
 bool evaluates_while_training(const Job& job) {
   return job.has_evaluation() || job.has_early_stopping();
 }
@@ -56,10 +51,7 @@ TrainingRun::TrainingRun(const Job& job, const Program& program, const RankConte
       checkpointer_(job.checkpoint(), context, state),
       position_(checkpointer_.find().value_or(TrainingPosition())),
       input_(open_job_files()),
-      trainer_(
-          program,
-          starting_at(position_.step(), trainer_options(job, program, Mode::kTrain, placement_)),
-          context.device, context.communicator, state),
+      trainer_(program, resumed_trainer_options(), context.device, context.communicator, state),
       metrics_(job.metrics(), program, context, position_.epoch_statistics(), position_.step()) {
   if (!position_.cursors().empty()) saved_step_ = position_.step();
   if (position_.step() > 0) {
@@ -72,7 +64,15 @@ TrainingRun::TrainingRun(const Job& job, const Program& program, const RankConte
   observers_ = training_observers(job, {.rank = placement_.rank,
                                         .folder = context.output,
                                         .resumes = position_.step() > 0,
-                                        .chores_done = &context.supervision.chores_done});
+                                        .chores_done = &context.supervision.chores_done,
+                                        .schema = program.schema()});
+}
+
+TrainerOptions TrainingRun::resumed_trainer_options() const {
+  TrainerOptions options = trainer_options(job_, program_, Mode::kTrain, placement_);
+  options.first_step = position_.step();
+  options.profile_folder = context_.output / "profile";
+  return options;
 }
 
 FeedOptions TrainingRun::resumed_feed_options() const {

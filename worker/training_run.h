@@ -52,6 +52,7 @@ class TrainingRun {
     Supervision::InputWatch watch;
   };
 
+  TrainerOptions resumed_trainer_options() const;
   FeedOptions resumed_feed_options() const;
   std::unique_ptr<Input> open_job_files() const;
   void load_first_weights() const;
