@@ -38,6 +38,10 @@ TEST_CASE_METHOD(Csv, "a CSV file as people save it gives the clean file's rows"
       replace_all(clean, ",", " , "),
       replace_all(clean, ",", "\t"),
       replace_all(clean, ",", "|"),
+      replace_all(clean, ",", " | "),
+      replace_all(clean, ",", " "),
+      replace_all(clean, ",", "\1"),
+      replace_all(clean, "ö", "o\u0308"),
       "sep=;\n" + replace_all(semicolons, "2.5", "2,5"),
       replace_all(replace_all(semicolons, "2.5", "2,5"), "-1200", "-1.200"),
       replace_all(clean, "-1200", R"("-1,200")"),
@@ -71,6 +75,7 @@ TEST_CASE_METHOD(Csv, "a bad CSV row is named by file, line and column") {
       {"maybe,1,x", "data.label.positive"},
       {",1,x", "is a missing label"},
       {"1,2", R"(rows.txt:6: the row has 2 fields separated by ',', but there are 3 columns)"},
+      {"Total,5,", "rows.txt:6: the row looks like a spreadsheet's total"},
       {"1,2,x,y", "the row has 4 fields"},
       {R"(1,2,"x"y)", "rows.txt:6: text follows a field's closing quote"},
       {"1,2,\"x\n1,2,y", "rows.txt:6: a quote opens a field and never closes"},
@@ -88,6 +93,19 @@ TEST_CASE_METHOD(Csv, "a file that cannot give the columns is refused with the c
   CHECK_THAT(refusal_of("1,2,x\n"), ContainsSubstring("data.csv.columns"));
   CHECK_THAT(refusal_of("click,city,unit_price,city\n"), ContainsSubstring("more than one"));
   CHECK_THAT(refusal_of("PK\x03\x04..."), ContainsSubstring("save it as CSV"));
+}
+
+TEST_CASE_METHOD(Csv, "a total row is told from a category of that name") {
+  for (const bool predicting : {false, true}) {
+    options.labels_optional = predicting;
+    CHECK(read_text("city,click,unit_price\nTotal,1,2\nTotal,0,\n").size() == 2);
+    for (const char* row : {"Total,16,2", "Grand total:,,2", "AVERAGE,0.4,2", ",Sum,2"}) {
+      CHECK_THAT(refusal_of(fmt::format("city,click,unit_price\nOslo,1,2\n{}\n", row)),
+                 ContainsSubstring("rows.txt:3: the row looks like a spreadsheet's total"));
+    }
+  }
+  CHECK(read_text("city,unit_price\nTotal,2\n").size() == 1);
+  CHECK_THAT(refusal_of("city,note,unit_price\nTotal,,2\n"), ContainsSubstring("total"));
 }
 
 TEST_CASE_METHOD(Csv, "a row over the limit is refused") {

@@ -115,6 +115,7 @@ TEST_CASE_METHOD(FeedFixture, "a category is the same in each Unicode form and t
   use(R"(csv {} label { name: "y" positive: "sí" } sparse { name: "café" rows: 1000 })");
   CHECK(read_text("y,cafe\u0301\nsi\u0301,Zu\u0308rich\nsí,Zürich\n") ==
         Rows(2, {{1}, {row_of("Z\xC3\xBCrich")}}));
+  CHECK(read_text("y,café\nno,a\u00A0b\nno,a\u202Fb\n") == Rows(2, {{0}, {row_of("a b")}}));
   CHECK(read_text("y,café\nno,TRUE\nno,yes\nno,1.0\n") == Rows(3, {{0}, {row_of("1")}}));
   CHECK(read_text("y,café\nno,False\nno,F\n") == Rows{{{0}, {row_of("0")}}, {{0}, {row_of("F")}}});
 }

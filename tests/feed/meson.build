@@ -4,6 +4,7 @@ test_sources = files(
   'fields_test.cc',
   'filter_test.cc',
   'fixture.cc',
+  'forms_test.cc',
   'job_test.cc',
   'lanes_test.cc',
   'slots_test.cc',

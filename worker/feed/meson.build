@@ -13,6 +13,7 @@ worker_sources += files(
   'formats/row_format.cc',
   'formats/slot_lines.cc',
   'formats/slot_row.cc',
+  'formats/total_row.cc',
   'formats/values.cc',
   'input/byte_source.cc',
   'input/chunk_stream.cc',

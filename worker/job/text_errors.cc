@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
 #include <sstream>
 
 #include "core/suggest.h"
@@ -68,6 +69,9 @@ std::string TextError::explanation() const {
     }
   }
   if (message_.starts_with("Expected string")) return message_ + ". Put text in double quotes.";
+  if (message_.starts_with("Expected identifier") && std::isdigit(message_.back() & 0xFF) != 0) {
+    return message_ + ". Write a number with a decimal point and no other mark, such as 1500.5.";
+  }
   if (message_.ends_with("got: /"))
     return message_ + ". A comment starts with #, and JSON has none.";
   if (message_.starts_with("Interpreting non ascii")) {

@@ -1,63 +1,33 @@
 #include "worker/survey/draft_job.h"
 
 #include <fmt/format.h>
-#include <google/protobuf/text_format.h>
 
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <filesystem>
 #include <map>
 #include <set>
 
 #include "core/error.h"
 #include "core/suggest.h"
 #include "core/tensor_type.h"
-#include "proto/job.pb.h"
-#include "worker/feed/formats/values.h"
 #include "worker/job/paths.h"
-#include "worker/survey/sample.h"
+#include "worker/survey/draft_inputs.h"
+#include "worker/survey/draft_text.h"
 
 namespace lockstep {
 namespace {
 
-constexpr size_t kLineWidth = 100;
-// Below this many rows, a column of unique values may still be a measurement.
-constexpr int64_t kRowsToJudge = 100;
-constexpr int64_t kMostPlainCodes = 4;
-constexpr int64_t kMostIntegerCodes = 300;
-constexpr int64_t kRowsPerIntegerCode = 50;
-constexpr float kLargestUnscaled = 10;
-constexpr int64_t kMinTableRows = 10'000;
-constexpr int64_t kMaxTableRows = 1'000'000;
 constexpr int64_t kMaxEpochs = 30;
 // Rare ids are soon learnt by heart, so data that has many gets few steps.
-constexpr double kManyRareIds = 0.05;
 constexpr int64_t kSteps = 600;
 constexpr int64_t kStepsWithRareIds = 90;
-
-std::string literal(const std::string& text) {
-  Data::Label message;
-  message.set_name(text);
-  google::protobuf::TextFormat::Printer printer;
-  printer.SetUseUtf8StringEscaping(true);
-  std::string printed;
-  printer.PrintFieldValueToString(message, Data::Label::descriptor()->FindFieldByName("name"), -1,
-                                  &printed);
-  return printed;
-}
-
-std::string list_of(const std::vector<std::string>& names) {
-  std::string text = "[";
-  size_t line = 10;
-  for (const std::string& name : names) {
-    const std::string item = literal(name) + (&name == &names.back() ? "]" : ",");
-    const bool wraps = line + item.size() >= kLineWidth;
-    if (&name != &names.front()) text += wraps ? "\n           " : " ";
-    line = (wraps ? 11 : line + 1) + item.size();
-    text += item;
-  }
-  return text;
-}
+constexpr int64_t kFewestRowsToHoldOut = 200;
+constexpr int64_t kRowsToHoldOutLess = 10'000'000;
+// The job skips bad rows only if the sample has no more than one in this many.
+constexpr int64_t kRowsPerBadRow = 20;
+constexpr float kLargestUsualWeight = 100;
 
 // ">50K." and ">50k" are one class.
 std::string class_of(std::string text) {
@@ -65,155 +35,139 @@ std::string class_of(std::string text) {
   return text.size() > 1 && text.back() == '.' ? text.substr(0, text.size() - 1) : text;
 }
 
-// Empty if the label's numbers or truth values speak for themselves.
-std::vector<std::string> choose_positive(const std::vector<SampledColumn>& label_in_files) {
-  std::map<std::string, int64_t> classes;
-  bool all_numbers = true;
-  std::set<float> numbers;
-  for (const SampledColumn& label : label_in_files) {
-    all_numbers &= label.numbers == label.values;
-    for (const auto& [text, count] : label.counts) {
-      classes[class_of(text)] += count;
-      numbers.insert(parse_number(text, DecimalMark::kProbablyPoint).value);
-    }
-  }
-  if (all_numbers && numbers.size() > 1 && *numbers.begin() <= 0 && *numbers.rbegin() > 0)
-    return {};
-  if (classes.size() != 2) {
-    std::vector<std::string> names;
-    for (const auto& [name, count] : classes) names.push_back(quote(name));
-    names.resize(std::min<size_t>(names.size(), 8));
-    throw InputError(
-        "the label {} has {} distinct values in the sample ({}{}), not two. Name the positive ones "
-        "with --positive, or choose another --label.",
-        quote(label_in_files[0].name), classes.size(), fmt::join(names, ", "),
-        classes.size() > names.size() ? ", ..." : "");
-  }
-  const std::string& chosen =
-      std::ranges::max_element(classes, {}, [&](const auto& entry) {
-        return all_numbers ? double{parse_number(entry.first, DecimalMark::kProbablyPoint).value}
-                           : -static_cast<double>(entry.second);
-      })->first;
-  std::set<std::string> positive;
-  for (const SampledColumn& label : label_in_files) {
-    for (const auto& [text, count] : label.counts) {
-      if (class_of(text) == chosen) positive.insert(text);
-    }
-  }
-  return {positive.begin(), positive.end()};
-}
-
-bool is_named_as_code(const std::string& name) {
-  const std::string lower = class_of(name);
-  const std::string last_word = lower.substr(lower.find_last_of("_- .") + 1);
-  return name.ends_with("Id") || name.ends_with("ID") || last_word == "id" || last_word == "zip" ||
-         last_word.ends_with("code");
-}
-
-// Sorts the columns into dense, sparse and unused ones.
-class Features {
+// One label's values in the training and the evaluation samples.
+class LabelValues {
  public:
-  explicit Features(const FileSample& sample) : sample_(sample) {
-    std::map<std::string, int> uses;
-    for (const SampledColumn& column : sample.columns) ++uses[column.name];
-    for (const SampledColumn& column : sample.columns) {
-      if (&column == &sample.columns[sample.label]) continue;
-      if (column.name.empty() || uses[column.name] > 1) {
-        leave_out(column, "has no name of its own");
-      } else {
-        place(column);
-      }
+  explicit LabelValues(std::string name) : name_(std::move(name)) {}
+
+  void add(const SampledColumn& label, DecimalMark mark) {
+    all_numbers_ &= label.numbers == label.values;
+    all_integers_ &= label.integers == label.values;
+    for (const auto& [text, count] : label.counts) {
+      texts_.insert(text);
+      classes_[class_of(text)] += count;
+      numbers_[parse_number(text, mark).value] += count;
     }
+    values_ += label.values;
   }
 
-  bool empty() const { return dense_.empty() && sparse_.empty(); }
-  bool has_many_rare_ids() const { return rare_share_ > kManyRareIds * tables_; }
-
-  std::string text() const {
-    std::string text;
-    for (const auto& [settings, names] : dense_) {
-      text += fmt::format("  dense {{\n    name: {}\n{}  }}\n", list_of(names), settings);
+  // What follows the name in the job's entry, and a comment.
+  std::pair<std::string, std::string> rule() const {
+    if (!all_numbers_ || numbers_.empty()) return named_class();
+    const float least = numbers_.begin()->first;
+    const float most = numbers_.rbegin()->first;
+    const bool are_counts = all_integers_ && least == 0 && numbers_.begin()->second * 2 > values_;
+    if (are_counts || (numbers_.size() <= 2 && least <= 0 && most > 0) ||
+        (numbers_.size() == 1 && std::abs(least) <= 1)) {
+      return {"", numbers_.size() > 2
+                      ? "Above 0 is positive. numeric: true would predict the count."
+                      : "Above 0 is positive."};
     }
-    if (!sparse_.empty()) text += "  # Each of these columns gets a table of `rows` rows.\n";
-    for (const auto& [rows, names] : sparse_) {
-      text += fmt::format("  sparse {{\n    name: {}\n    rows: {}\n  }}\n", list_of(names), rows);
-    }
-    return text + unused_;
+    if (numbers_.size() <= 2) return {fmt::format(R"( positive: ["{}"])", most), "The larger."};
+    return {" numeric: true", "Its value is predicted. For a yes or no, use --positive."};
   }
 
  private:
-  void place(const SampledColumn& column) {
-    const int64_t distinct = std::ssize(column.counts);
-    const bool numeric = column.numbers == column.values;
-    const bool integer = column.integers == column.values;
-    const bool unique = column.values >= kRowsToJudge && distinct * 20 > column.values * 19;
-    if (distinct == 0 || (distinct == 1 && column.values == sample_.rows * column.width)) {
-      leave_out(column, "never varies");
-    } else if (sample_.has_slots) {
-      place_slot(column);
-    } else if (!numeric || (integer && is_named_as_code(column.name))) {
-      unique ? leave_out(column, "differs in nearly every row") : add_sparse(column);
-    } else if (integer && distinct <= kMostIntegerCodes &&
-               distinct * kRowsPerIntegerCode <= sample_.rows) {
-      // It may be a code or an amount, and the model can use whichever helps.
-      add_sparse(column);
-      if (distinct > kMostPlainCodes && column.nans == 0) add_dense(column);
-    } else if (integer && unique &&
-               column.magnitude <= static_cast<float>(sample_.estimated_file_rows) * 1.1F) {
-      leave_out(column, "numbers the rows");
-    } else if (column.nans > 0) {
-      leave_out(column, "holds nan; leave such values empty to use it as dense");
-    } else {
-      add_dense(column);
+  std::pair<std::string, std::string> named_class() const {
+    if (classes_.size() != 2) {
+      std::vector<std::string> names;
+      for (const auto& [name, count] : classes_) names.push_back(quote(name));
+      names.resize(std::min<size_t>(names.size(), 8));
+      throw InputError(
+          "the label {} has {} distinct values in the sample ({}{}), not two. Name the positive "
+          "ones with --positive, or choose another --label.",
+          quote(name_), classes_.size(), fmt::join(names, ", "),
+          classes_.size() > names.size() ? ", ..." : "");
     }
+    const std::string& rarer = std::ranges::min_element(classes_, {}, [](const auto& entry) {
+                                 return entry.second;
+                               })->first;
+    std::vector<std::string> positive;
+    std::ranges::copy_if(texts_, std::back_inserter(positive),
+                         [&](const std::string& text) { return class_of(text) == rarer; });
+    return {" positive: " + job_list(positive), "The rarer of its two values."};
   }
 
-  void place_slot(const SampledColumn& column) {
-    const auto is_id = [](const auto& entry) {
-      return entry.first.find_first_not_of("-0123456789") == std::string::npos;
-    };
-    if (std::ranges::all_of(column.counts, is_id)) {
-      add_sparse(column);
-    } else if (column.numbers == column.values && column.nans == 0 &&
-               column.values % column.width == 0) {
-      add_dense(column);
-    } else {
-      leave_out(column, "holds neither integer ids nor a fixed number of values");
-    }
-  }
-
-  void add_dense(const SampledColumn& column) {
-    std::string settings;
-    if (column.magnitude > kLargestUnscaled) settings += "    transform: LOG1P\n";
-    if (column.width > 1) settings += fmt::format("    width: {}\n", column.width);
-    dense_[settings].push_back(column.name);
-  }
-
-  void add_sparse(const SampledColumn& column) {
-    // A value seen once stands for others that were not seen.
-    const auto singletons = static_cast<double>(column.singletons());
-    const double scale =
-        static_cast<double>(sample_.estimated_file_rows) / static_cast<double>(sample_.rows);
-    const double distinct =
-        static_cast<double>(column.counts.size()) + singletons * (std::sqrt(scale) - 1);
-    int64_t rows = kMinTableRows;
-    while (rows < kMaxTableRows && static_cast<double>(rows) < 10 * distinct) rows *= 10;
-    sparse_[rows].push_back(column.name);
-    rare_share_ += singletons / static_cast<double>(column.values);
-    ++tables_;
-  }
-
-  void leave_out(const SampledColumn& column, std::string_view reason) {
-    unused_ += fmt::format("  # Left out: {} {}.\n", quote(column.name), reason);
-  }
-
-  const FileSample& sample_;
-  std::map<std::string, std::vector<std::string>> dense_;
-  std::map<int64_t, std::vector<std::string>> sparse_;
-  std::string unused_;
-  double rare_share_ = 0;
-  int tables_ = 0;
+  std::string name_;
+  bool all_numbers_ = true;
+  bool all_integers_ = true;
+  int64_t values_ = 0;
+  std::set<std::string> texts_;
+  std::map<std::string, int64_t> classes_;
+  std::map<float, int64_t> numbers_;
 };
+
+// Of the largest file that the pattern gives, with the rows of them all.
+FileSample sample_files(const std::string& pattern, const std::vector<std::string>& names) {
+  std::string largest;
+  double most = -1;
+  double total = 0;
+  for (const std::string& file : expand_path(pattern, ".")) {
+    std::error_code ignored;
+    const auto bytes = static_cast<double>(std::filesystem::file_size(file, ignored));
+    total += bytes;
+    if (bytes > most) std::tie(largest, most) = std::pair(file, bytes);
+  }
+  FileSample sample = sample_file(largest, names);
+  sample.estimated_file_rows =
+      std::llround(static_cast<double>(sample.estimated_file_rows) * total / most);
+  return sample;
+}
+
+// `names` are those that `sample` was taken with: the labels, and any weight and group.
+std::string roles_text(const DraftRequest& request, const std::vector<std::string>& names,
+                       const FileSample& sample) {
+  const FileSample eval =
+      request.eval_file.empty() ? FileSample() : sample_files(request.eval_file, names);
+  const auto name_at = [&](size_t i) { return sample.columns[sample.named[i]].name; };
+  std::string text;
+  for (size_t i = 0; i < request.labels.size(); ++i) {
+    LabelValues values(name_at(i));
+    values.add(sample.columns[sample.named[i]], sample.decimal_mark);
+    if (eval.rows > 0) values.add(eval.columns[eval.named[i]], eval.decimal_mark);
+    const auto [rule, comment] =
+        i > 0 || request.positive.empty()
+            ? values.rule()
+            : std::pair<std::string, std::string>(" positive: " + job_list(request.positive),
+                                                  "Every other value is negative.");
+    text += fmt::format("  label {{ name: {}{} }}  # {}\n", job_literal(name_at(i)), rule, comment);
+  }
+  if (!request.weight.empty()) {
+    text += fmt::format("  weight: {}\n", job_literal(name_at(request.labels.size())));
+  }
+  if (!request.group.empty()) {
+    text += fmt::format("  group: {}\n", job_literal(name_at(names.size() - 1)));
+  }
+  return text;
+}
+
+std::string evaluation_text(const DraftRequest& request, int64_t rows) {
+  if (!request.eval_file.empty()) {
+    return fmt::format("  eval: {}\n", job_literal(absolute_path(request.eval_file, ".")));
+  }
+  if (rows < kFewestRowsToHoldOut) return "  # eval: \"held-out rows, to report the metrics on\"\n";
+  return fmt::format(
+      "  # This share of the rows is held out for the metrics, unless you pass --eval FILE.\n"
+      "  validation_fraction: {}\n",
+      rows < kRowsToHoldOutLess ? 0.1 : 0.01);
+}
+
+std::string warnings_text(const FileSample& sample, const DraftInputs& inputs) {
+  std::string text;
+  if (sample.largest_weight > kLargestUsualWeight) {
+    text +=
+        fmt::format("  # Values reach {:g}. Scale them to about 1, or the model will be poor.\n",
+                    sample.largest_weight);
+  }
+  const int64_t bad = sample.odd_rows + inputs.bad_values() +
+                      std::max<int64_t>(sample.rows - sample.columns[sample.named[0]].values, 0);
+  if (bad == 0) return text;
+  return text + fmt::format(
+                    "  # {} sampled rows are bad. `lockstep check` lists them, and this skips "
+                    "them:\n  {}max_bad_rows: {}\n",
+                    bad, bad == 1 || bad * kRowsPerBadRow <= sample.rows ? "" : "# ",
+                    2 * bad * ceil_div(sample.estimated_file_rows, sample.rows));
+}
 
 int64_t choose_batch_size(int64_t rows) {
   if (rows < 2000) return 32;
@@ -221,51 +175,37 @@ int64_t choose_batch_size(int64_t rows) {
   return rows < 30'000'000 ? 2048 : 8192;
 }
 
-std::string label_text(const DraftRequest& request, const FileSample& sample) {
-  std::vector<SampledColumn> labels = {sample.columns[sample.label]};
-  if (!request.eval_file.empty()) {
-    FileSample eval = sample_file(expand_path(request.eval_file, ".").front(), request.label);
-    labels.push_back(std::move(eval.columns[eval.label]));
-  }
-  const std::vector<std::string> positive =
-      request.positive.empty() ? choose_positive(labels) : request.positive;
-  return fmt::format("  label {{ name: {}{} }}\n", literal(labels[0].name),
-                     positive.empty() ? "" : " positive: " + list_of(positive));
-}
-
 }  // namespace
 
-std::string draft_job(const DraftRequest& request) {
-  const std::vector<std::string> files = expand_path(request.file, ".");
-  FileSample sample = sample_file(files.front(), request.label);
-  sample.estimated_file_rows *= std::ssize(files);
-  const Features features(sample);
-  if (features.empty()) {
-    throw InputError("no column of {} can be an input:\n{}", files.front(), features.text());
+std::string draft_job(DraftRequest request) {
+  if (request.labels.empty()) request.labels = {"label"};
+  std::vector<std::string> names = request.labels;
+  for (const std::string& name : {request.weight, request.group}) {
+    if (!name.empty()) names.push_back(name);
+  }
+  const FileSample sample = sample_files(request.file, names);
+  const DraftInputs inputs(
+      sample, request.group.empty() ? std::vector<size_t>() : std::vector{sample.named.back()});
+  if (inputs.empty()) {
+    throw InputError("no column of {} can be an input:\n{}", request.file, inputs.text());
   }
   const int64_t rows = sample.estimated_file_rows;
   const int64_t batch = choose_batch_size(rows);
-  const int64_t steps = features.has_many_rare_ids() ? kStepsWithRareIds : kSteps;
+  const int64_t steps = inputs.has_many_rare_ids() ? kStepsWithRareIds : kSteps;
 
   std::string job = fmt::format("# Drafted by lockstep init from {} of about {} rows.\ndata {{\n",
                                 sample.rows, rows);
-  job += fmt::format("  train: {}\n", literal(absolute_path(request.file, ".")));
-  job += request.eval_file.empty()
-             ? "  # eval: \"held-out rows, to report AUC and log loss on\"\n"
-             : fmt::format("  eval: {}\n", literal(absolute_path(request.eval_file, ".")));
-  job += fmt::format("  {}\n{}{}", sample.format, label_text(request, sample), features.text());
-  const int64_t bad = sample.odd_rows + sample.rows - sample.columns[sample.label].values;
-  if (bad > 0) {
-    job += fmt::format(
-        "  # {} sampled rows lack a label or have the wrong number of fields. `lockstep check`\n"
-        "  # lists them, and this would skip them:\n  # max_bad_rows: {}\n",
-        bad, 2 * bad * ceil_div(rows, sample.rows));
-  }
-  return job + fmt::format(
-                   "  batch_size: {}\n}}\n"
-                   "model {{ deepfm {{ embedding_dim: 8 hidden: [64, 32] }} }}\n"
-                   "optimizer {{ adam {{ learning_rate: 0.001 }} }}\nepochs: {}\nseed: 1\n",
-                   batch, std::clamp<int64_t>(ceil_div(steps * batch, rows), 1, kMaxEpochs));
+  job += fmt::format("  train: {}\n", job_literal(absolute_path(request.file, ".")));
+  job += evaluation_text(request, rows);
+  job += fmt::format("  {}\n", sample.format);
+  job += roles_text(request, names, sample) + inputs.text() + warnings_text(sample, inputs);
+  job += fmt::format("  batch_size: {}\n}}\n", batch);
+  job += request.labels.size() > 1 ? "model { mmoe { embedding_dim: 8 } }\n"
+                                   : "model { deepfm { embedding_dim: 8 hidden: [64, 32] } }\n";
+  job += "optimizer { adam { learning_rate: 0.001 } }\n";
+  if (inputs.has_many_rare_ids()) job += "# Few, since rare categories are soon learnt by heart.\n";
+  return job + fmt::format("epochs: {}\nseed: 1\n",
+                           std::clamp<int64_t>(ceil_div(steps * batch, rows), 1, kMaxEpochs));
 }
 
 }  // namespace lockstep

@@ -7,14 +7,17 @@ namespace lockstep {
 
 struct DraftRequest {
   std::string file;
-  std::string label;
-  // The label's positive values. By default they are found, if it has only two.
+  // Default: the column "label".
+  std::vector<std::string> labels;
+  // The first label's positive values. By default they are found, if it has only two.
   std::vector<std::string> positive;
+  std::string weight;
+  std::string group;
   std::string eval_file;
 };
 
 // A commented job in protobuf text, with its columns, tables, batch and epochs chosen from a
 // sample of the file. Its paths are absolute, so it can be saved anywhere.
-std::string draft_job(const DraftRequest& request);
+std::string draft_job(DraftRequest request);
 
 }  // namespace lockstep

@@ -2,48 +2,50 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
-#include <string_view>
-#include <unordered_map>
 #include <vector>
 
-#include "worker/feed/formats/values.h"
+#include "worker/survey/sampled_column.h"
 
 namespace lockstep {
 
-struct SampledColumn {
-  void add(std::string_view text, DecimalMark decimal_mark);
-  // The values that occur once.
-  int64_t singletons() const;
-
-  std::string name;
-  // Of those that are not missing.
-  std::unordered_map<std::string, int64_t> counts;
-  int64_t values = 0;
-  int64_t numbers = 0;
-  int64_t integers = 0;
-  // Spelt nan, which a dense column refuses.
-  int64_t nans = 0;
-  float magnitude = 0;
-  // The most values in one row.
-  int width = 1;
-};
-
 struct FileSample {
-  // The job's line for the format, such as "criteo {}".
+  // The job's lines for the format, such as "criteo {}".
   std::string format;
   // Whether sparse fields take integers, and not any text.
   bool has_slots = false;
+  // Whether a row is one weighted slot, as in libsvm, and the largest weight in it.
+  bool has_one_slot = false;
+  float largest_weight = 0;
+  DecimalMark decimal_mark = DecimalMark::kPoint;
   std::vector<SampledColumn> columns;
-  size_t label = 0;
+  // The place of each column that was asked for.
+  std::vector<size_t> named;
   int64_t rows = 0;
-  // Rows of another width than the header's.
+  // Rows that do not have the others' shape.
   int64_t odd_rows = 0;
   int64_t estimated_file_rows = 0;
 };
 
-// Reads up to 16 MiB, from all over the file if it is plain. `label` is a column's name or, in a
-// file that has no header, its number from 1. Throws InputError if there is no such column.
-FileSample sample_file(const std::string& path, const std::string& label);
+// Reads up to 16 MiB, from all over the file unless it is compressed. Each of `names`, of which the
+// first is a label, is a column's name or, where columns have none, its number from 1. Throws
+// InputError if there is no such column.
+FileSample sample_file(const std::string& path, const std::vector<std::string>& names);
+
+// What sample_file is made of.
+
+// Runs of whole lines.
+using TextPieces = std::vector<std::string>;
+
+// Nothing unless the text is libsvm lines, lines of pairs or MultiSlot lines.
+std::optional<FileSample> sample_slot_lines(const TextPieces& text,
+                                            const std::vector<std::string>& names);
+FileSample sample_delimited(TextPieces text, const std::string& path,
+                            std::vector<std::string> names);
+FileSample sample_parquet(const std::string& path, const std::vector<std::string>& names);
+
+// Nothing unless `name` is a number from 1 to `columns`.
+std::optional<size_t> numbered_column(const std::string& name, size_t columns);
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 #include "worker/feed/criteo_columns.h"
 #include "worker/feed/formats/column_row.h"
 #include "worker/feed/formats/header.h"
+#include "worker/feed/formats/total_row.h"
 
 namespace lockstep {
 namespace {
@@ -19,7 +20,10 @@ class DelimitedParser final : public RowParser {
   DelimitedParser(const ColumnRules& rules, const Header& header, DecimalMark decimal_mark)
       : predicting_(rules.predicting),
         dialect_(header.dialect),
-        writer_(rules, header.names, decimal_mark) {}
+        writer_(rules, header.names, decimal_mark) {
+    const auto label = std::ranges::find_if(rules.schema.dense, &DenseField::is_label);
+    if (label != rules.schema.dense.end()) label_ = find_column(header.names, label->name);
+  }
 
   bool rows_may_span_lines() const override { return dialect_.quoting; }
 
@@ -77,19 +81,23 @@ class DelimitedParser final : public RowParser {
     const auto is_empty = [](std::string_view cell) { return trim(cell).empty(); };
     if (cells.size() >= names.size() &&
         std::ranges::all_of(cells.subspan(names.size()), is_empty)) {
-      return true;
+      if (!is_total_row(cells, label_)) return true;
+      reason = "the row looks like a spreadsheet's total, and not data";
+      return false;
     }
     reason = fmt::format("the row has {} fields separated by {:?}, but there are {} columns. {}",
                          cells.size(), dialect_.delimiter, names.size(),
                          cells.size() < names.size()
                              ? "It ends before " + quote(names[cells.size()])
                              : "Put a value that holds the delimiter in double quotes");
+    if (cells.size() == 1) reason += ". A note is skipped only above a header, or as a comment";
     return false;
   }
 
   bool predicting_;
   Dialect dialect_;
   ColumnRowWriter writer_;
+  std::optional<size_t> label_;
 };
 
 class DelimitedFormat final : public RowFormat {
@@ -98,9 +106,12 @@ class DelimitedFormat final : public RowFormat {
       : is_criteo_(data.has_criteo()), rules_(data, schema, labels_optional) {
     const Data::Csv& csv = data.csv();
     if (!data.label().empty()) query_.label = data.label(0).name();
-    if (is_criteo_ || csv.decimal_mark() == ".") decimal_mark_ = DecimalMark::kPoint;
+    if (csv.decimal_mark() == ".") decimal_mark_ = DecimalMark::kPoint;
     if (csv.decimal_mark() == ",") decimal_mark_ = DecimalMark::kComma;
-    if (!csv.delimiter().empty()) query_.delimiters = csv.delimiter();
+    if (!csv.delimiter().empty()) {
+      query_.delimiters = csv.delimiter();
+      query_.last_resort = csv.delimiter().front();
+    }
     query_.comment = csv.comment();
     query_.columns.assign(csv.columns().begin(), csv.columns().end());
     if (is_criteo_) {

@@ -165,8 +165,14 @@ Header find_header(const HeaderQuery& query, std::string_view head, const std::s
   const Candidate header = best_header(samples, wanted);
   if (header.row == nullptr) return {samples.front().dialect, query.columns, 0};
   if (header.missing.empty()) return accept_header(query, header, file);
-  if (query.columns.empty()) refuse_header(query, header, file);
-  return without_header(query, samples, file);
+  if (!query.columns.empty()) return without_header(query, samples, file);
+  const std::vector<Sample> last = {sample_rows(query, query.last_resort, head)};
+  const Candidate other = best_header(last, wanted);
+  // A title may well have one of the names among its words.
+  if (other.row == nullptr || !other.missing.empty() || wanted.size() < 2) {
+    refuse_header(query, header, file);
+  }
+  return accept_header(query, other, file);
 }
 
 DecimalMark likely_decimal_mark(const Dialect& dialect) {

@@ -13,7 +13,9 @@ namespace lockstep {
 
 struct HeaderQuery {
   // The delimiters to try, the likeliest first.
-  std::string delimiters = ",\t;|";
+  std::string delimiters = ",\t;|\1";
+  // Tried as well if none of those finds a header.
+  char last_resort = ' ';
   bool quoting = true;
   std::string comment;
   // Of a file that has no header. Empty if it must have one.

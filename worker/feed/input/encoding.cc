@@ -217,15 +217,20 @@ std::string windows_1252_to_utf8(std::string_view text) {
 bool is_surely_composed(std::string_view text) {
   // Combining marks begin at U+0300, whose first byte this is.
   constexpr unsigned char kFirstCombining = 0xCC;
-  return std::ranges::all_of(text, [](unsigned char c) { return c < kFirstCombining; });
+  constexpr unsigned char kOpensNoBreakSpace = 0xC2;
+  return std::ranges::all_of(
+      text, [](unsigned char c) { return c < kFirstCombining && c != kOpensNoBreakSpace; });
 }
 
 std::string composed(std::string_view text) {
   if (is_surely_composed(text)) return std::string(text);
   utf8proc_uint8_t* bytes = nullptr;
-  const utf8proc_ssize_t size =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
-                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const auto plain_space = [](utf8proc_int32_t c, void* /*context*/) -> utf8proc_int32_t {
+    return c == U'\u00A0' || c == U'\u202F' ? ' ' : c;
+  };
+  const utf8proc_ssize_t size = utf8proc_map_custom(
+      reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
+      static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE), plain_space, nullptr);
   const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> owner(bytes, std::free);
   return size < 0 ? std::string(text) : std::string(reinterpret_cast<const char*>(bytes), size);
 }

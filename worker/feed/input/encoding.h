@@ -31,8 +31,8 @@ bool is_ascii(std::string_view text);
 bool is_utf8(std::string_view text);
 std::string windows_1252_to_utf8(std::string_view text);
 
-// Unicode's composed form (NFC), in which an accented letter has one spelling. Text that is not
-// UTF-8 stays as it is.
+// Unicode's composed form (NFC), in which an accented letter has one spelling, with plain spaces
+// for no-break ones. Text that is not UTF-8 stays as it is.
 std::string composed(std::string_view text);
 // A quick test that passes ASCII and most accented Latin letters.
 bool is_surely_composed(std::string_view text);
