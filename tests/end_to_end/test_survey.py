@@ -4,7 +4,9 @@ import gzip
 import json
 import random
 
+import numpy as np
 import pytest
+from small_jobs import with_settings
 
 ADULT_HEADER = (
     "age,workclass,fnlwgt,education,education_num,marital,occupation,relationship,race,sex,"
@@ -50,6 +52,42 @@ def test_check_lists_every_problem_at_once(lockstep, job):
     errors = lockstep("check", job, status=2).stderr
     for expected in ("b.csv:2:", "b.csv:101:", "c.csv:1:", "d.gz is damaged", "e.csv:2:", "501"):
         assert expected in errors
+
+
+def test_check_goes_on_from_the_jobs_faults_to_the_datas(lockstep, job):
+    (job.parent / "parts/b.csv").write_text("y,x,city\n1,abc,Rome\n")
+    faults = ("--set", "epochs=0", "--set", "data.eval=gone.csv")
+    errors = lockstep("check", job, *faults, status=2).stderr
+    for expected in ("epochs: is 0", "gone.csv", "b.csv:2:"):
+        assert expected in errors
+
+
+def test_check_summarises_every_kind_of_field(lockstep, job):
+    fields = (
+        "data.label.numeric=true",
+        "data.dense.standardize=true",
+        'data.bucket={name: "x" count: 2}',
+        "data.group=city",
+    )
+    summary = " ".join(lockstep("check", job, *with_settings(*fields)).stdout.split())
+    assert 'label "y" 0 to 1, mean 0.25' in summary
+    assert 'sparse "x_bucket" uses 3 of 3 table rows' in summary
+    assert 'group "city" about 3 distinct keys' in summary
+    assert f"mean: [{np.float32(16 / 3):.9g}]" in summary
+    assert 'bucket { name: "x" boundaries: [10] }' in summary
+
+
+@pytest.mark.parametrize(
+    ("mistake", "meant"),
+    [
+        (("--set", "data.bacth_size=1"), "batch_size"),
+        (("--set", "data.sparse.name=citty"), "city"),
+        (("--set", "model=deep_fm"), "deepfm"),
+        (("--trian", "parts"), "--train"),
+    ],
+)
+def test_a_misspelling_gets_did_you_mean(lockstep, job, mistake, meant):
+    assert f'Did you mean "{meant}"?' in lockstep("check", job, *mistake, status=2).stderr
 
 
 def test_check_allows_the_bad_rows_that_the_job_allows(lockstep, job):
@@ -107,8 +145,8 @@ def test_init_sorts_the_columns(lockstep, tmp_path):
     job = draft(lockstep, tmp_path, tmp_path / "my rows.csv", "--label", "outcome")
     drafted = " ".join(job.read_text().split())
     assert 'label { name: "Outcome" positive: ["a"] }' in drafted
-    assert 'dense { name: ["price"] transform: LOG1P }' in drafted
-    assert 'sparse { name: ["the \\"city\\"", "floor"] rows: 10000 }' in drafted
+    assert 'dense { name: "price" standardize: true mean: ' in drafted
+    assert 'sparse { name: ["the \\"city\\"", "floor"] rows: 1000 }' in drafted
     assert '"user" differs in nearly every row' in drafted
     assert '"same" never varies' in drafted
     assert "100 positive" in lockstep("check", job).stdout
@@ -128,6 +166,7 @@ def test_init_says_what_it_cannot_decide(lockstep, tmp_path):
     [
         ("adult/adult.data", "15", "7841 positive"),
         ("paddle/criteo-slot-value/sample_train.txt", "click", 'dense  "dense_feature"'),
+        ("paddle/multislot-demo/part-0000", "2", "100 rows"),
         ("paddle/slot-dnn-sample/demo_10", "1", "10 rows"),
     ],
 )

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/import/presets.h"
 #include "proto/job.pb.h"
 #include "worker/feed/criteo_columns.h"
 
@@ -41,12 +42,6 @@ void fill_criteo_columns(Data& data) {
   }
 }
 
-void fill_widths(google::protobuf::RepeatedField<int32_t>& widths) {
-  if (!widths.empty()) return;
-  widths.Add(64);
-  widths.Add(32);
-}
-
 }  // namespace
 
 void fill_defaults(Job& job) {
@@ -62,10 +57,7 @@ void fill_defaults(Job& job) {
   if (data.has_criteo()) fill_criteo_columns(data);
   if (data.has_libsvm() || data.has_libfm()) fill_libsvm_slots(data);
   if (!job.has_optimizer()) job.mutable_optimizer()->mutable_adam();
-  Model& model = *job.mutable_model();
-  if (model.has_dnn()) fill_widths(*model.mutable_dnn()->mutable_hidden());
-  if (model.has_deepfm()) fill_widths(*model.mutable_deepfm()->mutable_hidden());
-  if (model.has_dlrm()) fill_widths(*model.mutable_dlrm()->mutable_top());
+  fill_model_defaults(*job.mutable_model());
 }
 
 }  // namespace lockstep

@@ -59,7 +59,8 @@ void assign(pb::Message& message, const pb::FieldDescriptor& field, std::string 
   if (!is_wrapped(value, '[', ']')) {
     const pb::Descriptor* inner = field.message_type();
     // `optimizer=sgd` chooses a kind, with its defaults.
-    if (inner != nullptr && inner->FindFieldByName(value) != nullptr) value += " {}";
+    const auto is_letter = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+    if (inner != nullptr && !value.empty() && std::ranges::all_of(value, is_letter)) value += " {}";
     if (inner != nullptr && !is_wrapped(value, '{', '}')) value = "{" + value + "}";
     if (field.is_repeated()) value = "[" + value + "]";
   }

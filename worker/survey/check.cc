@@ -15,6 +15,7 @@
 #include "worker/feed/feed.h"
 #include "worker/feed/formats/row_format.h"
 #include "worker/job_setup.h"
+#include "worker/partitions/partition_folder.h"
 #include "worker/survey/column_summary.h"
 #include "worker/survey/statistics.h"
 
@@ -115,10 +116,21 @@ std::optional<BatchSchema> check_program(const Job& job, CheckReport& report) {
   return schema;
 }
 
-// Returns the lines for the summary. `followed` is whether the job has no files of its own.
-std::string check_statistics(Job& job, bool followed, CheckReport& report) {
+void add_done_partitions(Job& job, CheckReport& report) {
+  try {
+    for (std::string& file : done_partition_files(job.partitions())) {
+      job.mutable_data()->add_train(std::move(file));
+    }
+    if (job.data().train().empty()) report.warnings.emplace_back("no partition has rows yet.");
+  } catch (const InputError& error) {
+    report.problems.emplace_back(error.what());
+  }
+}
+
+// Returns the lines for the summary.
+std::string check_statistics(Job& job, CheckReport& report) {
   if (!lacks_statistics(job.data())) return "";
-  if (followed && !job.has_warm_start()) {
+  if (job.has_partitions() && !job.has_warm_start()) {
     report.problems.emplace_back(
         "a job that follows partitions must give its mean and stddev, or boundaries.");
   }
@@ -159,7 +171,8 @@ CheckReport check_job(const std::string& path, JobOptions options) {
     report.warnings.emplace_back("the data was not read, since the job does not say how to.");
     return report;
   }
-  const std::string statistics = check_statistics(job, job.has_partitions(), report);
+  if (job.has_partitions()) add_done_partitions(job, report);
+  const std::string statistics = check_statistics(job, report);
   if (const std::optional<BatchSchema> schema = check_program(job, report)) {
     check_files(job, *schema, report);
   } else {

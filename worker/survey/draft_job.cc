@@ -23,6 +23,9 @@ constexpr int64_t kMaxEpochs = 30;
 // Rare ids are soon learnt by heart, so data that has many gets few steps.
 constexpr int64_t kSteps = 600;
 constexpr int64_t kStepsWithRareIds = 90;
+// With early stopping, which needs enough held-out rows to go by.
+constexpr int64_t kMostSteps = 3000;
+constexpr int64_t kFewestRowsToStopEarly = 5000;
 constexpr int64_t kFewestRowsToHoldOut = 200;
 constexpr int64_t kRowsToHoldOutLess = 10'000'000;
 // The job skips bad rows only if the sample has no more than one in this many.
@@ -171,8 +174,24 @@ std::string warnings_text(const FileSample& sample, const DraftInputs& inputs) {
 
 int64_t choose_batch_size(int64_t rows) {
   if (rows < 2000) return 32;
+  if (rows < kFewestRowsToStopEarly) return 64;
   if (rows < 1'000'000) return 256;
   return rows < 30'000'000 ? 2048 : 8192;
+}
+
+std::string epochs_text(int64_t rows, const DraftInputs& inputs) {
+  const auto epochs_for = [&](int64_t steps) {
+    return std::min(ceil_div(steps * choose_batch_size(rows), rows), kMaxEpochs);
+  };
+  if (rows >= kFewestRowsToStopEarly && epochs_for(kMostSteps) > 1) {
+    return fmt::format(
+        "# Training ends once the held-out loss stops falling, and keeps the best model.\n"
+        "early_stopping {{}}\nepochs: {}\n",
+        epochs_for(kMostSteps));
+  }
+  if (!inputs.has_many_rare_ids()) return fmt::format("epochs: {}\n", epochs_for(kSteps));
+  return fmt::format("# Few, since rare categories are soon learnt by heart.\nepochs: {}\n",
+                     epochs_for(kStepsWithRareIds));
 }
 
 }  // namespace
@@ -190,8 +209,6 @@ std::string draft_job(DraftRequest request) {
     throw InputError("no column of {} can be an input:\n{}", request.file, inputs.text());
   }
   const int64_t rows = sample.estimated_file_rows;
-  const int64_t batch = choose_batch_size(rows);
-  const int64_t steps = inputs.has_many_rare_ids() ? kStepsWithRareIds : kSteps;
 
   std::string job = fmt::format("# Drafted by lockstep init from {} of about {} rows.\ndata {{\n",
                                 sample.rows, rows);
@@ -199,13 +216,11 @@ std::string draft_job(DraftRequest request) {
   job += evaluation_text(request, rows);
   job += fmt::format("  {}\n", sample.format);
   job += roles_text(request, names, sample) + inputs.text() + warnings_text(sample, inputs);
-  job += fmt::format("  batch_size: {}\n}}\n", batch);
+  job += fmt::format("  batch_size: {}\n}}\n", choose_batch_size(rows));
   job += request.labels.size() > 1 ? "model { mmoe { embedding_dim: 8 } }\n"
                                    : "model { deepfm { embedding_dim: 8 hidden: [64, 32] } }\n";
   job += "optimizer { adam { learning_rate: 0.001 } }\n";
-  if (inputs.has_many_rare_ids()) job += "# Few, since rare categories are soon learnt by heart.\n";
-  return job + fmt::format("epochs: {}\nseed: 1\n",
-                           std::clamp<int64_t>(ceil_div(steps * batch, rows), 1, kMaxEpochs));
+  return job + epochs_text(rows, inputs) + "seed: 1\n";
 }
 
 }  // namespace lockstep
