@@ -80,7 +80,7 @@ def test_init_then_run_learns_from_every_kind_of_column(lockstep, clicks, tmp_pa
     path = clicks.write(tmp_path / "rows", line, header)
     job, report = init_and_run(lockstep, path, "--label", label)
     assert 500 < report["eval"]["rows"] < 700
-    # A model that lacked any one of the three could not come within 0.06.
+    # A model that lacked any one of the three could not come this close.
     assert report["eval"]["auc"] > exact_auc(clicks.logit, clicks.label) - 0.05
     assert ("weighted: true" in job) == (kind == "spaces")
     assert ('"row" numbers the rows' in job) == (kind == "csv")

@@ -40,10 +40,27 @@ std::pair<char, size_t> usual_shape(std::string_view head, std::string_view deli
   return best;
 }
 
+// A bar or a semicolon may as well be inside cells, so a header that has the label goes first.
+std::string likely_delimiters(std::string_view head, const std::string& label) {
+  std::string usual = HeaderQuery().delimiters;
+  for (const char delimiter : numbered_column(label, SIZE_MAX) ? "" : usual + ' ') {
+    const Dialect dialect = {.delimiter = delimiter};
+    const size_t width = usual_shape(head, {&delimiter, 1}).second;
+    FieldSplitter splitter(dialect, head);
+    for (int i = 0; i < kRowsCompared && splitter.next(); ++i) {
+      const Cells cells = splitter.fields();
+      if (cells.size() == width && find_column({cells.begin(), cells.end()}, label)) {
+        return {delimiter};
+      }
+    }
+  }
+  return usual;
+}
+
 // Gives numbered columns their names.
 Header choose_columns(std::string_view head, const std::string& path,
                       std::vector<std::string>& names, std::string& format) {
-  auto [delimiter, width] = usual_shape(head, HeaderQuery().delimiters);
+  auto [delimiter, width] = usual_shape(head, likely_delimiters(head, names[0]));
   if (width == 0) std::tie(delimiter, width) = usual_shape(head, " ");
   if (width == 0) {
     throw InputError(
