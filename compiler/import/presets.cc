@@ -12,7 +12,7 @@
 namespace lockstep {
 namespace {
 
-// For finding a list's faults. Any number will do, since only shapes matter.
+// For finding a model's faults before it is compiled. Any number will do, since only shapes matter.
 constexpr int64_t kTrialRows = 2;
 
 void fill_widths(google::protobuf::RepeatedField<int32_t>* widths,
@@ -27,7 +27,6 @@ class Preset final : public Program {
     for (const Data::Label& label : job.data().label()) {
       targets_.push_back({label.name(), label.numeric()});
     }
-    if (job.model().layer().empty()) return;
     Graph graph(schema_, kTrialRows);
     Layers layers(graph, false, 0);
     logits_of(layers);

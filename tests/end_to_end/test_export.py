@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -120,6 +121,26 @@ def test_the_client_is_a_command(runtime, trained, rows, tmp_path):
         ("spend", "value"),
         ("buy", "probability"),
     ]
+
+
+def test_the_client_takes_python_values(lockstep, trained, rows, tmp_path):
+    pytest.importorskip("onnxruntime")
+    model = trained(job_text(rows, "mmoe", THREE_LABELS))
+    lockstep("export", model, "--format", "onnx", "--to", tmp_path)
+    row = {"x0": 1.5, "x1": None, "x2": True, "a": 3, "b": 4.0, "c": None, "tags": [7, "9", None]}
+    (tmp_path / "row.csv").write_text("x0,x1,x2,a,b,c,tags\n1.5,,1,3,4,,7|9\n")
+    expected = table_of(lockstep("predict", model, tmp_path / "row.csv", "--device", "cpu").stdout)
+    served = runpy.run_path(tmp_path / "client.py")["Model"](tmp_path)
+    np.testing.assert_allclose(served.score([row]), expected, rtol=0, atol=TOLERANCE)
+    with pytest.raises(KeyError, match="x1"):
+        served.score([{"x0": 1}])
+
+
+def test_an_edited_client_is_kept(lockstep, trained, rows, tmp_path):
+    (tmp_path / "client.py").write_text("mine")
+    model = trained(job_text(rows, "mmoe", THREE_LABELS))
+    assert "was kept" in lockstep("export", model, "--format", "onnx", "--to", tmp_path).stderr
+    assert (tmp_path / "client.py").read_text() == "mine"
 
 
 def test_paddles_executor_loads_it_too(lockstep, trained, rows, paddle_python, tmp_path):

@@ -26,7 +26,7 @@ import numpy as np
 import xxhash
 
 Json = dict[str, Any]
-# A cell is text as in a file, a number, None, or a list of those.
+# A row has every column that the model reads: text as in a file, a number, None, or a list.
 Row = dict[str, Any]
 
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "nan", "\\n", "?", "-"}
@@ -36,7 +36,7 @@ PADDING = "".join(map(chr, range(33))) + "\xa0"
 
 def text_of(cell: Any) -> str:
     """Empty for a missing value."""
-    text = unicodedata.normalize("NFC", str(cell).strip(PADDING))
+    text = re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", str(cell).strip(PADDING)))
     return "" if text.lower() in MISSING else TRUTH.get(text.lower(), text)
 
 
@@ -65,7 +65,7 @@ def items_of(cell: Any, separator: str | None) -> list[Any]:
 
 def dense_values(spec: Json, row: Row) -> Any:
     width = spec["shape"][1]
-    values = np.array([*map(number_of, items_of(row.get(spec["column"]), spec.get("separator")))])
+    values = np.array([*map(number_of, items_of(row[spec["column"]], spec.get("separator")))])
     if np.isnan(values).all():
         return np.zeros(width)
     if spec["log1p"]:
@@ -75,7 +75,7 @@ def dense_values(spec: Json, row: Row) -> Any:
 
 def weighted_keys(part: Json, row: Row) -> list[tuple[int, float]]:
     separator = part.get("separator")
-    items = items_of(row.get(part["column"]), separator)
+    items = items_of(row[part["column"]], separator)
     if "boundaries" in part:
         value = number_of(items[0] if items else None)
         return [(0 if math.isnan(value) else 1 + bisect.bisect(part["boundaries"], value), 1)]
@@ -83,7 +83,7 @@ def weighted_keys(part: Json, row: Row) -> list[tuple[int, float]]:
         return [(key_of(items[0], part["key"]), 1)]
     weights = [1] * len(items)
     if "weights_column" in part:
-        weights = items_of(row.get(part["weights_column"]), separator)
+        weights = items_of(row[part["weights_column"]], separator)
     keys = []
     for item, weight in zip(items, weights, strict=False):
         if part.get("weighted") and ":" in str(item):

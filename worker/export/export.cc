@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/log.h"
 #include "worker/export/description.h"
 #include "worker/export/translate.h"
 
@@ -29,9 +30,15 @@ std::vector<std::string> export_model(const Job& job, const Program& program,
   std::filesystem::remove(folder + "/" + kDescriptionFile, error);
   std::vector<std::string> names =
       format == "onnx" ? write_onnx(model, folder) : write_paddle(model, folder);
-  replace_file(folder + "/" + kClientFile, kExampleClient);
+  const std::string client = folder + "/" + kClientFile;
+  if (read_small_file(client).value_or(kExampleClient) == kExampleClient) {
+    replace_file(client, kExampleClient);
+    names.emplace_back(kClientFile);
+  } else {
+    log_warning("{} is not this version's example, so it was kept; delete it to get that", client);
+  }
   replace_file(folder + "/" + kDescriptionFile, description);
-  names.insert(names.end(), {kDescriptionFile, kClientFile});
+  names.emplace_back(kDescriptionFile);
   return names;
 }
 
