@@ -75,8 +75,8 @@ LOCKSTEP_INLINE To convert(From value) {
 // Asks for a table's row from memory, well before it is needed.
 inline void prefetch_row(const float* row, int64_t width) {
   constexpr int64_t kLine = 16;
-  for (int64_t i = 0; i < width; i += kLine) __builtin_prefetch(row + i, 0, 2);
-  __builtin_prefetch(row + width - 1, 0, 2);
+  // A masked load waits for all the lines that its vector covers.
+  for (int64_t i = 0; i < width + kLine; i += kLine) __builtin_prefetch(row + i, 0, 2);
 }
 
 // The live rows and the ids of a packed batch.

@@ -137,6 +137,17 @@ class Multiplier {
     product_.a = {to, product_.k, 1};
   }
 
+  Span after(Span columns) const {
+    const int64_t first = columns.first + columns.size;
+    return first < product_.n ? Span{first, std::min(columns.size, product_.n - first)} : Span{};
+  }
+
+  Upcoming part_of_b(Span columns, Span slice) const {
+    const Strided b = from(product_.b, columns.first, slice.first);
+    if (b.row_stride != 1) return {b.values, columns.size, slice.size, b.row_stride};
+    return {b.values, columns.size > 0 ? slice.size : 0, columns.size, b.depth_stride};
+  }
+
   void run_block(Span rows, Span columns) const {
     thread_local Workspace packed_memory;
     thread_local Workspace sum_memory;
@@ -153,6 +164,8 @@ class Multiplier {
         moves_.transpose(packed, width, b.values, b.row_stride, columns.size, depth);
       }
       block.depth = depth;
+      block.upcoming = slice + 1 < slices_.parts ? part_of_b(columns, slices_[slice + 1])
+                                                 : part_of_b(after(columns), slices_[0]);
       block.sums = slice > 0 ? sums : nullptr;
       if (slice == slices_.parts - 1 && !transposes_) {
         block.result = product_.result + rows.first * product_.n + columns.first;

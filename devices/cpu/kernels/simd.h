@@ -54,6 +54,14 @@ struct MoveLoops {
                     int64_t rows, int64_t columns);
 };
 
+// Runs of floats that will be read soon.
+struct Upcoming {
+  const float* first = nullptr;
+  int64_t runs = 0;
+  int64_t length = 0;
+  int64_t stride = 0;
+};
+
 // Part of a product's result. Each element is summed from its first term to its last, so how a
 // product is cut into blocks changes no bit.
 struct ProductBlock {
@@ -68,6 +76,8 @@ struct ProductBlock {
   const float* sums = nullptr;
   const float* bias = nullptr;
   bool relu = false;
+  // The next block's part of b, which is fetched from memory meanwhile.
+  Upcoming upcoming;
 };
 
 // A matrix whose element (row, k) is at row * row_stride + k * depth_stride.

@@ -45,6 +45,25 @@ struct Sums {
   Vector at[Vectors];
 };
 
+class Prefetcher {
+ public:
+  LOCKSTEP_INLINE explicit Prefetcher(const Upcoming& upcoming) : left_(upcoming) {}
+
+  LOCKSTEP_INLINE void next_line() {
+    constexpr int64_t kLine = 16;
+    if (left_.runs == 0) return;
+    __builtin_prefetch(left_.first + least(at_, left_.length - 1), 0, 2);
+    const bool ends = at_ >= left_.length;
+    at_ = ends ? 0 : at_ + kLine;
+    left_.first += ends ? left_.stride : 0;
+    left_.runs -= ends ? 1 : 0;
+  }
+
+ private:
+  Upcoming left_;
+  int64_t at_ = 0;
+};
+
 template <int Vectors>
 void dense_block(const ProductBlock& whole, const float* a, int64_t a_stride) {
   if constexpr (Vectors > 1) {
@@ -52,7 +71,9 @@ void dense_block(const ProductBlock& whole, const float* a, int64_t a_stride) {
   }
   // A copy, which stores cannot alias.
   const ProductBlock block = whole;
+  Prefetcher prefetcher(block.upcoming);
   for (int64_t first = 0; first < block.rows; first += kDenseRows) {
+    for (int64_t k = 0; k < block.depth; k += 16) prefetcher.next_line();
     Sums<Vectors> sums[kDenseRows];
     const float* rows[kDenseRows];
     // Past the end, the last row is computed again.
@@ -109,7 +130,10 @@ void sparse_block(const ProductBlock& whole, const Strided& a, const uint64_t* n
   // Zero times infinity is NaN, which must not be lost.
   const uint64_t unskippable =
       b_is_finite<Vectors>(block) ? 0 : ~uint64_t{0} >> (kSparseDepth - block.depth);
+  Prefetcher prefetcher(block.upcoming);
   for (int64_t row = 0; row < block.rows; ++row) {
+    prefetcher.next_line();
+    prefetcher.next_line();
     const float* factors = values + row * row_stride;
     Sums<Vectors> sums;
     sums.start(block, row);
