@@ -80,15 +80,10 @@ void lower_adagrad(Op& op) {
 
 void lower_momentum(Op& op) {
   if (op.number("rescale_grad", 1) != 1) throw InputError("rescale_grad is not supported");
-  const double kept = op.number("mu", 0.9);
   const double decay =
       op.text("regularization_method") == "l2_decay" ? op.number("regularization_coeff", 0) : 0;
-  const bool nesterov = op.flag("use_nesterov");
-  const auto rule = [=](const Tensors& old, Tensor gradient, const Tensors& scalars) -> Tensors {
-    if (decay != 0) gradient = gradient + decay * old[0];
-    const Tensor velocity = kept * old[1] + gradient;
-    return {old[0] - scalars[0] * (nesterov ? gradient + kept * velocity : velocity), velocity};
-  };
+  const UpdateRule rule =
+      with_weight_decay(momentum_rule(op.number("mu", 0.9), op.flag("use_nesterov")), decay);
   update(op, {"Param", "Velocity"}, {learning_rate(op)}, rule, Reach::kAllRows);
 }
 
@@ -118,10 +113,7 @@ void adam_with_decay(Op& op, double decay, double rate_ratio) {
   const UpdateRule adam = sparse == nullptr || lazy
                               ? adam_rule(beta1, beta2, epsilon)
                               : table_adam_rule(beta1, beta2, epsilon, listed_rows(sparse->rows));
-  const auto rule = [&](Tensors old, Tensor merged, const Tensors& scalars) {
-    if (decay != 0) old[0] = old[0] - scalars[0] * decay * old[0];
-    return adam(old, merged, scalars);
-  };
+  const UpdateRule rule = with_decoupled_decay(adam, decay);
 
   const bool advances = !op.flag("use_global_beta_pow");
   const Tensor power1 = op.in("Beta1Pow");

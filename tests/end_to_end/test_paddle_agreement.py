@@ -18,6 +18,7 @@ FEEDS = ["queue", "in_memory", "log_keys"]
 ADAGRAD = ["optimizer.adagrad.learning_rate=0.05", "optimizer.adagrad.initial_accumulator=0.1"]
 BATCH = 32
 TOLERANCE = 1e-4
+LONG_INTEGER = re.compile(r"-?\d{12,}")
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]\d+)?")
 
 
@@ -75,6 +76,7 @@ def assert_same_fetches(output, case):
 def assert_same_text(actual, expected):
     """The same but for rounding, which can change the last digit that is printed."""
     assert NUMBER.sub("#", actual) == NUMBER.sub("#", expected)
+    assert LONG_INTEGER.findall(actual) == LONG_INTEGER.findall(expected)
     numbers = [np.array(NUMBER.findall(text), "float64") for text in (actual, expected)]
     assert len(numbers[1]) > 100
     np.testing.assert_allclose(*numbers, rtol=TOLERANCE, atol=1e-6)

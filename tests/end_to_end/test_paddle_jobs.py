@@ -184,13 +184,25 @@ def test_two_ranks_dump_each_row_once_and_can_append(lockstep, paddle_cases, tmp
         assert sorted(map(int, ids)) == sorted(list(range(69)) * copies)
 
 
-def test_an_integer_is_printed_exactly_or_not_at_all(lockstep, paddle_cases, tmp_path):
+def test_a_computed_integer_is_printed_exactly_or_not_at_all(lockstep, paddle_cases, tmp_path):
     job = paddle_cases / "dumps/sampled/job.pbtxt"
     for label, status in ((2**24 - 1, 0), (2**24 + 1, 2)):
         (tmp_path / "rows").write_text(f"2 1 2 1 {label}\n")
         options = ["--output", tmp_path / str(label), "--train", tmp_path / "rows"]
         printed = lockstep("run", job, *options, status=status).stderr
         assert (f"[{label}]" if status == 0 else "2^24") in printed
+
+
+def test_a_slow_dump_converter_is_no_stall(lockstep, paddle_cases, tmp_path):
+    options = ["--set", "trainer.dump_converter=sleep 5; cat", "--set", "recovery.stall_seconds=2"]
+    assert lockstep.train(paddle_cases / "dumps/all/job.pbtxt", tmp_path, *options)["restarts"] == 0
+
+
+def test_a_warning_is_given_once_for_all_ranks(lockstep, paddle_cases, tmp_path):
+    job = paddle_cases / "dumps/all/job.pbtxt"
+    for command in (["run", job, "--output", tmp_path, "--ranks", 2], ["check", job]):
+        result = lockstep(*command)
+        assert (result.stdout + result.stderr).count("mpi_size is set but has no effect") == 1
 
 
 @pytest.mark.parametrize(

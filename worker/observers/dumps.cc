@@ -96,8 +96,8 @@ class DumpObserver final : public Observer {
   std::vector<std::pair<std::string, OutputText>> fields(const CommittedStep& step) {
     std::vector<std::pair<std::string, OutputText>> matrices;
     for (const std::string& name : desc_.dump_fields()) {
-      const std::optional<OutputText> output = OutputText::of(step, name);
-      if (output && output->type().batched && output->type().rank() == 2) {
+      const std::optional<OutputText> output = OutputText::of(step, place_.schema, name);
+      if (output && output->is_by_row()) {
         matrices.emplace_back(name, *output);
       } else if (!warned_ && place_.rank == 0) {
         log_warning("{} is not dumped, since it is not a matrix with the batch's rows",
@@ -128,13 +128,12 @@ class DumpObserver final : public Observer {
       if (tag != nullptr && !simple) text_ += tag->id + '\t' + tag->content;
       for (const auto& field : matrices) {
         const auto& [name, output] = field;
-        const int64_t width = output.type().dims[1];
         if (simple) {
           if (&field != matrices.data()) text_ += '\t';
-          output.append(text_, row * width, width, ' ', desc_.dump_num_decimals());
+          output.append_row(text_, row, {' ', desc_.dump_num_decimals()});
         } else {
-          text_ += fmt::format("\t{}:{}:", name, width);
-          output.append(text_, row * width, width, ',');
+          text_ += fmt::format("\t{}:{}:", name, output.elements_in(row));
+          output.append_row(text_, row, {});
         }
       }
       text_ += '\n';
@@ -146,7 +145,7 @@ class DumpObserver final : public Observer {
       const std::optional<OutputText> output = OutputText::of_parameter(step, name, place_.rank);
       if (!output) continue;
       text_ += fmt::format("(0,{},{})", index, name);
-      output->append(text_, 0, output->elements(), ',');
+      output->append_all(text_, {});
       text_ += '\n';
     }
   }

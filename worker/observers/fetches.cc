@@ -24,6 +24,7 @@ class FetchObserver final : public Observer {
  public:
   FetchObserver(paddle::framework::FetchConfig config, const ObserverPlace& place)
       : config_(std::move(config)),
+        schema_(place.schema),
         path_(place.folder + "/fetches.txt"),
         file_(open_for_writing(path_, O_CREAT | (place.resumes ? O_APPEND : O_TRUNC))) {}
 
@@ -32,12 +33,12 @@ class FetchObserver final : public Observer {
     std::string line = fmt::format("batch: [{}]", index + 1);
     for (int i = 0; i < config_.fetch_var_names_size(); ++i) {
       const std::string& name = config_.fetch_var_names(i);
-      const std::optional<OutputText> output = OutputText::of(step, name);
+      const std::optional<OutputText> output = OutputText::of(step, schema_, name);
       if (!output) continue;
       const bool has_label = i < config_.fetch_var_str_format_size();
       line += fmt::format(", {}[{}]:[", has_label ? config_.fetch_var_str_format(i) : name,
                           output->elements());
-      output->append(line, 0, output->elements(), ' ');
+      output->append_all(line, {.separator = ' ', .signed_ids = true});
       line += ']';
     }
     log_info("{}", line);
@@ -46,6 +47,7 @@ class FetchObserver final : public Observer {
 
  private:
   paddle::framework::FetchConfig config_;
+  BatchSchema schema_;
   std::string path_;
   Descriptor file_;
 };

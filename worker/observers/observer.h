@@ -44,7 +44,7 @@ struct ObserverPlace {
 using Observers = std::vector<std::unique_ptr<Observer>>;
 
 Observers training_observers(const Job& job, const ObserverPlace& place);
-Observers prediction_observers(const Job& job, const BatchSchema& schema = {});
+Observers prediction_observers(const Job& job, const BatchSchema& schema);
 
 // Prints the fetched variables every print_period steps, to the log and to fetches.txt.
 std::unique_ptr<Observer> fetch_observer(const paddle::framework::TrainerDesc& desc,

@@ -1,39 +1,56 @@
-// A step's outputs as Paddle prints them.
+// A step's variables as Paddle prints them.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 
+#include "core/batch.h"
 #include "worker/trainer.h"
 
 namespace lockstep {
 
-// Valid as long as the step is.
+// Valid as long as the step and the schema are.
 class OutputText {
  public:
-  // Empty if the plan has no output for the variable.
-  static std::optional<OutputText> of(const CommittedStep& step, const std::string& variable);
+  struct Style {
+    char separator = ',';
+    // Without these, floats get 6 significant digits.
+    std::optional<int> decimals;
+    bool signed_ids = false;
+  };
+
+  // From an output of the plan, or else from the batch's keys. Empty if neither has the variable.
+  static std::optional<OutputText> of(const CommittedStep& step, const BatchSchema& schema,
+                                      const std::string& variable);
   // Empty unless this rank is the one to dump the parameter.
   static std::optional<OutputText> of_parameter(const CommittedStep& step, const std::string& name,
                                                 int rank);
 
-  const TensorType& type() const { return output_->type; }
+  // Whether it holds a flat list of values for each row of the batch.
+  bool is_by_row() const;
+  int64_t elements_in(int64_t row) const;
   // Those of the live rows.
   int64_t elements() const;
 
-  // Floats get 6 significant digits, or else `decimals` places.
-  void append(std::string& text, int64_t first, int64_t count, char separator,
-              std::optional<int> decimals = std::nullopt) const;
+  void append_row(std::string& text, int64_t row, const Style& style) const;
+  void append_all(std::string& text, const Style& style) const;
 
  private:
-  static std::optional<OutputText> named(const CommittedStep& step, const std::string& output);
+  explicit OutputText(const CommittedStep& step) : step_(&step) {}
 
-  OutputText(const CommittedStep& step, const PlanOutput& output)
-      : step_(&step), output_(&output) {}
+  static std::optional<OutputText> named(const CommittedStep& step, const std::string& output);
+  std::span<const uint32_t> key_words(int64_t row) const;
+  void append_values(std::string& text, int64_t first, int64_t count, const Style& style) const;
 
   const CommittedStep* step_;
-  const PlanOutput* output_;
+  // Null for keys.
+  const PlanOutput* output_ = nullptr;
+  const SparseField* field_ = nullptr;
+  // The field's column, and how many a row has of its kind.
+  int column_ = 0;
+  int columns_ = 0;
 };
 
 }  // namespace lockstep

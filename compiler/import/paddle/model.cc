@@ -82,6 +82,22 @@ void choose_watched(const Job& job, const std::vector<std::string>& known, Paddl
   std::erase_if(watched.printed, [&](const std::string& name) { return !model.has(name); });
 }
 
+// Observers read integer inputs from the batch, where all 64 bits are.
+void take_printed_ids(PaddleModel& model) {
+  std::set<std::string> written;
+  for (const SourceOp& op : model.main.ops) {
+    for (std::string& name : op.all_outputs()) written.insert(std::move(name));
+  }
+  for (const ops::InputSlot& slot : model.slots.inputs) {
+    if (slot.is_float || written.contains(slot.name) || slot.row_dims.size() > 1) continue;
+    if (model.watched.printed.erase(slot.name) +
+            model.watched.printed_in_prediction.erase(slot.name) >
+        0) {
+      model.slots.printed.insert(slot.name);
+    }
+  }
+}
+
 void declare_states(const Paddle& options, const SourceProgram& startup, PaddleModel& model) {
   const auto [loss, scale] = split_loss_scale(model.main, model.loss);
   model.reported_loss = loss;
@@ -140,6 +156,7 @@ PaddleModel read_paddle_model(const Job& job, int rank, int ranks) {
   choose_watched(job, names, model);
   declare_states(options, member.program.startup, model);
   model.slots = find_slots(job, model.main, fed);
+  take_printed_ids(model);
   model.environment = {model.slots.inputs, model.stored.used, model.slots.lane_rows,
                        model.fleet.rings};
   return model;

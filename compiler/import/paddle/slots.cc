@@ -130,6 +130,11 @@ BatchSchema schema_for_uses(const Slots& slots, const std::vector<ops::SlotUse>&
     if (uses[i].as_values) {
       schema.dense.push_back({.name = slot.name, .width = width_of(slot), .is_label = labels[i]});
     }
+    // Scope finds the last field of a name, which must be the table's.
+    if (slots.printed.contains(slot.name)) {
+      schema.sparse.push_back(
+          {.name = slot.name, .width = width_of(slot), .ragged = slot.ragged, .keyed = true});
+    }
     if (uses[i].table_rows > 0) {
       schema.sparse.push_back({.name = slot.name,
                                .rows = uses[i].table_rows,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ struct Slots {
   std::vector<LineSlot> line;
   // Those of the line that fill a variable.
   std::vector<ops::InputSlot> inputs;
+  // Integer inputs that are fetched or dumped.
+  std::set<std::string> printed;
   // The DataFeedDesc's batch size; 0 if there is none.
   int64_t lane_rows = 0;
 };

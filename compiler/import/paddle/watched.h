@@ -16,7 +16,7 @@ class Gradients;
 class Job;
 
 // Holds the variable as it is when the step ends; integers are i64. A variable whose length varies
-// by row has no such output.
+// by row has no such output, nor has an integer input: that is a keyed field of the batch.
 inline std::string variable_output(const std::string& variable) { return "variable/" + variable; }
 
 // The same for a parameter that no lower rank holds, so that this rank must dump it.

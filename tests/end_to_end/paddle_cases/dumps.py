@@ -40,7 +40,8 @@ def dumping(mode):
             "dump_param": [rows.weight.name, "linear_0.b_0"],
             **MODES[mode],
         }
-        return Net(log_loss(score, label), [score], fetches=[label, hidden], trainer=trainer)
+        fetches = [paddle.assign(label), hidden]
+        return Net(log_loss(score, label), [score], fetches=fetches, trainer=trainer)
 
     return build
 

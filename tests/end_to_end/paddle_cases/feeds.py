@@ -26,8 +26,10 @@ def with_zeros(prefixes, in_memory):
         parts = [paddle.reshape(x, [-1, x.shape[-1]]) for x in parts]
         features = paddle.concat(parts, 1)
         score = F.sigmoid(linear(paddle.tanh(features), 1))
-        trainer = {**ONE_FILE, "dump_fields": [features.name]}
-        return Net(log_loss(score, data.label()), [score], fetches=[features], trainer=trainer)
+        users = cycle("user", "int64", [[2**64 - 3], [2**53 + 1]], 0)
+        printed = [features, bags, users]
+        trainer = {**ONE_FILE, "dump_fields": [x.name for x in printed]}
+        return Net(log_loss(score, data.label()), [score], fetches=printed, trainer=trainer)
 
     return build
 
