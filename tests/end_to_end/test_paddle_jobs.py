@@ -193,6 +193,18 @@ def test_a_computed_integer_is_printed_exactly_or_not_at_all(lockstep, paddle_ca
         assert (f"[{label}]" if status == 0 else "2^24") in printed
 
 
+def test_hogwild_threads_count_every_row_in_stat_vars(lockstep, paddle_cases, tmp_path):
+    case = paddle_cases / "trained/wide_deep"
+    stats = [f"_generated_var_{number}" for number in range(4)]
+    options = ["trainer.thread_num=2", f"trainer.hogwild_param.stat_var_names={stats}"]
+    lockstep.train(case / "job.pbtxt", tmp_path, "--set", options[0], "--set", options[1])
+    lines = gzip.decompress((case / "train.gz").read_bytes()).splitlines()
+    clicks = sum(line.startswith(b"1 1 ") for line in lines)
+    (saved,) = tmp_path.glob("checkpoints/*/state.safetensors")
+    counts = [load_file(saved)[name].sum() for name in stats]
+    assert counts == [clicks, len(lines) - clicks] * 2
+
+
 def test_a_slow_dump_converter_is_no_stall(lockstep, paddle_cases, tmp_path):
     options = ["--set", "trainer.dump_converter=sleep 5; cat", "--set", "recovery.stall_seconds=2"]
     assert lockstep.train(paddle_cases / "dumps/all/job.pbtxt", tmp_path, *options)["restarts"] == 0
