@@ -122,7 +122,7 @@ class Model:
     def __init__(self, folder: Path | str = Path(__file__).parent) -> None:
         self.description = json.loads(Path(folder, "inputs.json").read_text(encoding="utf-8"))
         if self.description["format"] == "onnx":
-            import onnxruntime
+            import onnxruntime  # type: ignore[import-untyped]
 
             self.session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
         else:

@@ -1,6 +1,7 @@
 #include "worker/export/description.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "compiler/import/job_schema.h"
