@@ -7,7 +7,9 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 #include <charconv>
+#include <string_view>
 
+#include "core/suggest.h"
 #include "core/version.h"
 
 namespace lockstep {
@@ -67,6 +69,29 @@ void add_argument(CLI::App& app, const Argument& argument) {
   if (!argument.name.starts_with('-')) option->expected(1, -1)->allow_extra_args();
 }
 
+[[noreturn]] void refuse_command(std::span<const Command> commands, std::string_view word) {
+  std::vector<std::string> names;
+  for (const Command& command : commands) {
+    if (!command.summary.empty()) names.push_back(command.name);
+  }
+  throw InputError("there is no command '{}'. {}", word, suggest(word, names));
+}
+
+void refuse_unknown_flags(const Command& command, std::span<const char* const> words) {
+  std::vector<std::string> flags;
+  for (const Argument& argument : command.arguments) {
+    if (argument.name.starts_with("--")) flags.push_back(argument.name);
+  }
+  flags.emplace_back("--help");
+  for (const std::string_view word : words) {
+    const std::string_view flag = word.substr(0, word.find('='));
+    if (flag == "--") return;
+    if (!flag.starts_with("--") || std::ranges::count(flags, flag) > 0) continue;
+    throw InputError("`lockstep {}` has no option {}. {}", command.name, quote(flag),
+                     suggest(flag, flags));
+  }
+}
+
 }  // namespace
 
 const Command* parse_command_line(std::span<const Command> commands, int argc,
@@ -83,7 +108,7 @@ const Command* parse_command_line(std::span<const Command> commands, int argc,
   const auto named =
       argc > 1 ? std::ranges::find(commands, argv[1], &Command::name) : commands.end();
   if (argc > 1 && named == commands.end() && argv[1][0] != '-') {
-    throw InputError("there is no command '{}'; `lockstep --help` lists them", argv[1]);
+    refuse_command(commands, argv[1]);
   }
   try {
     app.parse(argc, argv);
@@ -91,6 +116,7 @@ const Command* parse_command_line(std::span<const Command> commands, int argc,
     app.exit(request);
     return nullptr;
   } catch (const CLI::ParseError& error) {
+    if (named != commands.end()) refuse_unknown_flags(*named, std::span(argv, argc).subspan(2));
     throw InputError("{}; see `lockstep {}--help`", error.what(),
                      named == commands.end() ? "" : named->name + " ");
   }

@@ -54,6 +54,19 @@ void append_number(const arrow::Array& array, int64_t i, std::string& text) {
   text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
 }
 
+// Older writers store strings as bytes. Others go in hexadecimal, since control characters would be
+// dropped as padding.
+template <typename Array>
+void append_bytes(const arrow::Array& array, int64_t i, std::string& text) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  const std::string_view bytes = as<Array>(array).GetView(i);
+  if (std::ranges::none_of(bytes, [](unsigned char c) { return c < ' '; })) {
+    text += bytes;
+    return;
+  }
+  for (const unsigned char c : bytes) text += {kDigits[c >> 4], kDigits[c & 15]};
+}
+
 void append_value(const arrow::Array& array, int64_t i, std::string& text);
 
 template <typename Array>
@@ -81,13 +94,13 @@ void append_value(const arrow::Array& array, int64_t i, std::string& text) {
     case Type::UINT64: append_number<uint64_t>(array, i, text); break;
     case Type::FLOAT: append_number<float>(array, i, text); break;
     case Type::DOUBLE: append_number<double>(array, i, text); break;
-    case Type::STRING:
-    case Type::BINARY: text += as<arrow::BinaryArray>(array).GetView(i); break;
-    case Type::LARGE_STRING:
-    case Type::LARGE_BINARY: text += as<arrow::LargeBinaryArray>(array).GetView(i); break;
-    case Type::STRING_VIEW:
-    case Type::BINARY_VIEW: text += as<arrow::BinaryViewArray>(array).GetView(i); break;
-    case Type::FIXED_SIZE_BINARY: text += as<arrow::FixedSizeBinaryArray>(array).GetView(i); break;
+    case Type::STRING: text += as<arrow::StringArray>(array).GetView(i); break;
+    case Type::LARGE_STRING: text += as<arrow::LargeStringArray>(array).GetView(i); break;
+    case Type::STRING_VIEW: text += as<arrow::StringViewArray>(array).GetView(i); break;
+    case Type::BINARY: append_bytes<arrow::BinaryArray>(array, i, text); break;
+    case Type::LARGE_BINARY: append_bytes<arrow::LargeBinaryArray>(array, i, text); break;
+    case Type::BINARY_VIEW: append_bytes<arrow::BinaryViewArray>(array, i, text); break;
+    case Type::FIXED_SIZE_BINARY: append_bytes<arrow::FixedSizeBinaryArray>(array, i, text); break;
     case Type::LIST:
     case Type::MAP: append_list<arrow::ListArray>(array, i, text); break;
     case Type::LARGE_LIST: append_list<arrow::LargeListArray>(array, i, text); break;

@@ -100,6 +100,28 @@ def test_init_takes_several_labels_a_weight_and_a_group(lockstep, clicks, tmp_pa
     assert np.std(scores[:, 1] - clicks.logit) < 0.3 * np.std(clicks.logit)
 
 
+def test_init_tells_lists_from_names_and_numbers(lockstep, tmp_path):
+    random = np.random.default_rng(3)
+    columns = {
+        "label": lambda: random.integers(2),
+        "place": lambda: random.choice(["New York", "Paris, France", "Oslo"]),
+        "time": lambda: f"2024-05-0{random.integers(1, 9)} 09:{random.integers(10, 14)}",
+        "printed": lambda: [str(tag) for tag in random.choice(list("abcd"), random.integers(4))],
+        "ids": lambda: ",".join(map(str, random.integers(9, size=random.integers(1, 3)))),
+        "vector": lambda: random.random(3).round(2).tolist(),
+        "gaps": lambda: random.choice([np.nan, random.random()]),
+    }
+    rows = [",".join(f'"{draw()}"' for draw in columns.values()) for _ in range(300)]
+    path = tmp_path / "rows.csv"
+    path.write_text("\n".join([",".join(columns), *rows]))
+    job, report = init_and_run(lockstep, path)
+    assert 'name: ["place"] rows: 1000 }' in job
+    assert 'name: ["printed", "ids"] rows: 1000 multi_valued: true separator: "," }' in job
+    assert 'dense { name: "vector" width: 3 separator: "," }' in job
+    assert 'dense { name: "gaps" standardize' in job
+    assert report["rows"]["rejected"] == 0
+
+
 def test_init_lets_the_job_skip_a_few_bad_rows(lockstep, tmp_path):
     rows = [f"a{n % 7},{n % 2},{n / 8}" for n in range(150)]
     rows += ["a1,1,#DIV/0!", "a2,,1", "Total,75,1396.875"]

@@ -17,7 +17,7 @@ data {
   dense { name: "price" transform: LOG1P standardize: true }
   dense { name: ["count", "cost"] }
   dense { name: "point" width: 2 }
-  sparse { name: ["city", "user", "code", "member", "day"] rows: 101 }
+  sparse { name: ["city", "user", "code", "member", "day", "token"] rows: 101 }
   sparse { name: ["tags", "seen"] rows: 53 multi_valued: true }
   sparse { name: "topics" rows: 31 weighted: true }
   sparse { name: "shops" rows: 31 weights: "visits" }
@@ -78,6 +78,7 @@ def table(pa):
             "code": column(lambda: 100000.0 * integer()),
             "member": column(lambda: integer() > 4),
             "day": column(lambda: datetime.date(2024, 1, 1 + integer())),
+            "token": column(lambda: bytes([0, integer()])),
             "tags": column(lambda: some(lambda: word() if integer() else None)),
             "seen": column(lambda: some(integer)),
             "topics": column(
@@ -93,6 +94,8 @@ def table(pa):
 def cell(value):
     if isinstance(value, list):
         return "|".join(map(cell, value))
+    if isinstance(value, bytes):
+        return value.hex()
     if isinstance(value, tuple):
         return f"{value[0]}:{value[1]}"
     return "" if value is None else str(value)

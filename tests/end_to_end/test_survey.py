@@ -90,6 +90,10 @@ def test_a_misspelling_gets_did_you_mean(lockstep, job, mistake, meant):
     assert f'Did you mean "{meant}"?' in lockstep("check", job, *mistake, status=2).stderr
 
 
+def test_so_does_a_misspelt_command(lockstep):
+    assert 'Did you mean "check"?' in lockstep("chek", status=2).stderr
+
+
 def test_check_allows_the_bad_rows_that_the_job_allows(lockstep, job):
     (job.parent / "parts/b.csv").write_text("y,x,city\n1,nan,Rome\n")
     assert "b.csv:2:" in lockstep("check", job, "--set", "data.max_bad_rows=1").stderr

@@ -131,6 +131,8 @@ TEST_CASE_METHOD(Csv, "decimal_mark settles a number that reads two ways") {
 TEST_CASE_METHOD(Csv, "N3: a dense value nan is a bad row") {
   const std::string text = std::string(kClean) + "1,nan,x\n";
   CHECK_THAT(refusal_of(text), ContainsSubstring(R"(rows.txt:6: column "unit_price": "nan")"));
+  use(fmt::format("csv {{}} {} nan_is_missing: true", kFields));
+  CHECK(read_text(text) == read_text(std::string(kClean) + "1,,x\n"));
 }
 
 TEST_CASE_METHOD(Csv, "bad rows up to the limit are counted, saved once and skipped") {

@@ -84,7 +84,7 @@ TEST_CASE_METHOD(FeedFixture, "Criteo's layout is read as a spreadsheet saves it
         replace_all(replace_all(clean, "a", R"( "a" )"), "0\t\t1", "false\tNA\tyes")}) {
     CHECK(read_text(form) == expected);
   }
-  CHECK_THAT(refusal_of(replace_all(replace_all(semicolons, "2.5", "2"), "1500", "1.500")),
+  CHECK_THAT(refusal_of(replace_all(replace_all(clean, "2.5", "2"), "1500", "1.500")),
              ContainsSubstring("can be read two ways"));
 }
 

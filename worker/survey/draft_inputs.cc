@@ -22,7 +22,7 @@ constexpr int64_t kCodesPerSingleton = 5;
 constexpr int64_t kRowsPerCodeOfAnyKind = 50;
 // A float holds no larger integer exactly, so it is hardly an amount.
 constexpr float kLargestAmount = 1 << 24;
-// A column of numbers may have one value in this many that is none.
+// A column of numbers may have one value that is none, or one in this many.
 constexpr int64_t kValuesPerBadValue = 50;
 constexpr float kLargestUnscaled = 10;
 constexpr double kSkewOfLongTail = 1;
@@ -110,7 +110,12 @@ bool DraftInputs::has_many_rare_ids() const { return rare_share_ > kManyRareIds 
 
 std::string DraftInputs::text() const {
   std::string text;
-  if (!dense_.empty()) text += "  # Numbers. LOG1P draws in a long tail.\n" + dense_;
+  if (!dense_.empty()) {
+    const bool has_log = dense_.find("transform: LOG1P") != std::string::npos;
+    text +=
+        fmt::format("  # Numbers.{}\n{}", has_log ? " LOG1P draws in a long tail." : "", dense_);
+  }
+  if (has_nans_) text += "  nan_is_missing: true\n";
   if (!sparse_.empty()) text += "  # Categories. Each name gets a table of `rows` rows.\n";
   for (const auto& [settings, names] : sparse_) {
     text += fmt::format("  sparse {{\n    name: {}\n    rows: {}\n{}  }}\n", job_list(names),
@@ -130,10 +135,11 @@ void DraftInputs::place(const SampledColumn& column) {
   } else if (sample_.has_slots) {
     place_slot(column);
   } else if (!column.separator.empty()) {
-    const bool is_vector = others == 0 && column.nans == 0 && column.integers < column.values &&
+    const bool is_vector = others == 0 && column.integers < column.values &&
                            column.has_fixed_width() && !column.weighted;
     is_vector ? add_dense(column) : add_sparse(column);
-  } else if (others * kValuesPerBadValue <= column.values &&
+  } else if ((others * kValuesPerBadValue <= column.values ||
+              (others == 1 && distinct > kMostPlainCodes)) &&
              !(column.integers == column.numbers && is_named_as_code(column.name))) {
     place_numbers(column);
   } else {
@@ -145,7 +151,7 @@ void DraftInputs::place_numbers(const SampledColumn& column) {
   const int64_t distinct = std::ssize(column.counts);
   const bool integer = column.integers == column.numbers;
   const float magnitude = spread_of(column, sample_.decimal_mark, false).magnitude;
-  const int64_t bad = column.values - column.numbers + column.nans;
+  const int64_t bad = column.values - column.numbers;
   const bool repeats = distinct * kRowsPerCodeOfAnyKind <= column.values ||
                        (distinct * kRowsPerCode <= column.values &&
                         column.singletons() * kCodesPerSingleton <= distinct);
@@ -156,8 +162,6 @@ void DraftInputs::place_numbers(const SampledColumn& column) {
   } else if (integer && is_unique(column) &&
              magnitude <= static_cast<float>(sample_.estimated_file_rows) * 1.1F) {
     leave_out(column, "numbers the rows");
-  } else if (bad * kValuesPerBadValue > sample_.rows) {
-    leave_out(column, "holds nan; leave such values empty to use it as dense");
   } else {
     bad_values_ += bad;
     add_dense(column);
@@ -179,6 +183,7 @@ void DraftInputs::place_slot(const SampledColumn& column) {
 
 void DraftInputs::add_dense(const SampledColumn& column) {
   Spread spread = spread_of(column, sample_.decimal_mark, false);
+  has_nans_ |= column.nans > 0;
   dense_ += "  dense { name: " + job_literal(column.name);
   if (spread.magnitude > kLargestUnscaled &&
       (std::abs(spread.skew) > kSkewOfLongTail || column.width > 1)) {

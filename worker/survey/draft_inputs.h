@@ -36,6 +36,7 @@ class DraftInputs {
   std::map<std::pair<int64_t, std::string>, std::vector<std::string>> sparse_;
   std::string unused_;
   int64_t bad_values_ = 0;
+  bool has_nans_ = false;
   double rare_share_ = 0;
   int tables_ = 0;
 };

@@ -101,11 +101,13 @@ DecimalMark choose_decimal_mark(const Header& header, std::string_view text, std
   for (FieldSplitter splitter(header.dialect, text); !needed && splitter.next();) {
     needed = std::ranges::any_of(splitter.fields(), is_ambiguous);
   }
-  if (!needed) return likely;
   std::vector<size_t> columns(header.names.size());
   std::iota(columns.begin(), columns.end(), 0);
   const DecimalMark found = find_decimal_mark(header.dialect, text, columns);
-  const bool comma = found == DecimalMark::kComma || found == DecimalMark::kUnknown;
+  // Beside numbers that have a point, 1,2 is a list.
+  const bool has_both = found == DecimalMark::kUnknown && likely != DecimalMark::kUnknown;
+  if (!needed && !has_both) return likely;
+  const bool comma = !has_both && (found == DecimalMark::kComma || found == DecimalMark::kUnknown);
   format.insert(format.size() - 1, comma ? R"( decimal_mark: "," )" : R"( decimal_mark: "." )");
   format += "  # Check the mark: some numbers can be read both ways.";
   return comma ? DecimalMark::kComma : DecimalMark::kPoint;

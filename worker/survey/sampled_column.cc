@@ -37,7 +37,7 @@ SampledColumn split_at(const SampledColumn& column, const std::string& separator
   return split;
 }
 
-// "New York" and "2024-05-01 09:30" are not lists, but "red blue" beside "blue" and "red" is.
+// "Paris, France" and "2024-05-01 09:30" are not lists, but "red blue" beside "blue" and "red" is.
 bool is_list(const SampledColumn& whole, const SampledColumn& split) {
   const double share =
       static_cast<double>(split.rows_with_several) / static_cast<double>(whole.values);
@@ -45,8 +45,7 @@ bool is_list(const SampledColumn& whole, const SampledColumn& split) {
   if (share < kShareWithOtherSeparators) return false;
   if (split.weighted || split.numbers == split.values) return true;
   if (split.has_fixed_width()) return split.counts.size() * 2 < whole.counts.size();
-  return split.separator != " " || split.counts.size() < whole.counts.size() ||
-         whole.singletons() * 2 > whole.values;
+  return split.counts.size() < whole.counts.size() || whole.singletons() * 2 > whole.values;
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ struct SampledColumn {
   int64_t values = 0;
   int64_t numbers = 0;
   int64_t integers = 0;
-  // Spelt nan, which a dense column refuses.
+  // Spelt nan, which a dense column refuses by default.
   int64_t nans = 0;
   // The most and the fewest values in a row that has any, and the rows that have several.
   int width = 1;

@@ -54,7 +54,9 @@ void split_items(std::string_view cell, std::string_view separator,
 }
 
 ColumnRules::ColumnRules(const Data& data, BatchSchema fields, bool labels_optional)
-    : schema(std::move(fields)), predicting(labels_optional) {
+    : schema(std::move(fields)),
+      predicting(labels_optional),
+      nan_is_missing(data.nan_is_missing()) {
   for (const Data::Label& label : data.label()) {
     if (label.numeric()) continue;
     positive[label.name()].assign(label.positive().begin(), label.positive().end());
@@ -87,7 +89,10 @@ ColumnRules::ColumnRules(const Data& data, BatchSchema fields, bool labels_optio
 
 ColumnRowWriter::ColumnRowWriter(const ColumnRules& rules, std::vector<std::string> names,
                                  DecimalMark decimal_mark, const std::set<size_t>& lists)
-    : names_(std::move(names)), decimal_mark_(decimal_mark), shape_(rules.schema) {
+    : names_(std::move(names)),
+      decimal_mark_(decimal_mark),
+      nan_is_missing_(rules.nan_is_missing),
+      shape_(rules.schema) {
   // A file of comments has no header, and gives no row that could use the columns.
   const auto column_of = [&](const std::string& name) {
     return find_column(names_, name).value_or(0);
@@ -148,6 +153,10 @@ bool ColumnRowWriter::refuse(size_t column, std::string_view text, std::string_v
   return false;
 }
 
+Number ColumnRowWriter::number_of(std::string_view text) const {
+  return nan_is_missing_ && is_missing(text) ? Number{0} : parse_number(text, decimal_mark_);
+}
+
 bool ColumnRowWriter::read_labels(Cells cells, uint32_t* row, Scratch& scratch,
                                   ParsedRows& rows) const {
   scratch.labels.resize(labels_.size());
@@ -179,7 +188,7 @@ bool ColumnRowWriter::read_dense(Cells cells, uint32_t* row, Scratch& scratch) c
       count = count * 10 + digit;
     }
     Number number = {static_cast<float>(count)};
-    if (!is_count) number = parse_number(text, decimal_mark_);
+    if (!is_count) number = number_of(text);
     if (number.fault != nullptr) return refuse(dense.column, text, number.fault, scratch);
     if (dense.log1p) {
       number.value = is_count && count < log1p_.size() ? log1p_[count] : signed_log1p(number.value);
@@ -207,7 +216,7 @@ bool ColumnRowWriter::read_other(const OtherColumn& other, Cells cells, uint32_t
                   scratch);
   }
   for (size_t i = 0; i < items.size(); ++i) {
-    Number number = parse_number(items[i], decimal_mark_);
+    Number number = number_of(items[i]);
     if (number.fault == nullptr && is_missing(items[i])) {
       if (field.is_label) number.fault = "is a missing label";
       if (field.is_weight) number.fault = "is a missing weight";

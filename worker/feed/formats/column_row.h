@@ -28,6 +28,7 @@ struct ColumnRules {
 
   BatchSchema schema;
   bool predicting;
+  bool nan_is_missing;
   // Of the labels that are read as 1 or 0.
   std::map<std::string, std::vector<std::string>> positive;
   // Of the columns that hold several values.
@@ -98,6 +99,7 @@ class ColumnRowWriter {
     std::string weights_separator;
   };
 
+  Number number_of(std::string_view text) const;
   bool read_labels(Cells cells, uint32_t* row, Scratch& scratch, ParsedRows& rows) const;
   bool read_dense(Cells cells, uint32_t* row, Scratch& scratch) const;
   bool read_other(const OtherColumn& other, Cells cells, uint32_t* row, Scratch& scratch) const;
@@ -109,6 +111,7 @@ class ColumnRowWriter {
 
   std::vector<std::string> names_;
   DecimalMark decimal_mark_;
+  bool nan_is_missing_;
   RowShape shape_;
   std::vector<LabelColumn> labels_;
   std::vector<DenseColumn> dense_;

@@ -147,7 +147,9 @@ class DelimitedFormat final : public RowFormat {
       const std::optional<size_t> column = find_column(header.names, field.name);
       if (column && !rules_.positive.contains(field.name)) columns.push_back(*column);
     }
-    return find_decimal_mark(header.dialect, head.substr(header.bytes), columns);
+    const DecimalMark mark = find_decimal_mark(header.dialect, head.substr(header.bytes), columns);
+    // Criteo's numbers are counts, so 1.234 may well be one.
+    return is_criteo_ && mark == DecimalMark::kProbablyPoint ? DecimalMark::kUnknown : mark;
   }
 
   bool is_criteo_;

@@ -131,11 +131,14 @@ std::optional<float> parse_float(std::string_view text) {
 }
 
 Number parse_number(std::string_view text, DecimalMark decimal_mark) {
-  if (decimal_mark == DecimalMark::kPoint || decimal_mark == DecimalMark::kProbablyPoint) {
+  if (decimal_mark == DecimalMark::kPoint || decimal_mark == DecimalMark::kProbablyPoint ||
+      text.find('.') == std::string_view::npos) {
     if (const auto value = parse_float(text)) return {*value};
   }
   if (equal_ignoring_case(text, "nan")) {
-    return {.fault = "is not a finite number. Leave a missing value empty"};
+    return {
+        .fault =
+            "is not a finite number. If it stands for a missing value, set data.nan_is_missing"};
   }
   if (is_missing(text)) return {0};
   if (const auto truth = parse_boolean(text)) return {*truth ? 1.0F : 0.0F};
