@@ -17,7 +17,18 @@ struct Options {
   int64_t rank = 0;
   std::string device = "auto";
   bool dot = false;
+  bool memory = false;
 };
+
+std::string memory_json(const Plan& plan) {
+  const MemoryUse use = memory_use(plan);
+  const int64_t state = use.parameters + use.other_state;
+  const int64_t batches = Executor::kSlots * (plan.batch_bytes() + plan.output_bytes);
+  return fmt::format(
+      R"({{"state_bytes": {}, "offloaded_bytes": {}, "arena_bytes": {}, "peak_bytes": {}}})"
+      "\n",
+      state, use.offloaded, plan.arena_bytes, state + plan.arena_bytes + batches);
+}
 
 ExitStatus print_plan(const Options& options) {
   if (options.rank >= options.ranks) {
@@ -33,7 +44,8 @@ ExitStatus print_plan(const Options& options) {
   compile.ragged_id_capacity =
       kAssumedIdsInBag * compile.row_capacity * program->schema().ragged_slots();
   const Plan plan = compile_step(*program, Mode::kTrain, compile);
-  fmt::print("{}", options.dot ? to_dot(plan) : to_text(plan));
+  const auto print = options.dot ? to_dot : to_text;
+  fmt::print("{}", options.memory ? memory_json(plan) : print(plan));
   return ExitStatus::kDone;
 }
 
@@ -59,6 +71,9 @@ Command plan_command() {
                .help = "auto, cpu or cuda; no GPU is needed",
                .placeholder = "D"},
               {.name = "--dot", .value = &options->dot, .help = "Print a Graphviz graph"},
+              {.name = "--memory",
+               .value = &options->memory,
+               .help = "Print only the bytes that the rank needs, as JSON"},
           }),
           [options] { return print_plan(*options); }};
 }

@@ -98,6 +98,7 @@ std::unique_ptr<Communicator> connect(Device& device, const CommunicatorOptions&
 std::unique_ptr<Communicator> connect_with_rings(Device& device, const CommunicatorOptions& options,
                                                  const RingExchanges& exchanges) {
   std::unique_ptr<Communicator> all = connect(device, options, *exchanges(0));
+  all->set_address(options.address);
   all->set_ring_connector([&device, options, exchanges](const Ring& ring) {
     CommunicatorOptions within = options;
     within.rank = ring.place();

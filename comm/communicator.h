@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -42,6 +43,10 @@ class Communicator {
   // Throws RunError if a peer is known to be lost. Poll it while waiting for a stream.
   virtual void check() = 0;
 
+  // Where the other ranks reach this one. The ranks of a host have the same.
+  const std::string& address() const { return address_; }
+  void set_address(std::string address) { address_ = std::move(address); }
+
   // Makes the communicator of a ring that lists its members.
   using RingConnector = std::function<std::unique_ptr<Communicator>(const Ring&)>;
   void set_ring_connector(RingConnector connector) { connector_ = std::move(connector); }
@@ -52,6 +57,7 @@ class Communicator {
   void check_rings();
 
  private:
+  std::string address_;
   RingConnector connector_;
   std::map<std::pair<int, std::vector<int>>, std::unique_ptr<Communicator>> rings_;
 };

@@ -6,7 +6,9 @@
 #include "compiler/lower/lowered.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/probes.h"
+#include "compiler/passes/strategies.h"
 #include "compiler/schedule/schedule.h"
+#include "compiler/schedule/tasks.h"
 
 namespace lockstep {
 namespace {
@@ -42,14 +44,25 @@ Tensor first_value(Graph& graph, const StateSpec& spec) {
 
 Plan compile_built_step(Graph& graph, Mode mode, const CompileOptions& options) {
   verify(graph);
-  if (!graph.for_one_rank()) return compile_graph(add_consensus(graph, mode, options), options);
+  refuse_conflicts(graph, options);
+  const bool for_one_rank = graph.for_one_rank();
+  const auto run = [&](Pass pass) {
+    graph = pass(graph, options);
+    verify(graph);
+  };
+  if (options.sharding != Sharding::kNone || options.offload.optimizer ||
+      options.offload.parameters) {
+    run(place_states);
+  }
+  if (mode == Mode::kTrain && options.precision == Precision::kFp16) run(scale_gradients);
+  if (!for_one_rank) return compile_graph(add_consensus(graph, mode, options), options);
 
   // Past the consensus, which is then among the program's collectives, each rank is on its own.
-  Graph local = localize_sums(graph, options);
+  run(localize_sums);
   CompileOptions alone = options;
   alone.rank = 0;
   alone.ranks = 1;
-  Plan plan = compile_graph(add_consensus(local, mode, options), alone);
+  Plan plan = compile_graph(add_consensus(graph, mode, options), alone);
   plan.for_one_rank = true;
   return plan;
 }
@@ -69,11 +82,18 @@ Plan compile_graph(const Graph& graph, const CompileOptions& options) {
   }
   run(pad_matmuls);
   run(lower_precision);
-  run(make_data_parallel);
+  const bool shards = options.sharding != Sharding::kNone && options.ranks > 1;
+  run(shards ? shard_states : make_data_parallel);
+  if (shards) run(fuse_collectives);
+  if (options.save_memory || options.precision == Precision::kFp16) run(split_long_reductions);
+  if (options.rings > 1 || !options.hosts.empty()) run(route_collectives);
+  if (options.offload.optimizer) run(pack_offloaded_states);
 
-  Lowered lowered = lower(current, options);
-  if (options.fuse) inline_stages(lowered);
-  Plan plan = schedule(form_kernels(lowered, options), lowered, options);
+  Lowered lowered = options.micro_batches > 1 ? Lowered() : lower(current, options);
+  std::vector<Task> tasks = options.micro_batches > 1
+                                ? make_micro_batch_tasks(current, options, lowered)
+                                : make_tasks(lowered, options);
+  Plan plan = schedule(std::move(tasks), lowered, options);
   verify(plan);
   return plan;
 }

@@ -54,7 +54,7 @@ struct CompileOptions {
   // For each rank, its host's number. When given, sums go within hosts and then between them.
   std::vector<int> hosts;
   int micro_batches = 1;
-  // Orders the step for memory rather than for few launches. The three savers above imply it.
+  // Orders the step for memory rather than for few launches.
   bool save_memory = false;
   // Where the graph's rows are, if they are part of a larger batch.
   std::optional<BatchLayout> batch_layout;

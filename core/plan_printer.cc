@@ -90,14 +90,12 @@ std::string operand_line(const Plan& plan, const Instruction& instruction, bool 
 }
 
 std::string memory_text(const Plan& plan) {
-  int64_t parameters = 0;
-  int64_t other_state = 0;
-  for (const StateSpec& state : plan.states) {
-    (state.role == StateRole::kParameter ? parameters : other_state) += state.type.bytes();
-  }
-  return fmt::format("memory: parameters {}, optimizer and other state {}, arena {}, batch {}\n",
-                     size_text(parameters), size_text(other_state), size_text(plan.arena_bytes),
-                     size_text(plan.batch_bytes()));
+  const MemoryUse use = memory_use(plan);
+  return fmt::format(
+      "memory: parameters {}, optimizer and other state {}, arena {}, batch {}{}\n",
+      size_text(use.parameters), size_text(use.other_state), size_text(plan.arena_bytes),
+      size_text(plan.batch_bytes()),
+      use.offloaded > 0 ? "; offloaded to the host " + size_text(use.offloaded) : "");
 }
 
 std::string dot_escaped(const std::string& text) {
@@ -110,6 +108,15 @@ std::string dot_escaped(const std::string& text) {
 }
 
 }  // namespace
+
+MemoryUse memory_use(const Plan& plan) {
+  MemoryUse use;
+  for (const StateSpec& state : plan.states) {
+    int64_t& on_device = state.role == StateRole::kParameter ? use.parameters : use.other_state;
+    (state.offloaded ? use.offloaded : on_device) += state.type.bytes();
+  }
+  return use;
+}
 
 std::string describe(const Work& work) {
   if (const auto* collective = std::get_if<Collective>(&work)) return collective_text(*collective);

@@ -6,6 +6,14 @@
 
 namespace lockstep {
 
+// Bytes of one rank's states. The first two are on its device.
+struct MemoryUse {
+  int64_t parameters = 0;
+  int64_t other_state = 0;
+  int64_t offloaded = 0;
+};
+MemoryUse memory_use(const Plan& plan);
+
 // One line, such as "matmul 256x64x112 +bias +relu".
 std::string describe(const Work& work);
 // "main", "comm", "side1" and so on.

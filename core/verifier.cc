@@ -1,5 +1,6 @@
 // Checks a Plan from its ranges, streams and waits alone. It shares no code with the scheduler.
 #include <algorithm>
+#include <map>
 
 #include "core/error.h"
 #include "core/plan.h"
@@ -53,10 +54,30 @@ void check_operands(const Plan& plan, size_t index) {
         range.offset + range.bytes > size_of_space(plan, range)) {
       reject(plan, index, "has a range that is misaligned or out of bounds");
     }
+    if (range.space == Space::kState && plan.states[range.state].offloaded &&
+        !std::holds_alternative<Copy>(plan.instructions[index].work)) {
+      reject(plan, index, "uses an offloaded state in place");
+    }
     if (writes && range.space == Space::kBatch) reject(plan, index, "writes to the batch");
     if (!writes && range.space == Space::kArena && !written_before(plan, index, range)) {
       reject(plan, index, "reads bytes that do not hold its operand");
     }
+  }
+}
+
+// Kernels keep off the streams for transfers, and a ring's collectives keep to one of those.
+void check_stream(const Plan& plan, size_t index, std::map<int, int>& ring_streams) {
+  const Instruction& instruction = plan.instructions[index];
+  const int stream = instruction.stream;
+  const auto* collective = std::get_if<Collective>(&instruction.work);
+  const auto* copy = std::get_if<Copy>(&instruction.work);
+  const bool transfers = collective || (copy && copy->direction != Copy::Direction::kWithinDevice);
+  const bool for_transfers = stream == Plan::kCommunicationStream ||
+                             stream >= plan.streams - std::ssize(plan.named_streams);
+  if (stream < 0 || stream >= plan.streams || transfers != for_transfers ||
+      (collective &&
+       ring_streams.try_emplace(collective->ring.id, stream).first->second != stream)) {
+    reject(plan, index, "is on the wrong stream");
   }
 }
 
@@ -66,15 +87,12 @@ void verify(const Plan& plan) {
   const size_t count = plan.instructions.size();
   // finished[i][j]: j has finished whenever i starts.
   std::vector<std::vector<bool>> finished(count, std::vector<bool>(count));
+  std::map<int, int> ring_streams;
   std::vector<int> latest(plan.streams, -1);
   for (size_t index = 0; index < count; ++index) {
     const Instruction& instruction = plan.instructions[index];
     check_operands(plan, index);
-    if (instruction.stream < 0 || instruction.stream >= plan.streams ||
-        std::holds_alternative<Collective>(instruction.work) !=
-            (instruction.stream == Plan::kCommunicationStream)) {
-      reject(plan, index, "is on the wrong stream");
-    }
+    check_stream(plan, index, ring_streams);
     std::vector<int> direct = instruction.waits;
     if (latest[instruction.stream] >= 0) direct.push_back(latest[instruction.stream]);
     latest[instruction.stream] = static_cast<int>(index);

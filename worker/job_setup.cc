@@ -28,8 +28,38 @@ BatchShape batch_shape(const Job& job, const Program& program, Mode mode, int ra
 
 Precision precision_of(const Strategy& strategy, DeviceKind device) {
   if (strategy.precision() == Strategy::BF16) return Precision::kBf16;
+  if (strategy.precision() == Strategy::FP16) return Precision::kFp16;
   const bool tf32 = !strategy.has_precision() || strategy.precision() == Strategy::TF32;
   return tf32 && device == DeviceKind::kCuda ? Precision::kTf32 : Precision::kFp32;
+}
+
+// These decide where states live, and so hold in every mode.
+void set_placement(const Strategy& strategy, TrainerOptions& options) {
+  CompileOptions& compile = options.compile;
+  if (strategy.sharding() == Strategy::OPTIMIZER) compile.sharding = Sharding::kOptimizer;
+  if (strategy.sharding() == Strategy::PARAMETERS) compile.sharding = Sharding::kParameters;
+  compile.fuse_broadcasts = strategy.fuse_broadcasts();
+  const Strategy::Offload& offload = strategy.offload();
+  compile.offload = {offload.optimizer(), offload.parameters(), offload.gather_bytes()};
+  options.executor.split_copy_bytes = offload.split_bytes();
+  options.executor.copy_streams = offload.streams();
+  const bool saves = (strategy.sharding() != Strategy::NONE && compile.ranks > 1) ||
+                     offload.optimizer() || offload.parameters() || strategy.micro_batches() > 1;
+  compile.save_memory =
+      strategy.order() == Strategy::AUTOMATIC ? saves : strategy.order() == Strategy::MEMORY;
+}
+
+void set_gradient_flow(const Strategy& strategy, TrainerOptions& options) {
+  CompileOptions& compile = options.compile;
+  compile.loss_scaling = {strategy.loss_scaling().initial(),
+                          strategy.loss_scaling().growth_steps()};
+  compile.rings = strategy.rings();
+  compile.micro_batches = strategy.micro_batches();
+  if (!strategy.hierarchical_allreduce()) return;
+  options.finds_hosts = !strategy.has_ranks_per_host();
+  for (int rank = 0; rank < compile.ranks; ++rank) {
+    compile.hosts.push_back(options.finds_hosts ? 0 : rank / strategy.ranks_per_host());
+  }
 }
 
 HogwildOptions hogwild_options(const Job& job, const Placement& placement) {
@@ -101,7 +131,9 @@ TrainerOptions trainer_options(const Job& job, const Program& program, Mode mode
   for (int lane = 0; lane < lanes_of_rank(lanes, placement.rank, placement.ranks).first; ++lane) {
     options.compile.first_row += lane_share(rows, lanes, lane);
   }
+  set_placement(strategy, options);
   if (mode == Mode::kTrain) {
+    set_gradient_flow(strategy, options);
     options.hogwild = hogwild_options(job, placement);
     options.executor.profile = debug.profile() || read_trainer_desc(job).debug();
     options.compile.precision = precision_of(strategy, placement.device);

@@ -65,6 +65,7 @@ void Profile::add(const Plan& plan, const StepTimer& timer, int thread) {
     if (launch.work.empty()) {
       launch = {stream_name(plan, instruction.stream), describe(instruction.work),
                 valid_utf8(instruction.source)};
+      if (const auto* copy = std::get_if<Copy>(&instruction.work)) launch.bytes = copy->bytes;
     }
     const double begin = timer.stamps_[2 * index]->microseconds_since(*timer.start_);
     const double end = timer.stamps_[2 * index + 1]->microseconds_since(*timer.start_);
@@ -120,6 +121,7 @@ std::string Profile::chrome_trace(int rank) const {
                   {"ts", span.begin},
                   {"dur", span.microseconds},
                   {"args", {{"source", span.launch->source}, {"step", span.step}}}});
+    if (span.launch->bytes > 0) event["args"]["bytes"] = span.launch->bytes;
     events.push_back(std::move(event));
   }
   return nlohmann::json{{"traceEvents", std::move(events)}}.dump() + '\n';

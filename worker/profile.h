@@ -50,6 +50,8 @@ class Profile {
     std::string stream;
     std::string work;
     std::string source;
+    // That a copy moves.
+    int64_t bytes = 0;
     double microseconds = 0;
     int64_t runs = 0;
   };

@@ -18,7 +18,8 @@ void State::declare(const std::vector<StateSpec>& specs, const CompileOptions& o
   std::vector<StateSpec> computed;
   for (const StateSpec& spec : specs) {
     if (const auto known = entries_.find(spec.name); known != entries_.end()) {
-      expect(known->second.spec.type == spec.type, "a state changed its type");
+      expect(known->second.spec.type == spec.type && known->second.spec.offloaded == spec.offloaded,
+             "a state changed its type or its place");
       continue;
     }
     const int64_t bytes = spec.type.bytes();

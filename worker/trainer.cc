@@ -4,6 +4,7 @@
 
 #include "comm/host_collectives.h"
 #include "comm/same_collectives.h"
+#include "compiler/passes/strategies.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/suggest.h"
@@ -34,6 +35,13 @@ Trainer::Trainer(const Program& program, TrainerOptions options, Device& device,
       communicator_(communicator),
       state_(state),
       steps_(options_.first_step) {
+  if (options_.finds_hosts) find_hosts();
+  if (!options_.compile.hosts.empty() && !has_hierarchy(options_.compile) &&
+      options_.compile.rank == 0) {
+    log_warning(
+        "hierarchical_allreduce has no effect: it needs several hosts, with the same number of "
+        "ranks, above 1, on each");
+  }
   const Plan plan = compile_step(program, options_.mode, options_.compile);
   state.declare(plan.states, options_.compile);
   state.join(communicator, plan.for_one_rank);
@@ -41,6 +49,17 @@ Trainer::Trainer(const Program& program, TrainerOptions options, Device& device,
   for (const std::string& name : options_.hogwild.totals) {
     if (state.contains(name)) continue;
     log_warning("stat_var_names has {}, but the step keeps no such variable", quote(name));
+  }
+}
+
+void Trainer::find_hosts() {
+  if (communicator_ == nullptr) return;
+  const std::vector<std::string> addresses = all_gather_bytes(
+      device_, communicator_, communicator_->address(), after(options_.executor.step_timeout));
+  options_.compile.hosts.clear();
+  for (const std::string& address : addresses) {
+    options_.compile.hosts.push_back(
+        static_cast<int>(std::ranges::find(addresses, address) - addresses.begin()));
   }
 }
 

@@ -73,6 +73,7 @@ class Trainer {
   const Profile* profile() const { return profile_.get(); }
 
  private:
+  void find_hosts();
   void prepare_executor(int64_t ragged_ids_needed);
   const Plan& plan() const { return hogwild_ ? hogwild_->plan() : executor_->plan(); }
   // Writes the votes at the head of the batch, and gives what is to be uploaded.

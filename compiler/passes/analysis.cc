@@ -1,5 +1,6 @@
 #include "compiler/passes/analysis.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "compiler/emit.h"
@@ -57,6 +58,11 @@ std::vector<bool> find_tables(const Graph& graph) {
     if (!graph.states()[index].parts.empty()) tables[index] = true;
   }
   return tables;
+}
+
+bool can_be_sharded(const TensorType& type, int ranks) {
+  return ranks > 1 && !type.batched &&
+         type.elements() >= std::max<int64_t>(8, int64_t{ranks} * ranks);
 }
 
 Tensor reduce_all(Reduction reduction, Tensor x) {

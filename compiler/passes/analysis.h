@@ -23,6 +23,9 @@ std::vector<bool> needed_by_rows(const Graph& graph);
 // For each state, whether it is read or written by rows, as a table and its optimizer state are.
 std::vector<bool> find_tables(const Graph& graph);
 
+// Whether each of the ranks would get some of it, and enough to be worth a collective.
+bool can_be_sharded(const TensorType& type, int ranks);
+
 // A scalar.
 Tensor reduce_all(Reduction reduction, Tensor x);
 

@@ -1,10 +1,15 @@
 compiler_sources += files(
   'analysis.cc',
+  'buckets.cc',
   'consensus.cc',
   'data_parallel.cc',
   'lookups.cc',
+  'loss_scaling.cc',
   'matmuls.cc',
+  'placement.cc',
   'probes.cc',
   'rewriter.cc',
+  'routing.cc',
+  'sharding.cc',
   'simplify.cc',
 )

@@ -2,17 +2,17 @@
 
 namespace lockstep {
 
-Rewriter::Rewriter(const Graph& from, const Rule& rule)
+Rewriter::Rewriter(const Graph& from, const Rule& rule, const std::vector<StateSpec>& states)
     : from_(from),
       rule_(rule),
       to_(from.schema(), from.row_capacity()),
       done_(from.size()),
       uses_(from.size()) {
-  for (const StateSpec& spec : from.states()) to_.declare(spec);
+  for (const StateSpec& spec : states) to_.declare(spec);
 }
 
-Graph Rewriter::run(const Graph& from, const Rule& rule) {
-  Rewriter rewriter(from, rule);
+Graph Rewriter::run(const Graph& from, const Rule& rule, const std::vector<StateSpec>& states) {
+  Rewriter rewriter(from, rule, states);
   const std::vector<bool> live = from.live_nodes();
   for (int id = 0; id < from.size(); ++id) {
     if (!live[id]) continue;

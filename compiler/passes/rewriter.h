@@ -13,7 +13,9 @@ class Rewriter {
   // Gives the new graph's value for a node of the old one, or a null tensor to have it copied.
   using Rule = std::function<Tensor(Rewriter&, int id)>;
 
-  static Graph run(const Graph& from, const Rule& rule);
+  static Graph run(const Graph& from, const Rule& rule) { return run(from, rule, from.states()); }
+  // The new graph has these states. A State node that is copied keeps its index.
+  static Graph run(const Graph& from, const Rule& rule, const std::vector<StateSpec>& states);
 
   Graph& graph() { return to_; }
   // The new value of any old node, which is rewritten now if it has not been.
@@ -25,7 +27,7 @@ class Rewriter {
   int uses(int id) const { return uses_[id]; }
 
  private:
-  Rewriter(const Graph& from, const Rule& rule);
+  Rewriter(const Graph& from, const Rule& rule, const std::vector<StateSpec>& states);
 
   const Graph& from_;
   const Rule& rule_;

@@ -1,6 +1,9 @@
 compiler_sources += files(
   'arena.cc',
+  'memory_order.cc',
+  'micro_batches.cc',
   'schedule.cc',
   'streams.cc',
+  'tasks.cc',
   'waits.cc',
 )

@@ -23,6 +23,51 @@ Dependencies find_dependencies(const std::vector<Task>& tasks, size_t buffers) {
   return dependencies;
 }
 
+// Further rings, and copies to and from the host, have streams of their own.
+void assign_named_streams(const std::vector<Task>& tasks, int rings, std::vector<int>& streams,
+                          Plan& plan) {
+  const int first = plan.streams;
+  for (size_t index = 0; index < tasks.size(); ++index) {
+    const auto* collective = std::get_if<Collective>(&tasks[index].work);
+    const auto* copy = std::get_if<Copy>(&tasks[index].work);
+    std::string name;
+    if (collective && collective->ring.id % rings > 0) {
+      name = "comm" + std::to_string(collective->ring.id % rings);
+    } else if (copy && copy->direction != Copy::Direction::kWithinDevice) {
+      name = copy->direction == Copy::Direction::kToDevice ? "in" : "out";
+    } else {
+      continue;
+    }
+    std::vector<std::string>& names = plan.named_streams;
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+    streams[index] = first + static_cast<int>(std::ranges::find(names, name) - names.begin());
+  }
+  plan.streams += static_cast<int>(plan.named_streams.size());
+}
+
+// Keeps the other streams within a few launches of the main one, so that the arena can be reused.
+// These become waits only where it is.
+void add_pacing(const std::vector<int>& streams, Dependencies& dependencies) {
+  constexpr size_t kSlack = 6;
+  std::vector<int> main_tasks;
+  // For each task of the main stream, the others that were launched just before it.
+  std::vector<std::vector<int>> beside(1);
+  for (int index = 0; index < std::ssize(streams); ++index) {
+    std::vector<int>& on = dependencies[index];
+    if (streams[index] != Plan::kMainStream) {
+      if (!main_tasks.empty()) on.push_back(main_tasks.back());
+      beside.back().push_back(index);
+      continue;
+    }
+    if (main_tasks.size() >= kSlack) {
+      const std::vector<int>& old = beside[main_tasks.size() - kSlack];
+      on.insert(on.end(), old.begin(), old.end());
+    }
+    main_tasks.push_back(index);
+    beside.emplace_back();
+  }
+}
+
 }  // namespace
 
 void Precedence::append(const std::vector<int>& direct) {
@@ -40,10 +85,13 @@ Plan schedule(std::vector<Task> tasks, Lowered& lowered, const CompileOptions& o
     std::erase_if(task.uses,
                   [&](const BufferUse& use) { return lowered.buffers[use.buffer].is_token(); });
   }
-  const Dependencies dependencies = find_dependencies(tasks, lowered.buffers.size());
-  const std::vector<int> streams = assign_streams(tasks, dependencies, options.side_streams);
+  Dependencies dependencies = find_dependencies(tasks, lowered.buffers.size());
+  std::vector<int> streams =
+      assign_streams(tasks, dependencies, options.save_memory ? 0 : options.side_streams);
   Plan plan = lowered.plan;
   for (int stream : streams) plan.streams = std::max(plan.streams, stream + 1);
+  assign_named_streams(tasks, options.rings, streams, plan);
+  if (options.save_memory) add_pacing(streams, dependencies);
 
   Precedence order;
   std::vector<int> latest(plan.streams, -1);

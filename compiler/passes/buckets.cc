@@ -1,0 +1,80 @@
+#include "compiler/passes/buckets.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/passes/rewriter.h"
+#include "compiler/passes/strategies.h"
+
+namespace lockstep {
+
+using namespace primitive;
+using Kind = Collective::Kind;
+
+Buckets::Buckets(const Graph& graph, const BucketRule& rule) : bucket_of_(graph.size(), -1) {
+  const std::vector<bool> live = graph.live_nodes();
+  std::vector<int64_t> bytes;
+  std::map<int, int> open;
+  // For each node, the latest bucket whose results it needs.
+  std::vector<int> needs(graph.size(), -1);
+  for (int id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    for (int input : node.inputs) needs[id] = std::max(needs[id], needs[input]);
+    const std::optional<int> key = live[id] ? rule.key_of(node) : std::nullopt;
+    if (!key) continue;
+    int alone = -1;
+    int& current = rule.keeps_large_apart && node.type.bytes() >= rule.bytes
+                       ? alone
+                       : open.try_emplace(*key, -1).first->second;
+    if (current <= needs[id] || bytes[current] >= rule.bytes) {
+      current = static_cast<int>(members_.size());
+      members_.emplace_back();
+      bytes.push_back(0);
+    }
+    members_[current].push_back(id);
+    bytes[current] += node.type.bytes();
+    needs[id] = bucket_of_[id] = current;
+  }
+}
+
+Graph fuse_collectives(const Graph& graph, const CompileOptions& options) {
+  const auto key_of = [&](const Node& node) -> std::optional<int> {
+    const auto* op = node.as<Communicate>();
+    if (!op || op->ordered || node.type.batched) return std::nullopt;
+    const auto& [kind, dtype, count, reduction, root, ring] = op->collective;
+    const bool fuses = kind == Kind::kAllReduce || kind == Kind::kReduceScatter ||
+                       (kind == Kind::kAllGather && options.fuse_broadcasts);
+    if (!fuses || ring.id != 0 || !ring.members.empty()) return std::nullopt;
+    return static_cast<int>(kind) << 16 | static_cast<int>(dtype) << 8 |
+           static_cast<int>(reduction);
+  };
+  const Buckets buckets(graph, {key_of, options.bucket_bytes, true});
+  std::map<int, Tensor> results;
+  return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
+    const std::vector<int>* members = buckets.of(id);
+    if (!members || members->size() == 1) return {};
+    if (results.contains(id)) return results.at(id);
+    // Where a collective has a block for each rank, the bucket has a row for each.
+    Collective fused = graph[id].as<Communicate>()->collective;
+    const int64_t rows_given = fused.kind == Kind::kReduceScatter ? options.ranks : 1;
+    const int64_t rows_got = fused.kind == Kind::kAllGather ? options.ranks : 1;
+    std::vector<Tensor> pieces;
+    for (int member : *members) {
+      pieces.push_back(reshape(rewriter(graph[member].inputs[0]), {rows_given, -1}));
+    }
+    rewriter.graph().set_source("bucket");
+    const Tensor packed = concat(pieces, 1);
+    fused.count = packed.dim(1);
+    const Tensor all = emit(rewriter.graph(), Communicate{fused}, {packed},
+                            {fused.dtype, {rows_got, fused.count}});
+    int64_t begin = 0;
+    for (int member : *members) {
+      const int64_t end = begin + graph[member].as<Communicate>()->collective.count;
+      results[member] = reshape(slice(all, 1, begin, end), graph[member].type.dims);
+      begin = end;
+    }
+    return results.at(id);
+  });
+}
+
+}  // namespace lockstep

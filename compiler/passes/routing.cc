@@ -1,0 +1,76 @@
+#include <map>
+
+#include "compiler/passes/rewriter.h"
+#include "compiler/passes/strategies.h"
+
+namespace lockstep {
+namespace {
+
+using namespace primitive;
+using Kind = Collective::Kind;
+
+struct Hierarchy {
+  // This rank's host, and the ranks that have its place on the others.
+  std::vector<int> within;
+  std::vector<int> between;
+};
+
+// Empty unless there are several hosts, each with the same several ranks.
+Hierarchy hierarchy_of(const CompileOptions& options) {
+  std::map<int, std::vector<int>> by_host;
+  for (int rank = 0; rank < std::ssize(options.hosts); ++rank)
+    by_host[options.hosts[rank]].push_back(rank);
+  if (by_host.size() < 2) return {};
+  Hierarchy hierarchy{by_host.at(options.hosts[options.rank])};
+  const int place = Ring{0, hierarchy.within, options.rank}.place();
+  for (const auto& [host, ranks] : by_host) {
+    if (ranks.size() < 2 || ranks.size() != hierarchy.within.size()) return {};
+    hierarchy.between.push_back(ranks[place]);
+  }
+  return hierarchy;
+}
+
+// Each rank of a host sums one run over the host, and then over the hosts.
+Tensor sum_by_hosts(Tensor x, const Ring& within, const Ring& between) {
+  const TensorType type = x.type();
+  const int64_t run = ceil_div(type.elements(), within.size());
+  const auto step = [&](Kind kind, const Ring& ring, Tensor given, int64_t elements) {
+    return emit(*x.graph, Communicate{{kind, type.dtype, run, Reduction::kSum, 0, ring}}, {given},
+                {type.dtype, {elements}});
+  };
+  Tensor sums = pad(reshape(x, {-1}), 0, run * within.size());
+  sums = step(Kind::kReduceScatter, within, sums, run);
+  sums = step(Kind::kAllReduce, between, sums, run);
+  sums = step(Kind::kAllGather, within, sums, run * within.size());
+  return reshape(slice(sums, 0, 0, type.elements()), type.dims);
+}
+
+}  // namespace
+
+bool has_hierarchy(const CompileOptions& options) { return !hierarchy_of(options).within.empty(); }
+
+// Ring ids that are equal modulo `rings` share a stream.
+Graph route_collectives(const Graph& graph, const CompileOptions& options) {
+  const Hierarchy hierarchy = hierarchy_of(options);
+  int dealt = 0;
+  return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
+    const Node& node = graph[id];
+    const auto* op = node.as<Communicate>();
+    const bool is_bucket = node.as<AllReduce>() && node.type.dtype != DType::kI64;
+    if (node.type.batched ||
+        (op ? op->ordered || !op->collective.ring.members.empty() : !is_bucket))
+      return {};
+    const Tensor x = rewriter(node.inputs[0]);
+    const int ring = dealt++ % options.rings;
+    if (is_bucket && !hierarchy.within.empty()) {
+      return sum_by_hosts(x, {ring + options.rings, hierarchy.within, options.rank},
+                          {ring + 2 * options.rings, hierarchy.between, options.rank});
+    }
+    Collective routed =
+        op ? op->collective : Collective{Kind::kAllReduce, node.type.dtype, node.type.elements()};
+    routed.ring = {.id = ring, .rank = options.rank};
+    return emit(rewriter.graph(), Communicate{routed}, {x}, node.type);
+  });
+}
+
+}  // namespace lockstep

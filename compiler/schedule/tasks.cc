@@ -1,0 +1,107 @@
+#include "compiler/schedule/tasks.h"
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+
+namespace lockstep {
+namespace {
+
+// Fuses each run of stages between two tasks on its own, which keeps the operations' order.
+std::vector<Task> form_kernels_in_order(Lowered& lowered, const CompileOptions& options) {
+  std::vector<Operation> all = std::move(lowered.operations);
+  std::vector<size_t> last_use(lowered.buffers.size());
+  for (size_t index = 0; index < all.size(); ++index) {
+    for (const BufferUse& use : all[index].uses()) last_use[use.buffer] = index;
+  }
+  std::vector<Task> tasks;
+  for (size_t end = 0; end < all.size();) {
+    if (std::optional<Task>& task = all[end].task) {
+      tasks.push_back(std::move(*task));
+      ++end;
+      continue;
+    }
+    lowered.operations.clear();
+    for (; end < all.size() && !all[end].task; ++end)
+      lowered.operations.push_back(std::move(all[end]));
+    // Meanwhile, what later runs read passes for an output, so that it is stored.
+    std::vector<int> kept;
+    for (const Operation& operation : lowered.operations) {
+      for (const auto& [buffer, reads, writes] : operation.uses()) {
+        if (!writes || last_use[buffer] < end || !lowered.buffers[buffer].in_arena()) continue;
+        lowered.buffers[buffer].range.space = Space::kOutput;
+        kept.push_back(buffer);
+      }
+    }
+    std::ranges::move(form_kernels(lowered, options), std::back_inserter(tasks));
+    for (int buffer : kept) lowered.buffers[buffer].range.space = Space::kArena;
+  }
+  return tasks;
+}
+
+}  // namespace
+
+void rename_buffer(Operation& operation, int from, int to) {
+  for (Stage& stage : operation.stages) {
+    stage.for_each_access([&](Access& at) {
+      if (at.operand == from) at.operand = to;
+    });
+  }
+  if (!operation.task) return;
+  for (BufferUse& use : operation.task->uses) {
+    if (use.buffer == from) use.buffer = to;
+  }
+}
+
+int add_arena_buffer_like(Lowered& lowered, int buffer) {
+  BufferInfo info = lowered.buffers[buffer];
+  info.range = {.bytes = info.range.bytes};
+  lowered.buffers.push_back(info);
+  return static_cast<int>(lowered.buffers.size()) - 1;
+}
+
+void add_transfers(Lowered& lowered) {
+  std::vector<Operation> operations;
+  const auto copy = [&](Copy::Direction direction, int from, int to, const std::string& source) {
+    Task task{Copy{direction, lowered.buffers[from].range.bytes},
+              {{from, true, false}, {to, false, true}},
+              source};
+    operations.emplace_back().task = std::move(task);
+  };
+  // For each offloaded state that has been read, its copy on the device.
+  std::map<int, int> fetched;
+  for (Operation& operation : lowered.operations) {
+    int written = -1;
+    for (const auto& [buffer, reads, writes] : operation.uses()) {
+      const Range range = lowered.buffers[buffer].range;
+      if (range.space != Space::kState || !lowered.plan.states[range.state].offloaded) continue;
+      if (writes) {
+        written = buffer;
+        continue;
+      }
+      if (!fetched.contains(buffer)) {
+        fetched[buffer] = add_arena_buffer_like(lowered, buffer);
+        copy(Copy::Direction::kToDevice, buffer, fetched[buffer],
+             lowered.plan.states[range.state].name);
+      }
+      rename_buffer(operation, buffer, fetched[buffer]);
+    }
+    const int staged = written < 0 ? -1 : add_arena_buffer_like(lowered, written);
+    if (staged >= 0) rename_buffer(operation, written, staged);
+    operations.push_back(std::move(operation));
+    if (staged < 0) continue;
+    copy(Copy::Direction::kToHost, staged, written,
+         lowered.plan.states[lowered.buffers[written].range.state].name);
+  }
+  lowered.operations = std::move(operations);
+}
+
+std::vector<Task> make_tasks(Lowered& lowered, const CompileOptions& options) {
+  add_transfers(lowered);
+  if (options.fuse) inline_stages(lowered);
+  if (!options.save_memory) return form_kernels(lowered, options);
+  order_for_memory(lowered, options);
+  return form_kernels_in_order(lowered, options);
+}
+
+}  // namespace lockstep

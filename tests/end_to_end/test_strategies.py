@@ -1,0 +1,172 @@
+"""Sharding, offload, accumulation, rings and mixed precision, as a user sets them."""
+
+import json
+import os
+import signal
+
+import numpy as np
+import pytest
+from processes import SLOW, model_of, report_of
+from safetensors.numpy import load_file
+from small_jobs import click_job, click_rows, tensors_of, with_settings
+from test_launchers import rank_of, srun, two_hosts  # noqa: F401
+from test_real_data import ADULT_JOB
+
+OFFLOAD = ["offload.optimizer=true", "offload.parameters=true"]
+# With the ranks to run each on.
+SETTINGS = {
+    "plain": (2, []),
+    "optimizer": (3, ["sharding=OPTIMIZER", "rings=2"]),
+    "parameters": (2, ["sharding=PARAMETERS", "sync=STREAM_WAIT"]),
+    "offload": (1, OFFLOAD),
+    "accumulation": (2, ["micro_batches=3"]),
+    "hierarchy": (4, ["hierarchical_allreduce=true", "ranks_per_host=2"]),
+    "all": (3, ["sharding=PARAMETERS", "micro_batches=2", "rings=3", *OFFLOAD]),
+}
+SMALL = with_settings(
+    "model.deepfm.hidden=31,17",
+    "data.lanes=4",
+    "strategy.bucket_bytes=1000",
+    "strategy.precision=FP32",
+)
+
+
+def strategy(*settings):
+    return with_settings(*(f"strategy.{setting}" for setting in settings))
+
+
+def last_checkpoint(output):
+    return load_file(max((output / "checkpoints").iterdir()) / "state.safetensors")
+
+
+def check_agreement(actual, expected):
+    for name, tensor in expected.items():
+        assert np.linalg.norm(actual[name] - tensor) <= 1e-4 * np.linalg.norm(tensor), name
+
+
+def test_each_settings_checkpoint_trains_on_under_the_next(lockstep, device, tmp_path):
+    job = click_job(tmp_path, click_rows(301, seed=1), epochs=len(SETTINGS) + 1)
+    plain = lockstep.train(job, tmp_path / "plain", *SMALL, device=device)
+    layouts = []
+    for epochs, (ranks, settings) in enumerate([*SETTINGS.values(), SETTINGS["plain"]], 1):
+        options = [*SMALL, *strategy(*settings), "--set", f"epochs={epochs}"]
+        report = lockstep.train(job, tmp_path / "out", *options, device=device, ranks=ranks)
+        layouts.append({name: x.shape for name, x in last_checkpoint(tmp_path / "out").items()})
+    # Every setting writes the same tensors, so any can read any other's.
+    assert all(layout == layouts[0] for layout in layouts)
+    assert report["rows"] == plain["rows"]
+    assert report["eval"]["logloss"] == pytest.approx(plain["eval"]["logloss"], rel=1e-4)
+    check_agreement(last_checkpoint(tmp_path / "out"), last_checkpoint(tmp_path / "plain"))
+    check_agreement(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "plain"))
+
+
+def test_sharded_weights_score_rows_that_all_reach_one_rank(lockstep, device, tmp_path):
+    job = click_job(tmp_path, click_rows(301, seed=1))
+    # A filtered file cannot be split.
+    options = [*SMALL, "--set", "data.pipe_command=cat"]
+    plain = lockstep.train(job, tmp_path / "plain", *options, device=device)
+    options += strategy("sharding=PARAMETERS", *OFFLOAD)
+    sharded = lockstep.train(job, tmp_path / "out", *options, device=device, ranks=3)
+    assert sharded["eval"]["rows"] == plain["eval"]["rows"]
+    assert sharded["eval"]["logloss"] == pytest.approx(plain["eval"]["logloss"], rel=1e-4)
+    scores = [
+        lockstep("predict", tmp_path / out, tmp_path / "eval.csv") for out in ("plain", "out")
+    ]
+    np.testing.assert_allclose(*(np.array(x.stdout.split(), float) for x in scores), atol=1e-4)
+
+
+def test_micro_batches_draw_the_same_dropout(lockstep, device, tmp_path):
+    job = click_job(tmp_path, click_rows(301, seed=1))
+    job.write_text(job.read_text().replace("deepfm {}", "dnn { hidden: [31, 17] } dropout: 0.3"))
+    lockstep.train(job, tmp_path / "plain", *strategy("precision=FP32"), device=device)
+    options = strategy("precision=FP32", "micro_batches=5")
+    lockstep.train(job, tmp_path / "out", *options, device=device)
+    check_agreement(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "plain"))
+
+
+@pytest.mark.parametrize(
+    "ranks, settings",
+    [
+        SETTINGS["optimizer"],
+        SETTINGS["hierarchy"],
+        SETTINGS["all"],
+        (2, ["precision=FP16", "loss_scaling.growth_steps=2", "offload.optimizer=true"]),
+        (2, ["precision=BF16", "sharding=PARAMETERS"]),
+    ],
+)
+def test_a_kill_changes_no_byte(host, device, ranks, settings):
+    options = [*SLOW, *strategy(*settings), *with_settings("epochs=12", "checkpoint.every_steps=5")]
+    run = host.run(*options, ranks=ranks, device=device)
+    os.kill(host.training(ranks, step=12)["ranks"][1]["pid"], signal.SIGKILL)
+    host.open_gate()
+    assert "resuming from" in run.wait() + (host.output / "logs/rank-0.log").read_text()
+    assert report_of(host.output)["restarts"] == 1
+    host.lockstep.train(host.job, host.folder / "unbroken", *options, ranks=ranks, device=device)
+    assert model_of(host.output) == model_of(host.folder / "unbroken")
+
+
+def test_hierarchical_sums_find_two_hosts_of_two_ranks(host, two_hosts):  # noqa: F811
+    host.lockstep.train(host.job, host.folder / "plain", "--set", "data.lanes=4")
+    options = [
+        *strategy("hierarchical_allreduce=true"),
+        *with_settings("debug.profile=true", "data.lanes=4"),
+    ]
+    four = {"SLURM_NTASKS": "4"}
+    tasks = [
+        rank_of(host, *options, prefix=two_hosts[rank // 2], **srun(rank, hosts=2) | four)
+        for rank in range(4)
+    ]
+    for task in tasks:
+        task.wait()
+    check_agreement(tensors_of(host.output), tensors_of(host.folder / "plain"))
+    profile = (host.output / "profile/rank-3.txt").read_text()
+    assert "of ranks 2,3" in profile and "of ranks 1,3" in profile
+
+
+@pytest.mark.parametrize("precision", ["BF16", "FP16"])
+def test_mixed_precision_reaches_fp32s_auc_on_adult(
+    lockstep, device, data_dir, tmp_path, precision
+):
+    job = tmp_path / "job.pbtxt"
+    job.write_text(ADULT_JOB)
+    files = ["--train", data_dir / "adult/adult.data", "--eval", data_dir / "adult/adult.test"]
+    full, mixed = (
+        lockstep.train(job, tmp_path / name, *files, *strategy(f"precision={name}"), device=device)
+        for name in ("FP32", precision)
+    )
+    assert abs(mixed["eval"]["auc"] - full["eval"]["auc"]) < 0.002
+    assert model_of(tmp_path / precision) != model_of(tmp_path / "FP32")
+
+
+@pytest.mark.parametrize(
+    "first, second",
+    [
+        ("strategy.sharding=OPTIMIZER", "strategy.hierarchical_allreduce=true"),
+        ("strategy.offload.optimizer=true", "strategy.order=SPEED"),
+        ("strategy.offload.parameters=true", "trainer.thread_num=2"),
+    ],
+)
+def test_a_refusal_names_both_settings(lockstep, tmp_path, first, second):
+    job = click_job(tmp_path, click_rows(10, seed=1))
+    error = lockstep("plan", job, "--device", "cpu", *with_settings(first, second), status=2).stderr
+    for setting in (first, second):
+        assert ".".join(setting.split("=")[0].split(".")[:2]) in error
+
+
+def test_the_plan_of_a_large_model_saves_memory(lockstep, tmp_path):
+    job = click_job(tmp_path, click_rows(10, seed=1), "dnn")
+    large = with_settings("model.dnn.hidden=" + ",".join(["4096"] * 13), "data.batch_size=1024")
+
+    def memory(*settings, ranks=1):
+        options = ["--memory", "--device", "cuda", "--ranks", ranks, *strategy(*settings)]
+        return json.loads(lockstep("plan", job, *large, *options).stdout)
+
+    plain = memory()
+    assert plain["state_bytes"] == pytest.approx(12 * 4096 * 4096 * 3 * 4, rel=0.01)
+    sharded = memory("sharding=PARAMETERS", ranks=4)
+    assert sharded["state_bytes"] < 0.26 * plain["state_bytes"]
+    assert sharded["peak_bytes"] < 0.4 * plain["peak_bytes"]
+    offloaded = memory("offload.optimizer=true")
+    assert offloaded["state_bytes"] < 0.34 * plain["state_bytes"]
+    assert offloaded["state_bytes"] + offloaded["offloaded_bytes"] == plain["state_bytes"]
+    assert offloaded["peak_bytes"] < 0.6 * plain["peak_bytes"]
