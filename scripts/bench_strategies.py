@@ -35,8 +35,8 @@ class Bench:
         rows = [[rng.randrange(2), *(rng.random() for _ in names)] for _ in range(options.batch)]
         (folder / "rows.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
         self.job.write_text(f"""
-            data {{ train: "rows.csv" csv {{ columns: {["label", *names]} }} label {{ name: "label" }}
-                    dense {{ name: {names} }} batch_size: {options.batch} }}
+            data {{ train: "rows.csv" csv {{ columns: {["label", *names]} }}
+                    label {{ name: "label" }} dense {{ name: {names} }} batch_size: {options.batch} }}
             model {{ dnn {{}} }} optimizer {{ adam {{}} }} checkpoint {{ keep: 0 }}""")
 
     def lockstep(self, *arguments: object, settings: list[str]) -> str:

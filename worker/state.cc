@@ -31,13 +31,13 @@ void State::declare(const std::vector<StateSpec>& specs, const CompileOptions& o
     }
     add(spec, memory_.back().get(), computed);
   }
-  finish();
   const auto is_apart = [](const StateSpec& spec) { return spec.shard || spec.offloaded; };
   for (const StateSpec& spec : computed) {
     if (is_apart(spec)) initialize_apart(spec, options);
   }
   std::erase_if(computed, is_apart);
   if (!computed.empty()) initialize(computed, options);
+  finish();
 }
 
 void State::add(const StateSpec& spec, std::byte* data, std::vector<StateSpec>& computed) {
