@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <numeric>
 
 #include "core/error.h"
@@ -139,6 +140,14 @@ TEST_CASE_METHOD(Measured, "statistics are measured once, and a warm start keeps
   CHECK(load(kFields, R"(warm_start: "out")").data().DebugString() == job.data().DebugString());
   CHECK_THROWS_WITH(load(R"(bucket { name: "c" })", R"(warm_start: "out")"),
                     ContainsSubstring(R"(no statistics for "c")"));
+}
+
+TEST_CASE_METHOD(Measured, "a job that a daemon is sent runs no filter to be measured") {
+  dir.write("a.csv", "y,a\n1,2\n");
+  const Job job =
+      load(R"(bucket { name: "a" } pipe_command: "touch ran; cat")", "", {.needs_data = false});
+  CHECK_THROWS_WITH(resolve_job(job, dir.path()), ContainsSubstring("lockstep submit"));
+  CHECK_FALSE(std::filesystem::exists(dir / "ran"));
 }
 
 TEST_CASE_METHOD(Measured, "held-out rows are evaluated on, and left out of the statistics") {

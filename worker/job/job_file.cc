@@ -108,7 +108,6 @@ std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOp
   }
   if (!data.cache().empty()) data.set_cache(absolute_path(data.cache(), folder));
   if (data.has_pipe_command()) data.set_pipe_folder(absolute_path(data.pipe_folder(), folder));
-  if (options.needs_data && options.measures && problems.empty()) fill_statistics(job);
   return problems;
 }
 
@@ -147,11 +146,17 @@ JobFaults load_faulty_job(const std::string& path, const JobOptions& options, Jo
 Job load_job(const std::string& path, const JobOptions& options) {
   Job job;
   throw_if_any(load_faulty_job(path, options, job).problems);
+  if (options.needs_data) fill_statistics(job);
   return job;
 }
 
 Job resolve_job(Job job, const std::string& folder, const JobOptions& options) {
   throw_if_any(describe(resolve(job, folder, options), nullptr));
+  if (options.needs_data && lacks_statistics(job.data())) {
+    throw InputError(
+        "the job lacks a mean and stddev, or boundaries. Give them, or send it with `lockstep "
+        "submit`, which measures them.");
+  }
   return job;
 }
 

@@ -17,11 +17,10 @@ struct JobOptions {
   std::vector<std::string> eval;
   // False for commands that do not read the job's data, which may then be absent.
   bool needs_data = true;
-  // Whether the statistics that transforms lack are taken from that data.
-  bool measures = true;
 };
 
-// Reads protobuf text, JSON or binary. Throws one InputError that lists every problem.
+// Reads protobuf text, JSON or binary, and measures the statistics that its transforms lack.
+// Throws one InputError that lists every problem.
 Job load_job(const std::string& path, const JobOptions& options = {});
 
 struct JobFaults {
@@ -30,10 +29,11 @@ struct JobFaults {
   bool data_is_readable = true;
 };
 
-// The same, but it throws only if the file is no job at all.
+// The same, but it measures nothing, and throws only if the file is no job at all.
 JobFaults load_faulty_job(const std::string& path, const JobOptions& options, Job& job);
 
-// As load_job, for a job that is already in memory. Relative paths start at `folder`.
+// As load_job, for a job that is already in memory. Relative paths start at `folder`. It reads no
+// rows and runs no filter, since a daemon calls it before it knows that the job may.
 Job resolve_job(Job job, const std::string& folder, const JobOptions& options = {});
 
 std::string job_to_text(const Job& job);

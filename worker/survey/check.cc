@@ -162,8 +162,7 @@ void check_files(const Job& job, const BatchSchema& schema, CheckReport& report)
 
 }  // namespace
 
-CheckReport check_job(const std::string& path, JobOptions options) {
-  options.measures = false;
+CheckReport check_job(const std::string& path, const JobOptions& options) {
   Job job;
   const JobFaults faults = load_faulty_job(path, options, job);
   CheckReport report = {.problems = faults.problems};

@@ -17,6 +17,6 @@ struct CheckReport {
 };
 
 // Reads a job file, its program, its saved tensors and every row, and goes on past faults.
-CheckReport check_job(const std::string& path, JobOptions options);
+CheckReport check_job(const std::string& path, const JobOptions& options);
 
 }  // namespace lockstep
