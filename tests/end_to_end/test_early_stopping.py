@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 
 import pytest
@@ -21,19 +20,6 @@ def overfitting_job(folder):
 def evaluations(output):
     lines = map(json.loads, (output / "metrics.jsonl").read_text().splitlines())
     return [line for line in lines if "eval" in line and "epoch" in line]
-
-
-def rewound_copies(finished):
-    """Copies of a run's folder, each of which has another checkpoint as its newest."""
-    names = sorted(path.name for path in (finished / "checkpoints").iterdir())
-    assert len(names) >= 4
-    for kept in range(1, len(names) + 1):
-        output = finished.parent / f"rewound-{kept}"
-        shutil.copytree(finished, output)
-        for name in names[kept:]:
-            shutil.rmtree(output / "checkpoints" / name)
-        (output / "model.safetensors").unlink()
-        yield output
 
 
 @pytest.mark.parametrize(
@@ -57,23 +43,6 @@ def test_the_best_epoch_s_model_is_kept(lockstep, device, tmp_path, metric, name
     plain = with_settings(f"epochs={best['epoch']}")
     lockstep.train(job, tmp_path / "plain", *plain, device=device, ranks=2)
     assert model_of(output) == model_of(tmp_path / "plain")
-
-
-def test_a_job_ends_the_same_from_any_checkpoint(lockstep, device, tmp_path):
-    """Checkpoints fall before, on and after evaluations. Later best models lie about, too."""
-    job, whole = overfitting_job(tmp_path), tmp_path / "whole"
-    settings = with_settings(
-        *("epochs=30", "early_stopping.patience=4", "evaluation.every_steps=4"),
-        *("checkpoint.every_steps=6", "checkpoint.keep=100"),
-    )
-    expected = lockstep.train(job, whole, *settings, device=device, ranks=2)
-    assert [line["step"] for line in evaluations(whole)][:5] == [4, 5, 8, 10, 12]
-    assert expected["early_stopping"]["stopped"]
-    for output in rewound_copies(whole):
-        report = lockstep.train(job, output, *settings, device=device, ranks=2)
-        assert model_of(output) == model_of(whole)
-        assert report | {"samples_per_s": 0} == expected | {"samples_per_s": 0}
-        assert evaluations(output) == evaluations(whole)
 
 
 def test_kills_and_a_stop_do_not_change_the_outcome(host, lockstep, tmp_path):

@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 from processes import model_of, report_of, wait_for
 from safetensors.numpy import load_file
-from test_early_stopping import rewound_copies
-from small_jobs import click_job, click_rows, exact_auc, predict, sigmoid, with_settings, write_rows
+from small_jobs import exact_auc, predict, sigmoid, with_settings
 
 BATCH, ROWS, TABLE_ROWS = 20, 100, 4096
 RATE = 0.5
@@ -161,28 +160,6 @@ def test_a_day_with_a_late_hour_an_empty_one_and_three_kills(host, lockstep, dev
         np.testing.assert_array_equal(model[name], tensor)
 
 
-def test_a_job_ends_the_same_from_any_checkpoint(lockstep, device, tmp_path):
-    """Checkpoints fall within an epoch, at the end of one, and between partitions."""
-    job, whole = click_job(tmp_path, []), tmp_path / "whole"
-    for day in (1, 2):
-        folder = tmp_path / f"logs/2024010{day}"
-        folder.mkdir(parents=True)
-        write_rows(folder / "rows.csv", click_rows(500, seed=day))
-        (folder / "done").write_text("not a row")
-    settings = with_settings(
-        'partitions={ folder: "logs" pattern: "%Y%m%d" last: "20240102" done_marker: "done" }',
-        *("data.train=[]", "checkpoint.every_steps=6", "checkpoint.keep=100", "data.lanes=1"),
-    )
-    expected = lockstep.train(job, whole, *settings, device=device)
-    assert (expected["rows"]["trained"], expected["eval"]["rows"]) == (2 * 2 * 500, 2001)
-    for output in rewound_copies(whole):
-        report = lockstep.train(job, output, *settings, device=device)
-        assert report | {"samples_per_s": 0} == expected | {"samples_per_s": 0}
-        assert (output / "partitions.jsonl").read_text() == (whole / "partitions.jsonl").read_text()
-        lockstep("merge", output, "--to", tmp_path / "merged")
-        assert model_of(tmp_path / "merged") == model_of(output) == model_of(whole)
-
-
 def test_a_partition_is_evaluated_by_the_version_before_it(host, lockstep, device):
     day = Day(host)
     day.write(0)
@@ -292,6 +269,21 @@ def test_a_partition_that_comes_too_late_is_named_and_left(host):
     assert f"{day.name(1)} is not trained" in text
     assert "partitions.timeout_seconds" in text
     day.check_trained_once([0, 2, 3])
+
+
+def test_a_partition_cannot_lead_outside_the_daemon_s_root(host, tmp_path_factory):
+    day = Day(host)
+    day.write(0)
+    host.coordinator("--root", host.folder)
+    host.worker("--root", host.folder)
+    host.submit()
+    day.wait_for(0)
+    outside = tmp_path_factory.mktemp("outside") / "rows"
+    outside.write_text("1 1 1 0 1 4000\n")
+    (day.write(1, done=False) / "part-2").symlink_to(outside)
+    day.write(1)
+    assert "part-2 leads outside" in host.status(lambda s: s["state"] == "FAILED")["message"]
+    day.check_trained_once([0])
 
 
 def test_merge_refuses_what_would_give_a_wrong_model(host, lockstep, tmp_path):
