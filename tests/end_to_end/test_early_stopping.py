@@ -47,7 +47,7 @@ def test_the_best_epoch_s_model_is_kept(lockstep, device, tmp_path, metric, name
 
 def test_kills_and_a_stop_do_not_change_the_outcome(host, lockstep, tmp_path):
     slow = ["data.pipe_command=test -e gate || sleep 0.1; cat", "checkpoint.every_steps=5"]
-    settings = with_settings(*slow, "epochs=60", "early_stopping={ min_delta: 0.02 patience: 30 }")
+    settings = with_settings(*slow, "epochs=200", "early_stopping={ min_delta: 0.15 patience: 30 }")
     run = host.run(*settings)
     os.kill(host.training(step=8)["ranks"][1]["pid"], signal.SIGKILL)
     host.training(generation=2, step=20)
