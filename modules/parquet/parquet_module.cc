@@ -119,21 +119,21 @@ void append_value(const arrow::Array& array, int64_t i, std::string& text) {
   }
 }
 
-const arrow::DataType& stored_type(const arrow::DataType& type) {
-  if (type.id() != Type::EXTENSION) return type;
-  return *static_cast<const arrow::ExtensionType&>(type).storage_type();
+const arrow::DataType& stored_type(const arrow::Field& field) {
+  if (field.type()->id() != Type::EXTENSION) return *field.type();
+  return *static_cast<const arrow::ExtensionType&>(*field.type()).storage_type();
 }
 
 bool is_plain(const std::shared_ptr<arrow::Field>& field) {
-  return stored_type(*field->type()).num_fields() == 0;
+  return stored_type(*field).num_fields() == 0;
 }
 
 ParquetColumn describe(const std::shared_ptr<arrow::Field>& field) {
-  const arrow::DataType& type = stored_type(*field->type());
+  const arrow::DataType& type = stored_type(*field);
   ParquetColumn column = {field->name(), arrow::is_list_like(type.id())};
   bool readable = is_plain(field);
   if (column.is_list) {
-    const arrow::DataType& item = stored_type(*type.field(0)->type());
+    const arrow::DataType& item = stored_type(*type.field(0));
     readable = item.num_fields() == 0 || (item.id() == Type::STRUCT && item.num_fields() == 2 &&
                                           std::ranges::all_of(item.fields(), is_plain));
   }
