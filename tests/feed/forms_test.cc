@@ -59,9 +59,10 @@ TEST_CASE_METHOD(FeedFixture, "every text reader takes text however it was saved
   }
 }
 
-TEST_CASE_METHOD(FeedFixture, "pairs may be in any order, and a line that is none is named") {
+TEST_CASE_METHOD(FeedFixture,
+                 "pairs may be in any order and case, and a line that is none is named") {
   use(R"(slot_value {} label { name: "y" } dense { name: "x" })");
-  CHECK(read_text("extra:3 x:0.5 y:1\n") == Rows{{{1, 0.5}}});
+  CHECK(read_text("extra:3 X:0.5 Y:1\n") == Rows{{{1, 0.5}}});
   CHECK_THAT(refusal_of("Clicks in May\ny:1 x:1\n"), ContainsSubstring(R"(:1: "Clicks" is not)"));
   CHECK_THAT(refusal_of("y:1 x:0,5\n"), ContainsSubstring(R"(slot "x": "0,5" is not a finite)"));
   use("libsvm {}");

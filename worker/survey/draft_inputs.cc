@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 
 #include "core/suggest.h"
@@ -33,8 +32,7 @@ constexpr int64_t kMaxTableRows = 10'000'000;
 constexpr double kManyRareIds = 0.05;
 
 bool is_named_as_code(const std::string& name) {
-  std::string word = name.substr(name.find_last_of("_- .") + 1);
-  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string word = lower_case(name.substr(name.find_last_of("_- .") + 1));
   return name.ends_with("Id") || name.ends_with("ID") || word == "id" || word == "ids" ||
          word == "zip" || word.ends_with("code");
 }

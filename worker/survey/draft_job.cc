@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <filesystem>
 #include <map>
@@ -33,9 +32,9 @@ constexpr int64_t kRowsPerBadRow = 20;
 constexpr float kLargestUsualWeight = 100;
 
 // ">50K." and ">50k" are one class.
-std::string class_of(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return text.size() > 1 && text.back() == '.' ? text.substr(0, text.size() - 1) : text;
+std::string class_of(std::string_view text) {
+  if (text.size() > 1 && text.back() == '.') text.remove_suffix(1);
+  return lower_case(text);
 }
 
 // One label's values in the training and the evaluation samples.

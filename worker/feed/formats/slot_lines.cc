@@ -255,10 +255,20 @@ class PairParser final : public SlotParser {
       ones_.push_back(found->second);
       slot_of_.erase(found);
     }
+    for (size_t i = 0; i < names_.size(); ++i) {
+      if (slot_of_.contains(names_[i])) slot_of_lower_.emplace(lower_case(names_[i]), i);
+    }
   }
 
  private:
   std::string_view field() const { return name_first_ ? "slot_value" : "value_slot"; }
+
+  // The exact name, or else one in another letter case.
+  std::optional<size_t> find_slot(std::string_view name) const {
+    if (const auto found = slot_of_.find(name); found != slot_of_.end()) return found->second;
+    const auto found = slot_of_lower_.find(lower_case(name));
+    return found == slot_of_lower_.end() ? std::nullopt : std::optional(found->second);
+  }
 
   bool read_line(Tokens tokens, Line& line, std::string& reason) const override {
     std::vector<SlotValues>& values = line.values;
@@ -273,10 +283,10 @@ class PairParser final : public SlotParser {
       std::string_view name = pair.substr(0, colon);
       std::string_view value = pair.substr(colon + 1);
       if (!name_first_) std::swap(name, value);
-      const auto found = slot_of_.find(name);
-      if (found == slot_of_.end()) continue;
+      const std::optional<size_t> slot = find_slot(name);
+      if (!slot) continue;
       any_known = true;
-      if (!add_value(slots()[found->second], value, values[found->second], reason)) return false;
+      if (!add_value(slots()[*slot], value, values[*slot], reason)) return false;
     }
     for (const size_t slot : ones_) add_value(slots()[slot], "1", values[slot], reason);
     if (!any_known) reason = "no pair names a slot of the job. Is name:value the other way round?";
@@ -286,6 +296,7 @@ class PairParser final : public SlotParser {
   bool name_first_;
   std::vector<std::string> names_;
   std::unordered_map<std::string_view, size_t> slot_of_;
+  std::unordered_map<std::string, size_t> slot_of_lower_;
   std::vector<size_t> ones_;
 };
 

@@ -21,6 +21,8 @@ inline std::string_view trim(std::string_view text) {
   return trim_slowly(text);
 }
 
+// Both know ASCII letters only.
+std::string lower_case(std::string_view text);
 bool equal_ignoring_case(std::string_view a, std::string_view b);
 
 // Empty, or NA, N/A, #N/A, null, None, nan, \N, ? or -, in any letter case.
