@@ -5,6 +5,9 @@
 
 namespace lockstep {
 
+// For the commands that start ranks on this host.
+inline constexpr int kMaxLocalRanks = 256;
+
 // Training and the daemons.
 Command run_command();
 Command coordinator_command();

@@ -31,6 +31,7 @@ cli_sources = files(
   'ops.cc',
   'plan.cc',
   'predict.cc',
+  'scoring_ranks.cc',
 )
 cli_dependencies = [worker_control_dep, server_dep, json_dep,
   dependency('libsystemd', include_type: 'system'),

@@ -1,8 +1,13 @@
 #include "cli/model_arguments.h"
 
 #include <filesystem>
+#include <memory>
+#include <optional>
 
+#include "cli/commands.h"
+#include "cli/scoring_ranks.h"
 #include "comm/backend.h"
+#include "comm/host_collectives.h"
 #include "proto/job.pb.h"
 #include "worker/evaluation.h"
 #include "worker/job/job_file.h"
@@ -49,22 +54,74 @@ std::vector<Argument> ModelArguments::arguments() {
        .value = &device,
        .help = "auto, cpu, cuda or cuda:N",
        .placeholder = "D"},
+      {.name = "--ranks",
+       .value = &ranks,
+       .help = "Processes to score with, for a model that is sharded. Default: 1",
+       .placeholder = "N",
+       .minimum = 1,
+       .maximum = kMaxLocalRanks},
+      {.name = "--rank", .value = &rank},
+      {.name = "--meeting", .value = &meeting},
   };
 }
 
-void ModelArguments::score(Mode mode, const std::function<void(Scorer&)>& use) const {
+Job ModelArguments::load(Mode mode) const {
   // The training files may be long gone, so the files to score stand in for them.
   Job job = load_job_of_model(model, {.set = settings, .train = files, .eval = files});
   // Scores are matched with rows by their order, so no row may be skipped.
   if (mode == Mode::kPredict) job.mutable_data()->clear_max_bad_rows();
-  const std::string parameters = parameter_file(model, job);
-  const std::unique_ptr<Program> program = import_program(job);
-  const std::unique_ptr<Device> opened = open_device(choose_device(parse_device_request(device)));
-  State state(*opened);
-  Scorer scorer(job, *program, mode, *opened, nullptr, state);
-  load_saved_values(state, *program);
-  if (!parameters.empty()) load_model(state, parameters, !job.has_paddle());
-  use(scorer);
+  return job;
+}
+
+void ModelArguments::start_ranks(Mode mode) const {
+  DeviceRequest request = parse_device_request(device);
+  run_scoring_ranks(static_cast<int>(ranks), [&](int index, const std::string& folder) {
+    const DeviceId chosen = choose_device(request, index);
+    // So that a fallback to the CPU is announced once.
+    request.kind = chosen.kind;
+    std::vector<std::string> words = {mode == Mode::kPredict ? "predict" : "eval",
+                                      fmt::format("--ranks={}", ranks),
+                                      fmt::format("--rank={}", index), "--meeting=" + folder};
+    for (const std::string& setting : settings) words.push_back("--set=" + setting);
+    // An option that takes one value ends the list above.
+    words.insert(words.end(), {"--device=" + to_string(chosen), "--", model});
+    words.insert(words.end(), files.begin(), files.end());
+    return words;
+  });
+}
+
+void ModelArguments::score(Mode mode, const std::function<void(Scorer&)>& use) const {
+  if (ranks > 1 && meeting.empty()) return start_ranks(mode);
+  std::optional<ScoringRank> member;
+  if (ranks > 1) member.emplace(static_cast<int>(rank), static_cast<int>(ranks), meeting);
+  // These outlive the handler below.
+  Job job;
+  std::unique_ptr<Program> program;
+  std::unique_ptr<Device> opened;
+  std::unique_ptr<Communicator> communicator;
+  std::optional<State> state;
+  std::optional<Scorer> scorer;
+  try {
+    job = load(mode);
+    const std::string parameters = parameter_file(model, job);
+    opened = open_device(choose_device(parse_device_request(device)));
+    if (member) {
+      communicator = member->connect(*opened);
+      set_cpu_threads(job, *opened, communicator.get());
+    }
+    const Placement placement = placement_of(*opened, communicator.get());
+    program = member ? import_program(job, placement) : import_program(job);
+    scorer.emplace(job, *program, mode, *opened, communicator.get(), state.emplace(*opened));
+    load_saved_values(*state, *program);
+    if (!parameters.empty())
+      load_model(*state, parameters, !job.has_paddle() && placement.rank == 0);
+    use(*scorer);
+    // No rank closes its links while another needs them.
+    all_gather_bytes(*opened, communicator.get(), "", after(std::chrono::minutes(10)));
+  } catch (...) {
+    if (member) member->report_current_error();
+    throw;
+  }
 }
 
 }  // namespace lockstep

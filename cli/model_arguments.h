@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
@@ -23,10 +24,19 @@ struct ModelArguments {
   std::vector<std::string> files;
   std::vector<std::string> settings;
   std::string device = "auto";
+  int64_t ranks = 1;
+  // Given only to the processes that the command starts for its ranks.
+  int64_t rank = 0;
+  std::string meeting;
 
   std::vector<Argument> arguments();
-  // Loads the model, and calls `use` with a scorer for the files.
+  // Loads the model, and calls `use` with a scorer for the files. With several ranks, that happens
+  // in each rank's process, and only what rank 0 prints is shown.
   void score(Mode mode, const std::function<void(Scorer&)>& use) const;
+
+ private:
+  Job load(Mode mode) const;
+  void start_ranks(Mode mode) const;
 };
 
 }  // namespace lockstep

@@ -26,7 +26,6 @@ constexpr auto kTick = milliseconds(100);
 constexpr auto kCallLimit = seconds(2);
 // For all of a launcher's ranks to find the coordinator, or to find it again.
 constexpr double kJoinSeconds = 60;
-constexpr int kMaxLocalRanks = 256;
 
 struct Options {
   JobArguments job;

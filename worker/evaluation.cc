@@ -35,6 +35,22 @@ std::string name_files(const FeedOptions& options) {
   return options.files.at(0) + (options.files.size() > 1 ? " and the rest" : "");
 }
 
+// To keep the input's order, one lane on rank 0 reads it all. The other ranks run empty batches,
+// in which they still serve their shards.
+FeedOptions scoring_feed_options(const Job& job, const Program& program, Mode mode,
+                                 const Placement& placement, Device& device) {
+  if (mode != Mode::kPredict) return feed_options(job, program, mode, placement, device);
+  FeedOptions options = feed_options(job, program, mode, {placement.device}, device);
+  options.rank = placement.rank;
+  options.ranks = placement.ranks;
+  return options;
+}
+
+TrainerOptions fitted_to(const FeedOptions& feed, TrainerOptions options) {
+  options.compile.row_capacity = row_capacity(feed.batch_size, feed.lanes, feed.ranks);
+  return options;
+}
+
 void warn_of_nan(int64_t rows, std::string_view consequence) {
   if (rows == 0) return;
   log_warning(
@@ -56,8 +72,11 @@ Scorer::Scorer(const Job& job, const Program& program, Mode mode, Device& device
       program_(program),
       device_(device),
       communicator_(communicator),
-      feed_options_(feed_options(job, program, mode, placement_of(device, communicator), device)),
-      trainer_(program, trainer_options(job, program, mode, placement_of(device, communicator)),
+      feed_options_(
+          scoring_feed_options(job, program, mode, placement_of(device, communicator), device)),
+      trainer_(program,
+               fitted_to(feed_options_,
+                         trainer_options(job, program, mode, placement_of(device, communicator))),
                device, communicator, state) {}
 
 void Scorer::run(const FeedOptions& options, const StepHooks& hooks) {
@@ -103,11 +122,12 @@ void Scorer::check_rejected_rows(const FeedOptions& options) const {
     rejected += std::stoll(count);
   }
   if (rejected <= job_.data().max_bad_rows()) return;
+  const std::string folder = std::filesystem::path(options.rejected_path).parent_path();
   throw InputError(
-      "{} rows to evaluate in {} are bad, and data.max_bad_rows is {}; they are listed in {}. "
+      "{} rows to evaluate in {} are bad, and data.max_bad_rows is {}{}. "
       "Mend them, or raise the limit",
       rejected, name_files(options), job_.data().max_bad_rows(),
-      std::filesystem::path(options.rejected_path).parent_path().string());
+      folder.empty() ? "" : "; they are listed in " + folder);
 }
 
 void Scorer::warn_of_undefined_metrics(const Statistics& statistics) const {
@@ -128,7 +148,8 @@ void Scorer::warn_of_undefined_metrics(const Statistics& statistics) const {
 }
 
 void Scorer::predict(const std::function<void(std::span<const float>)>& take_row) {
-  const Observers observers = prediction_observers(job_, feed_options_.schema);
+  const Observers observers =
+      feed_options_.rank == 0 ? prediction_observers(job_, feed_options_.schema) : Observers();
   int64_t steps = 0;
   int64_t nan_rows = 0;
   StepHooks hooks;

@@ -30,7 +30,7 @@ class Scorer {
 
   // Over the rows of all ranks, which all call it, as often as they like.
   Statistics evaluate(const EvaluationRequest& request = {});
-  // Gives each row's scores, in input order.
+  // Gives rank 0 each row's scores, in input order. All ranks call it.
   void predict(const std::function<void(std::span<const float>)>& take_row);
 
  private:
