@@ -37,6 +37,9 @@ subdir('server')
 subdir('cli')
 lockstep_program = executable('lockstep', cli_sources, dependencies: cli_dependencies,
   override_options: control_build_options)
+if import('fs').is_dir('modules')
+  subdir('modules')
+endif
 subdir('tests')
 
 summary('CUDA module', cuda_found, bool_yn: true)

@@ -18,6 +18,7 @@ struct Options {
   std::vector<std::string> settings;
   std::string device = "auto";
   int64_t rounds = 7;
+  bool growing = false;
   std::string profile;
 };
 
@@ -63,17 +64,18 @@ ExitStatus bench(Options options) {
     std::filesystem::path folder = options.profile;
     if (!folder.empty()) folder /= fmt::format("{}-{}", workload, batch);
     const BenchmarkResult result =
-        run_benchmark(job, *device, static_cast<int>(options.rounds), folder);
+        run_benchmark(job, *device, static_cast<int>(options.rounds), options.growing, folder);
     fmt::print(stderr, "{}", result.profile);
     fmt::print(R"({{"workload": "{}", "batch": {}, "step_us": {:.1f}, "fastest_us": {:.1f}, )"
                R"("slowest_us": {:.1f}, "samples_per_s": {:.0f}, "precision": "{}", )"
                R"("first_loss": {:.4f}, "loss": {:.4f}, "ids": {}, "distinct_ids": {}, )"
-               R"("first_step_s": {:.2f}, "threads": {}, "device": "{}"}})"
+               R"("first_step_s": {:.2f}, "first_round_us": {:.1f}, )"
+               R"("threads": {}, "device": "{}"}})"
                "\n",
                workload, batch, result.step_us, result.fastest_us, result.slowest_us,
                batch * 1e6 / result.step_us, precision_name(job, id.kind), result.first_loss,
-               result.loss, result.ids, result.distinct_ids, result.first_step_s, result.threads,
-               device->description());
+               result.loss, result.ids, result.distinct_ids, result.first_step_s,
+               result.first_round_us, result.threads, device->description());
     (void)std::fflush(stdout);
   }
   return ExitStatus::kDone;
@@ -104,6 +106,9 @@ Command bench_command() {
            .value = &options->profile,
            .help = "Time each launch, which slows the step, and write tables and traces here",
            .placeholder = "DIR"},
+          {.name = "--growing",
+           .value = &options->growing,
+           .help = "Use tables that grow, with 64-bit keys"},
           {.name = "--set",
            .value = &options->settings,
            .help = "Change a field of the workloads' jobs",

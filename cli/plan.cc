@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/job_arguments.h"
 #include "comm/backend.h"
+#include "core/address_space.h"
 #include "core/plan_printer.h"
 #include "proto/job.pb.h"
 #include "worker/job_setup.h"
@@ -10,6 +11,8 @@ namespace {
 
 // A run sizes this from its first batch.
 constexpr int64_t kAssumedIdsInBag = 4;
+// What an 80 GB GPU has free.
+constexpr int64_t kAssumedGpuBytes = int64_t{78} << 30;
 
 struct Options {
   JobArguments job;
@@ -22,7 +25,7 @@ struct Options {
 
 std::string memory_json(const Plan& plan) {
   const MemoryUse use = memory_use(plan);
-  const int64_t state = use.parameters + use.other_state;
+  const int64_t state = use.parameters + use.other_state + use.managed_tables;
   const int64_t batches = Executor::kSlots * (plan.batch_bytes() + plan.output_bytes);
   return fmt::format(
       R"({{"state_bytes": {}, "offloaded_bytes": {}, "arena_bytes": {}, "peak_bytes": {}}})"
@@ -43,6 +46,12 @@ ExitStatus print_plan(const Options& options) {
   CompileOptions compile = trainer_options(job, *program, Mode::kTrain, placement).compile;
   compile.ragged_id_capacity =
       kAssumedIdsInBag * compile.row_capacity * program->schema().ragged_slots();
+  const int64_t host_bytes = share_for_tables(free_host_bytes());
+  if (!job.strategy().has_table_host_bytes()) compile.tables.host_bytes = host_bytes;
+  if (!job.strategy().has_table_device_bytes()) {
+    compile.tables.device_bytes =
+        placement.device == DeviceKind::kCpu ? host_bytes : share_for_tables(kAssumedGpuBytes);
+  }
   const Plan plan = compile_step(*program, Mode::kTrain, compile);
   const auto print = options.dot ? to_dot : to_text;
   fmt::print("{}", options.memory ? memory_json(plan) : print(plan));

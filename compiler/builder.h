@@ -125,8 +125,9 @@ void assign(Tensor state, Tensor value);
 using UpdateRule = std::function<std::vector<Tensor>(
     const std::vector<Tensor>& states, Tensor gradient, const std::vector<Tensor>& scalars)>;
 // Applies `rule` to the rows in the batch, with repeated ids summed. `states` have one shape.
+// If `row_wise`, the last is [rows, 1], and one more scalar is the row's mean squared gradient.
 void update_rows(const std::vector<Tensor>& states, const RowGradient& gradient,
-                 const std::vector<Tensor>& scalars, const UpdateRule& rule);
+                 const std::vector<Tensor>& scalars, const UpdateRule& rule, bool row_wise = false);
 // Copied to the host after each step.
 void output(const std::string& name, Tensor value);
 

@@ -73,7 +73,8 @@ Expr trace(const UpdateRule& rule, int states, int scalars) {
 
 Tensor lookup(Tensor table, const std::vector<Bag>& bags, const LookupOptions& options) {
   Graph& graph = *table.graph;
-  if (!node_of(table).as<State>() || table.rank() != 2 || table.type().dtype != DType::kF32) {
+  const bool stored = node_of(table).as<State>() || node_of(table).as<Communicate>();
+  if (!stored || table.rank() != 2 || table.type().dtype != DType::kF32) {
     throw InputError("a lookup needs a stored f32 matrix, not a computed or {} one",
                      to_string(table.type()));
   }
@@ -91,8 +92,9 @@ Tensor lookup(Tensor table, const std::vector<Bag>& bags, const LookupOptions& o
       throw InputError("the ids of {} reach {}, but its table has {} rows", field.name,
                        bag.first_row + field.rows - 1, table.dim(0));
     }
-    op.bags.push_back({graph.schema().sparse_column(bag.field) + bag.position, field.ragged,
-                       bag.first_row, options.padding_id, options.trains_padding});
+    op.bags.push_back({graph.schema().sparse_column(bag.field) + bag.position * field.words(),
+                       field.ragged, bag.first_row, options.padding_id, options.trains_padding,
+                       field.words(), field.weighted});
   }
   return emit(graph, op, {table},
               {DType::kF32, {graph.row_capacity(), std::ssize(bags) * table.dim(1)}, true});
@@ -102,7 +104,8 @@ Tensor bag_size(Graph& graph, const Bag& bag) {
   const TensorType type{DType::kF32, {graph.row_capacity(), 1}, true};
   if (!graph.schema().sparse.at(bag.field).ragged) return constant(graph, 1, type);
   const BagSize op{graph.schema().sparse_column(bag.field)};
-  return cast(emit(graph, op, {}, {DType::kF64, type.dims, true}), DType::kF32);
+  const Tensor words = emit(graph, op, {}, {DType::kF64, type.dims, true});
+  return cast(words, DType::kF32) / graph.schema().sparse[bag.field].words();
 }
 
 Tensor to_dense(const RowGradient& gradient) {
@@ -111,11 +114,13 @@ Tensor to_dense(const RowGradient& gradient) {
 }
 
 void update_rows(const std::vector<Tensor>& states, const RowGradient& gradient,
-                 const std::vector<Tensor>& scalars, const UpdateRule& rule) {
+                 const std::vector<Tensor>& scalars, const UpdateRule& rule, bool row_wise) {
   const JoinedGradient joined = join(gradient);
   std::vector<Tensor> inputs{joined.values};
   for (Tensor state : states) {
-    if (state.type() != joined.table.type()) {
+    TensorType expected = joined.table.type();
+    if (row_wise && state.id == states.back().id) expected.dims[1] = 1;
+    if (state.type() != expected) {
       throw InputError("a table is {}, but its optimizer's state is {}",
                        to_string(joined.table.type()), to_string(state.type()));
     }
@@ -124,8 +129,11 @@ void update_rows(const std::vector<Tensor>& states, const RowGradient& gradient,
   for (Tensor scalar : scalars) inputs.push_back(cast(reshape(scalar, {}), DType::kF32));
   const int state_count = static_cast<int>(states.size());
   emit(*joined.table.graph,
-       UpdateRows{joined.bags, state_count,
-                  trace(rule, state_count, static_cast<int>(scalars.size()))},
+       UpdateRows{
+           joined.bags, state_count,
+           trace(rule, state_count, static_cast<int>(scalars.size()) + (row_wise ? 1 : 0)), false,
+           row_wise,
+           joined.table.graph->states()[node_of(states[0]).as<State>()->index].counted_columns},
        inputs, {});
 }
 

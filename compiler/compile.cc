@@ -13,15 +13,8 @@
 namespace lockstep {
 namespace {
 
-// FNV-1a, which is the same on every platform.
-uint64_t salt_of(const std::string& name) {
-  uint64_t hash = 0xCBF29CE484222325;
-  for (unsigned char c : name) hash = (hash ^ c) * 0x100000001B3;
-  return hash;
-}
-
 Tensor first_value(Graph& graph, const StateSpec& spec) {
-  uint64_t salt = salt_of(spec.name);
+  uint64_t salt = first_value_seed(spec.name, 0);
   const auto uniform = [&] {
     return emit(graph, primitive::Random{salt++}, {}, {DType::kF32, spec.type.dims});
   };
@@ -55,19 +48,30 @@ Plan compile_built_step(Graph& graph, Mode mode, const CompileOptions& options) 
     run(place_states);
   }
   if (mode == Mode::kTrain && options.precision == Precision::kFp16) run(scale_gradients);
-  if (!for_one_rank) return compile_graph(add_consensus(graph, mode, options), options);
+  std::vector<TableLayout> tables = manage_tables(graph, mode, options);
+  verify(graph);
 
   // Past the consensus, which is then among the program's collectives, each rank is on its own.
-  run(localize_sums);
-  CompileOptions alone = options;
-  alone.rank = 0;
-  alone.ranks = 1;
-  Plan plan = compile_graph(add_consensus(graph, mode, options), alone);
-  plan.for_one_rank = true;
+  CompileOptions rest = options;
+  if (for_one_rank) {
+    run(localize_sums);
+    rest.rank = 0;
+    rest.ranks = 1;
+  }
+  Plan plan = compile_graph(add_consensus(graph, mode, options), rest);
+  plan.for_one_rank = for_one_rank;
+  plan.tables = std::move(tables);
   return plan;
 }
 
 }  // namespace
+
+uint64_t first_value_seed(const std::string& name, uint64_t seed) {
+  // FNV-1a, which is the same on every platform.
+  uint64_t hash = 0xCBF29CE484222325;
+  for (unsigned char c : name) hash = (hash ^ c) * 0x100000001B3;
+  return random_seed(hash, seed);
+}
 
 Plan compile_graph(const Graph& graph, const CompileOptions& options) {
   Graph current = simplify(graph, options);

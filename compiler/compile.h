@@ -56,12 +56,18 @@ struct CompileOptions {
   int micro_batches = 1;
   // Orders the step for memory rather than for few launches.
   bool save_memory = false;
+  TableOptions tables;
   // Where the graph's rows are, if they are part of a larger batch.
   std::optional<BatchLayout> batch_layout;
 };
 
 // The program's step, with the votes and the commit around it.
 Plan compile_step(const Program& program, Mode mode, const CompileOptions& options);
+inline uint64_t random_seed(uint64_t salt, uint64_t seed) {
+  return salt + seed * 0x9E3779B97F4A7C15;
+}
+// That of the state's first draw; each further one adds 1.
+uint64_t first_value_seed(const std::string& name, uint64_t seed);
 // Gives each state its initializer's value.
 Plan compile_startup(const std::vector<StateSpec>& states, const CompileOptions& options);
 // The graph as it stands: its effects always happen.

@@ -24,10 +24,18 @@ struct Ring {
 
 // Operands: from, to. Off the root, a reduce has only the first and a broadcast only the second.
 struct Collective {
-  enum class Kind : uint8_t { kAllReduce, kAllGather, kReduce, kBroadcast, kReduceScatter };
+  enum class Kind : uint8_t {
+    kAllReduce,
+    kAllGather,
+    kReduce,
+    kBroadcast,
+    kReduceScatter,
+    kAllToAll
+  };
   Kind kind = Kind::kAllReduce;
   DType dtype = DType::kF32;
-  // Elements that each rank gives or, in a reduce-scatter, gets.
+  // Elements that each rank gives or, in a reduce-scatter, gets. In an all-to-all, it gives this
+  // many to each.
   int64_t count = 0;
   Reduction reduction = Reduction::kSum;
   // A place in the ring.

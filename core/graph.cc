@@ -58,6 +58,7 @@ std::vector<int> written_states(const Node& node) {
 
 bool Node::is_effect() const {
   if (const auto* op = as<Communicate>()) return op->ordered;
+  if (as<TableCall>()) return type.elements() == 0;
   return as<Assign>() || as<UpdateRows>() || as<Output>();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <variant>
 #include <vector>
 
@@ -22,7 +23,10 @@ struct LoopsKernel {
   std::vector<LoopGroup> groups;
 };
 
-// Operands: a, b, the result [m, n], and a bias [n] of the result's dtype if `bias`.
+inline constexpr int64_t kRowsInColumnSum = 64;
+
+// Operands: a, b, the result [m, n], and a bias [n] of the result's dtype if `bias`. If `gated`,
+// which is for CUDA only: a gate like the result, the batch, and then f32 sums if `sums_columns`.
 struct MatmulKernel {
   int64_t m = 0;
   int64_t n = 0;
@@ -32,32 +36,50 @@ struct MatmulKernel {
   bool bias = false;
   bool relu = false;
   bool allow_tf32 = false;
+  // The result is 0 past the live rows, and wherever the gate is not above 0.
+  bool gated = false;
+  // Also gives each column's sum, over every kRowsInColumnSum rows.
+  bool sums_columns = false;
 };
 
 // An entry says which gradient row belongs to which table row: (table row << 32) | gradient row.
 inline constexpr uint64_t kEmptyEntry = ~uint64_t{0};
 
 // Operands: the entries, then the batch. Those of one-id bags come first, by row and then by bag,
-// and then one for each ragged id. Entries with no id are empty.
+// and then one for each ragged word. Entries with no id are empty.
 struct RowEntriesKernel {
   std::vector<BagSource> bags;
   // The gradient row of this rank's first bag.
   int64_t first_gradient_row = 0;
+  // If not -1, an operand that has each id in place of its first word: u32[rows * id_columns], then
+  // one for each ragged word. Weights are still the batch's.
+  int ids = -1;
+  // A last operand gets a source for each entry, (f32 weight << 32) | gradient row, and entries
+  // hold the source's number, from `first_entry`, in place of the gradient row.
+  bool weighted = false;
+  int64_t first_entry = 0;
 };
 
-// Operands: entries; the same, stably sorted by table row; u32 runs. runs[0] counts the bounds that
-// follow it: where each table row's entries begin, and where the last one's end.
+// Operands: entries; the same, with those of each table row together and in their order; and u32
+// runs, which say where those are in a way that is the device's own.
 struct SortEntriesKernel {
+  static constexpr int64_t run_words(int64_t entries) { return 4 * (entries + entries / 128 + 2); }
+
   int row_bits = 32;
 };
 
-// Sums each run's gradient rows in a fixed order, and applies `rule` as primitive::UpdateRows says.
-// Operands: sorted entries, runs, the gradient, states, scalars.
+// Sums each run's gradient rows, in an order that depends on the run alone, and applies `rule` as
+// primitive::UpdateRows says. Operands: sorted entries, runs, the gradient, states, scalars, the
+// gate if `gated`, and the entries' sources if `weighted`.
 struct UpdateRowsKernel {
   static constexpr int kEntries = 0;
   static constexpr int kRuns = 1;
   static constexpr int kGradient = 2;
   static constexpr int kFirstState = 3;
+
+  int scalars(size_t operands) const {
+    return static_cast<int>(operands) - kFirstState - states - (gated ? 1 : 0) - (weighted ? 1 : 0);
+  }
 
   int64_t width = 0;
   int states = 0;
@@ -65,6 +87,14 @@ struct UpdateRowsKernel {
   bool gated = false;
   // Fills the states with zeros first.
   bool clears = false;
+  bool weighted = false;
+  bool row_wise = false;
+  int counted_columns = 0;
+};
+
+// Operands: the result, the batch, and then what core/table_work.h says.
+struct TableKernel {
+  std::shared_ptr<const TableWork> work;
 };
 
 // How a kernel finds its way in the packed batch.
@@ -76,8 +106,8 @@ struct BatchAccess {
   int ragged_slots = 0;
 };
 
-using KernelBody =
-    std::variant<LoopsKernel, MatmulKernel, RowEntriesKernel, SortEntriesKernel, UpdateRowsKernel>;
+using KernelBody = std::variant<LoopsKernel, MatmulKernel, RowEntriesKernel, SortEntriesKernel,
+                                UpdateRowsKernel, TableKernel>;
 
 struct KernelSpec {
   KernelBody body;

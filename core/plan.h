@@ -9,6 +9,7 @@
 #include "core/collective.h"
 #include "core/kernel_spec.h"
 #include "core/state_spec.h"
+#include "core/tables.h"
 
 namespace lockstep {
 
@@ -57,6 +58,8 @@ struct PlanOutput {
 // Every training and evaluation plan has these outputs.
 inline constexpr const char* kVotesOutput = "votes";          // Votes, summed over all ranks
 inline constexpr const char* kCommittedOutput = "committed";  // f32: 1 if the step took effect
+// f32, if a table can need the host: above 0 if this step did not commit for that reason.
+inline constexpr const char* kTableTroubleOutput = "table trouble";
 // f32, if the program can skip its updates: 1 if this step did.
 inline constexpr const char* kSkippedOutput = "skipped";
 
@@ -89,7 +92,14 @@ struct Plan {
   // The program brings its own collectives, so each rank's states may differ from the others'.
   bool for_one_rank = false;
 
-  int64_t batch_bytes() const { return batch_offset + batch_layout.bytes(ragged_id_capacity); }
+  std::vector<TableLayout> tables;
+  // The next batch's ids are uploaded too, at next_batch_offset().
+  bool looks_ahead = false;
+
+  int64_t batch_bytes() const {
+    return batch_layout.bytes(ragged_id_capacity) +
+           (looks_ahead ? next_batch_offset(batch_layout, ragged_id_capacity) : 0);
+  }
   const PlanOutput& output(const std::string& name) const;
   // Equal on ranks whose collectives match in kind, size, ring and order.
   uint64_t collective_hash() const;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <utility>
+#include "core/table_work.h"
 
 namespace lockstep {
 namespace {
@@ -31,10 +32,11 @@ std::string describe_body(const LoopsKernel& loops, const KernelSpec&) {
 }
 
 std::string describe_body(const MatmulKernel& matmul, const KernelSpec& spec) {
-  return fmt::format("matmul {}x{}x{} {}{} {}{}{}", matmul.m, matmul.n, matmul.k,
+  return fmt::format("matmul {}x{}x{} {}{} {}{}{}{}{}", matmul.m, matmul.n, matmul.k,
                      matmul.transpose_a ? 'T' : 'N', matmul.transpose_b ? 'T' : 'N',
                      matmul.allow_tf32 ? "tf32" : name_of(spec.operands[0].dtype),
-                     matmul.bias ? " +bias" : "", matmul.relu ? " +relu" : "");
+                     matmul.bias ? " +bias" : "", matmul.relu ? " +relu" : "",
+                     matmul.gated ? " +gate" : "", matmul.sums_columns ? " +column sums" : "");
 }
 
 std::string describe_body(const RowEntriesKernel& entries, const KernelSpec&) {
@@ -50,7 +52,8 @@ std::string describe_body(const UpdateRowsKernel& update, const KernelSpec&) {
 }
 
 std::string collective_text(const Collective& collective) {
-  constexpr std::array kKinds{"allreduce", "allgather", "reduce", "broadcast", "reducescatter"};
+  constexpr std::array kKinds{"allreduce", "allgather",     "reduce",
+                              "broadcast", "reducescatter", "alltoall"};
   constexpr std::array kReductions{"", " max", " min", " product"};
   const auto& [kind, dtype, count, reduction, root, ring] = collective;
   std::string text =
@@ -65,6 +68,21 @@ std::string collective_text(const Collective& collective) {
     text += fmt::format(" on ring {}", ring.id);
   }
   return text;
+}
+
+std::string describe_body(const TableKernel& kernel, const KernelSpec&) {
+  constexpr std::array kKinds{"list keys",
+                              "find distinct keys",
+                              "pack keys",
+                              "find rows",
+                              "find or add rows",
+                              "make rows ready",
+                              "prefetch the next batch's rows",
+                              "gather rows",
+                              "list received rows",
+                              "count keys",
+                              "check the table"};
+  return kKinds.at(static_cast<size_t>(kernel.work->kind));
 }
 
 std::string range_text(const Plan& plan, const Range& range) {
@@ -89,12 +107,24 @@ std::string operand_line(const Plan& plan, const Instruction& instruction, bool 
   return fmt::format("{:11}{} {}\n", "", writes ? "writes" : "reads ", fmt::join(names, " "));
 }
 
+std::string table_text(const TableLayout& table) {
+  std::string text =
+      fmt::format("table {}: {}{}, since {}", table.name(), table.grows ? "grows, " : "",
+                  name_of(table.placement), table.reason);
+  if (table.planned_rows == 0) return text + '\n';
+  text += fmt::format("; {} rows take {} on each device", table.planned_rows,
+                      size_text(table.bytes.device));
+  if (table.bytes.host > 0) text += fmt::format(" and {} on the host", size_text(table.bytes.host));
+  return text + '\n';
+}
+
 std::string memory_text(const Plan& plan) {
   const MemoryUse use = memory_use(plan);
   return fmt::format(
-      "memory: parameters {}, optimizer and other state {}, arena {}, batch {}{}\n",
-      size_text(use.parameters), size_text(use.other_state), size_text(plan.arena_bytes),
-      size_text(plan.batch_bytes()),
+      "memory: parameters {}, optimizer and other state {}{}, arena {}, batch {}{}\n",
+      size_text(use.parameters), size_text(use.other_state),
+      use.managed_tables > 0 ? ", managed tables " + size_text(use.managed_tables) : "",
+      size_text(plan.arena_bytes), size_text(plan.batch_bytes()),
       use.offloaded > 0 ? "; offloaded to the host " + size_text(use.offloaded) : "");
 }
 
@@ -111,7 +141,13 @@ std::string dot_escaped(const std::string& text) {
 
 MemoryUse memory_use(const Plan& plan) {
   MemoryUse use;
+  for (const TableLayout& table : plan.tables) {
+    if (!table.is_managed()) continue;
+    use.managed_tables += table.bytes.device;
+    use.offloaded += table.bytes.host;
+  }
   for (const StateSpec& state : plan.states) {
+    if (state.role == StateRole::kTable) continue;
     int64_t& on_device = state.role == StateRole::kParameter ? use.parameters : use.other_state;
     (state.offloaded ? use.offloaded : on_device) += state.type.bytes();
   }
@@ -151,6 +187,7 @@ std::string to_text(const Plan& plan) {
     text += fmt::format("  # {}\n", instruction.source);
     text += operand_line(plan, instruction, false) + operand_line(plan, instruction, true);
   }
+  for (const TableLayout& table : plan.tables) text += table_text(table);
   return text + memory_text(plan);
 }
 

@@ -6,10 +6,11 @@
 
 namespace lockstep {
 
-// Bytes of one rank's states. The first two are on its device.
+// Bytes of one rank's states. The first three are on its device.
 struct MemoryUse {
   int64_t parameters = 0;
   int64_t other_state = 0;
+  int64_t managed_tables = 0;
   int64_t offloaded = 0;
 };
 MemoryUse memory_use(const Plan& plan);

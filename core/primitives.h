@@ -13,6 +13,7 @@
 
 namespace lockstep {
 
+struct TableWork;
 struct Tensor;
 
 // Where a row's bag of ids is in the batch, and what the ids mean.
@@ -23,6 +24,9 @@ struct BagSource {
   int64_t first_row = 0;
   int64_t padding_id = -1;
   bool trains_padding = false;
+  // As SparseField says: the words that each id takes, the last of which may be its weight.
+  int words = 1;
+  bool weighted = false;
 
   bool operator==(const BagSource&) const = default;
 };
@@ -97,11 +101,13 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-// Inputs: two matrices, then a bias row if one was fused in.
+// Inputs: two matrices, then a bias row if one was fused in. If `gated`, the third input has the
+// result's dims instead, and the result is 0 wherever it is not above 0.
 struct Matmul {
   bool transpose_a = false;
   bool transpose_b = false;
   bool relu = false;
+  bool gated = false;
   bool operator==(const Matmul&) const = default;
 };
 
@@ -112,7 +118,7 @@ struct SliceMatmul {
   bool operator==(const SliceMatmul&) const = default;
 };
 
-// Input: a table. The result is [rows, bags * width].
+// Inputs: a table, and perhaps ids as RowSource::kIds has them. The result is [rows, bags * width].
 struct Lookup {
   std::vector<BagSource> bags;
   bool operator==(const Lookup&) const = default;
@@ -143,9 +149,18 @@ struct Communicate {
   bool operator==(const Communicate&) const = default;
 };
 
+// What says which table row each row of a gradient belongs to. An input for it comes last, but for
+// a gate.
+enum class RowSource : uint8_t {
+  kBatch,    // the bags' ids, of all ranks
+  kIds,      // this rank's bags, with one more input as RowEntriesKernel::ids
+  kEntries,  // one more input, of entries
+};
+
 // Input: the gradient of a Lookup of `bags`. The result is the table's whole gradient.
 struct ScatterRows {
   std::vector<BagSource> bags;
+  RowSource source = RowSource::kBatch;
   bool operator==(const ScatterRows&) const = default;
 };
 
@@ -157,7 +172,23 @@ struct UpdateRows {
   int states = 0;
   Expr rule;
   bool gated = false;
+  // The last state has one value a row, and `rule` has a last argument: the row's mean squared
+  // gradient.
+  bool row_wise = false;
+  // This many leading columns of the first state are counts, to which the gradient is added.
+  int counted_columns = 0;
+  RowSource source = RowSource::kBatch;
   bool operator==(const UpdateRows&) const = default;
+};
+
+// A kernel of core/table_work.h. It changes its first `written` inputs, which are states, in place.
+// One with an empty result is an effect, and runs after all lookups and before any row update.
+struct TableCall {
+  std::shared_ptr<const TableWork> work;
+  size_t written = 0;
+  // The consensus adds a last input, which is 0 if the step does not train.
+  bool gated = false;
+  bool operator==(const TableCall&) const = default;
 };
 
 // Inputs: a State and its next value.
@@ -178,7 +209,7 @@ using Primitive =
                  primitive::Transpose, primitive::Broadcast, primitive::Concat, primitive::Map,
                  primitive::Reduce, primitive::Matmul, primitive::SliceMatmul, primitive::Lookup,
                  primitive::CustomGradient, primitive::AllReduce, primitive::Communicate,
-                 primitive::ScatterRows, primitive::UpdateRows, primitive::Assign,
-                 primitive::Output>;
+                 primitive::ScatterRows, primitive::UpdateRows, primitive::TableCall,
+                 primitive::Assign, primitive::Output>;
 
 }  // namespace lockstep

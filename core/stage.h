@@ -33,6 +33,8 @@ struct Load {
   uint64_t seed = 0;
   std::vector<BagSource> bags;
   int64_t width = 0;
+  // An operand that holds the ids in the batch's place, as RowEntriesKernel::ids does; or -1.
+  int ids = -1;
 
   bool operator==(const Load&) const = default;
 };

@@ -30,6 +30,7 @@ enum class StateRole : uint8_t {
   kOptimizer,
   kMetric,
   kControl,  // the latch, the step counter and the loss scale
+  kTable,    // how a plan reaches a managed table, which owns the memory
 };
 
 // i64: the steps committed so far.
@@ -67,6 +68,8 @@ struct StateSpec {
   bool offloaded = false;
   // When given, the tensor is only these states, end to end, so that one copy moves them all.
   std::vector<StateSpec> members;
+  // Of a table: this many leading columns count shows and clicks, so their gradient is just added.
+  int counted_columns = 0;
 
   bool operator==(const StateSpec&) const = default;
 };

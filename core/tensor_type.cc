@@ -9,8 +9,8 @@ struct DTypeInfo {
   std::string_view name;
   int64_t size;
 };
-constexpr std::array<DTypeInfo, 6> kDTypes{
-    {{"f32", 4}, {"f64", 8}, {"bf16", 2}, {"i64", 8}, {"u32", 4}, {"u8", 1}}};
+constexpr std::array<DTypeInfo, 7> kDTypes{
+    {{"f32", 4}, {"f64", 8}, {"bf16", 2}, {"f16", 2}, {"i64", 8}, {"u32", 4}, {"u8", 1}}};
 
 }  // namespace
 

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-enum class DType : uint8_t { kF32, kF64, kBF16, kI64, kU32, kU8 };
+enum class DType : uint8_t { kF32, kF64, kBF16, kF16, kI64, kU32, kU8 };
 
 int64_t size_of(DType dtype);
 std::string_view name_of(DType dtype);

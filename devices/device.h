@@ -21,6 +21,15 @@ struct KernelSpec;
 // Owns memory that is aligned to 256 bytes, and must not outlive its device.
 using Buffer = std::unique_ptr<std::byte[], std::function<void(std::byte*)>>;
 
+// Memory that grows where it is, so that nothing moves and no address changes.
+class Region {
+ public:
+  virtual ~Region() = default;
+  virtual std::byte* data() const = 0;
+  // Makes at least its first `bytes` usable. It fails as Device::allocate does.
+  virtual void grow(int64_t bytes) = 0;
+};
+
 // Marks a point in a stream. A wait refers to the latest record that was enqueued before it.
 class Event {
  public:
@@ -87,6 +96,10 @@ class Device {
   virtual Buffer allocate(int64_t bytes) = 0;
   // Host memory that copies reach directly. Any thread may call this, even during a capture.
   virtual Buffer allocate_pinned(int64_t bytes) = 0;
+  // Takes only addresses. Both the host and kernels reach a region that is `on_host`, but copies do
+  // not.
+  virtual std::unique_ptr<Region> reserve(int64_t most_bytes, bool on_host) = 0;
+  virtual int64_t free_bytes() = 0;
 
   virtual std::unique_ptr<Stream> create_stream(std::string_view name, StreamPriority priority) = 0;
   virtual std::unique_ptr<Event> create_event() = 0;

@@ -33,6 +33,7 @@ devices_sources = files(
   'cpu/kernels/rows.cc',
   'cpu/kernels/simd.cc',
   'cpu/kernels/stage_runner.cc',
+  'cpu/kernels/tables.cc',
   'cpu/kernels/update_rows.cc',
   'cpu/stream.cc',
   'cpu/timeline.cc',

@@ -12,8 +12,9 @@ ALLOWED = {
     "comm": {"devices", "core"},
     "compiler": {"core"},
     "compiler/import": {"compiler", "core", "proto"},
+    "modules": set(),
     "server": {"core", "proto"},
-    "worker": {"comm", "compiler", "compiler/import", "core", "devices", "proto"},
+    "worker": {"comm", "compiler", "compiler/import", "core", "devices", "modules", "proto"},
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')

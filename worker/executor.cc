@@ -215,6 +215,7 @@ void Executor::enqueue_collective(size_t index, const Slot& slot) {
     case kAllGather: return group.all_gather(from, to, bytes, stream);
     case kReduce: return group.reduce(from, to, count, dtype, reduction, root, stream);
     case kBroadcast: return group.broadcast(from, to, bytes, root, stream);
+    case kAllToAll: return group.all_to_all(from, to, bytes, stream);
     case kReduceScatter: return group.reduce_scatter(from, to, count, dtype, reduction, stream);
   }
 }
@@ -238,7 +239,7 @@ void Executor::wait_on_host(Event& event) {
   wait_for(event, communicator_, after(options_.step_timeout), "a step");
 }
 
-void Executor::upload(std::span<const std::byte> batch) {
+void Executor::upload(std::span<const std::byte> batch, std::span<const std::byte> next_ids) {
   expect(in_flight() < kSlots && plan_.batch_offset + std::ssize(batch) <= plan_.batch_bytes(),
          "an upload has no room");
   Slot& slot = slots_[launched_ % kSlots];
@@ -251,6 +252,12 @@ void Executor::upload(std::span<const std::byte> batch) {
   }
   upload_->copy(slot.batch.get(), slot.headers.get(), plan_.batch_offset);
   upload_->copy(slot.batch.get() + plan_.batch_offset, batch.data(), std::ssize(batch));
+  if (!next_ids.empty()) {
+    const BatchLayout& layout = plan_.batch_layout;
+    upload_->copy(
+        slot.batch.get() + next_batch_offset(layout, plan_.ragged_id_capacity) + layout.ids,
+        next_ids.data(), std::ssize(next_ids));
+  }
   upload_->record(*slot.uploaded);
 }
 

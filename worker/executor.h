@@ -57,7 +57,8 @@ class Executor {
   int in_flight() const { return static_cast<int>(launched_ - collected_); }
 
   // The bytes are pinned, and stay valid until the step is collected or the upload is withdrawn.
-  void upload(std::span<const std::byte> batch);
+  // `next_ids` are the next batch's bytes from its ids on, for a plan that looks ahead.
+  void upload(std::span<const std::byte> batch, std::span<const std::byte> next_ids = {});
   // Forgets an upload that will not be launched.
   void withdraw_upload();
   // If `step` is given, the step counter is first set to it.

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "proto/job.pb.h"
+#include "worker/tables/table_options.h"
 
 namespace lockstep {
 namespace {
@@ -131,6 +132,7 @@ TrainerOptions trainer_options(const Job& job, const Program& program, Mode mode
   for (int lane = 0; lane < lanes_of_rank(lanes, placement.rank, placement.ranks).first; ++lane) {
     options.compile.first_row += lane_share(rows, lanes, lane);
   }
+  options.compile.tables = table_options(job);
   set_placement(strategy, options);
   if (mode == Mode::kTrain) {
     set_gradient_flow(strategy, options);

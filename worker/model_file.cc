@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "core/suggest.h"
 #include "worker/safetensors.h"
+#include "worker/tables/tables.h"
 
 namespace lockstep {
 namespace {
@@ -67,6 +68,7 @@ void load_model(State& state, const std::string& path, bool expects_all) {
                      path, quote(format->second), kFormat);
   }
   std::map<std::string, StoredTensor> unused = file.tensors();
+  for (const std::string& name : state.tables().load(file, path, false)) unused.erase(name);
   for (const StateView& view : state.views()) {
     if (view.role != StateRole::kParameter) continue;
     load_tensor(state, view, file, path);

@@ -27,9 +27,10 @@ constexpr int64_t kMaxHeaderBytes = 100'000'000;
 constexpr const char* kMetadataKey = "__metadata__";
 
 using DTypeName = std::pair<DType, std::string_view>;
-constexpr std::array<DTypeName, 6> kDTypeNames{{{DType::kF32, "F32"},
+constexpr std::array<DTypeName, 7> kDTypeNames{{{DType::kF32, "F32"},
                                                 {DType::kF64, "F64"},
                                                 {DType::kBF16, "BF16"},
+                                                {DType::kF16, "F16"},
                                                 {DType::kI64, "I64"},
                                                 {DType::kU32, "U32"},
                                                 {DType::kU8, "U8"}}};

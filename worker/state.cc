@@ -6,13 +6,17 @@
 #include "comm/host_collectives.h"
 #include "core/error.h"
 #include "worker/executor.h"
+#include "worker/tables/tables.h"
 
 namespace lockstep {
 
 State::State(Device& device)
     : device_(device),
+      tables_(std::make_unique<Tables>(device)),
       done_(device.create_event()),
       stream_(device.create_stream("state", StreamPriority::kNormal)) {}
+
+State::~State() = default;
 
 void State::declare(const std::vector<StateSpec>& specs, const CompileOptions& options) {
   std::vector<StateSpec> computed;
@@ -20,6 +24,10 @@ void State::declare(const std::vector<StateSpec>& specs, const CompileOptions& o
     if (const auto known = entries_.find(spec.name); known != entries_.end()) {
       expect(known->second.spec.type == spec.type && known->second.spec.offloaded == spec.offloaded,
              "a state changed its type or its place");
+      continue;
+    }
+    if (spec.role == StateRole::kTable) {
+      entries_.emplace(spec.name, Entry{spec, tables_->address(spec.name)});
       continue;
     }
     const int64_t bytes = spec.type.bytes();
@@ -78,8 +86,12 @@ std::byte* State::data(const std::string& name) const { return entries_.at(name)
 
 std::vector<StateView> State::views() const {
   std::vector<StateView> views = gathered_;
+  for (const TableTensor& tensor : tables_->tensors()) {
+    views.push_back(
+        {.name = tensor.name, .type = tensor.type, .role = tensor.role, .managed = true});
+  }
   for (const auto& [name, entry] : entries_) {
-    if (!entry.spec.members.empty()) continue;
+    if (!entry.spec.members.empty() || entry.spec.role == StateRole::kTable) continue;
     StateView view{name, entry.spec.type, entry.spec.role, entry.data};
     if (entry.spec.shard) {
       view.shard_bytes = view.type.bytes();
@@ -100,6 +112,7 @@ std::vector<StateView> State::views() const {
 
 void State::read(const StateView& view, int64_t offset, std::span<std::byte> to) {
   expect(offset + std::ssize(to) <= view.type.bytes(), "a read passes the end of a state");
+  if (view.managed) return read_table(view, offset, to);
   if (view.shard_bytes > 0 || view.holder >= 0) return read_from_ranks(view, offset, to);
   stream_->copy(to.data(), view.data + offset, std::ssize(to));
   finish();
@@ -107,6 +120,7 @@ void State::read(const StateView& view, int64_t offset, std::span<std::byte> to)
 
 void State::write(const StateView& view, int64_t offset, std::span<const std::byte> from) {
   expect(offset + std::ssize(from) <= view.type.bytes(), "a write passes the end of a state");
+  if (view.managed) return tables_->write(view.name, offset, from);
   const int64_t first = view.shard_bytes * rank();
   const int64_t last = view.shard_bytes > 0 ? first + view.shard_bytes : view.type.bytes();
   const int64_t begin = std::max(offset, first);

@@ -12,6 +12,7 @@
 namespace lockstep {
 
 class Communicator;
+class Tables;
 
 // A logical tensor: a whole state, or one of the tables that it stacks.
 struct StateView {
@@ -23,6 +24,8 @@ struct StateView {
   int64_t shard_bytes = 0;
   // If it is another rank's own: that rank.
   int holder = -1;
+  // It is a managed table's, and has no `data`.
+  bool managed = false;
 };
 
 // The name under which a checkpoint keeps a rank's own value of a tensor.
@@ -32,6 +35,13 @@ std::string name_on_rank(const std::string& name, int rank);
 class State {
  public:
   explicit State(Device& device);
+  ~State();
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  // A plan's tables are declared here before its states are. Those that grow are in views() only
+  // during gather().
+  Tables& tables() const { return *tables_; }
 
   // Allocates those that are new, and gives them their initializers' values.
   void declare(const std::vector<StateSpec>& specs, const CompileOptions& options);
@@ -66,12 +76,15 @@ class State {
   std::vector<StateView> list_other_ranks();
   void serve(Courier& courier);
   void read_from_ranks(const StateView& view, int64_t offset, std::span<std::byte> to);
+  void read_table(const StateView& view, int64_t offset, std::span<std::byte> to);
+  void gather_listed(const std::function<void()>& reader);
   void finish();
 
   Device& device_;
   Communicator* communicator_ = nullptr;
   bool ranks_differ_ = false;
   std::vector<Buffer> memory_;
+  std::unique_ptr<Tables> tables_;
   std::map<std::string, Entry> entries_;
   // During gather().
   Courier* courier_ = nullptr;

@@ -8,12 +8,16 @@
 #include "core/error.h"
 #include "worker/safetensors.h"
 #include "worker/state.h"
+#include "worker/tables/tables.h"
 
 namespace lockstep {
 namespace {
 
 // Rank 0 may be writing to a slow disk. The stall watchdog is the closer limit.
 constexpr auto kWaitLimit = std::chrono::hours(1);
+
+// In place of a rank: all shards of a table answer.
+constexpr int64_t kAllShards = -2;
 
 struct Request {
   // -1 ends the gathering.
@@ -127,11 +131,18 @@ std::vector<StateView> State::list_other_ranks() {
 
 void State::serve(Courier& courier) {
   std::map<uint64_t, const std::byte*> by_name;
+  std::map<uint64_t, std::string> of_tables;
   for (const StateView& view : views()) {
+    if (view.managed) of_tables[hash_of(view.name)] = view.name;
     by_name[hash_of(view.name)] = by_name[hash_of(name_on_rank(view.name, rank()))] = view.data;
   }
   for (Request request;;) {
     courier.pass(0, nullptr, &request, sizeof request);
+    if (request.rank == kAllShards) {
+      std::vector<std::byte> unused(request.bytes);
+      tables_->read(of_tables.at(request.name_hash), request.offset, unused);
+      continue;
+    }
     if (request.rank < 0) return;
     const std::byte* from =
         request.rank == rank() ? by_name.at(request.name_hash) + request.offset : nullptr;
@@ -161,10 +172,29 @@ void State::read_from_ranks(const StateView& view, int64_t offset, std::span<std
   }
 }
 
+void State::read_table(const StateView& view, int64_t offset, std::span<std::byte> to) {
+  while (!to.empty()) {
+    const int64_t bytes = std::min(std::ssize(to), kTensorChunkBytes);
+    if (tables_->is_sharded(view.name)) {
+      expect(courier_ != nullptr, "a sharded table is read during gather()");
+      courier_->ask({kAllShards, hash_of(view.name), offset, bytes});
+    }
+    tables_->read(view.name, offset, to.first(bytes));
+    offset += bytes;
+    to = to.subspan(bytes);
+  }
+}
+
 void State::gather(const std::function<void()>& reader) {
+  tables_->open_listing();
+  gather_listed(reader);
+  tables_->close_listing();
+}
+
+void State::gather_listed(const std::function<void()>& reader) {
   const bool sharded = std::ranges::any_of(
       entries_, [](const auto& entry) { return entry.second.spec.shard.has_value(); });
-  if (!sharded && !ranks_differ_) {
+  if (!sharded && !ranks_differ_ && !tables_->any_sharded()) {
     if (rank() == 0) reader();
     return;
   }

@@ -8,12 +8,13 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/suggest.h"
+#include "worker/tables/tables.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kStepsAhead = 2;
-static_assert(kStepsAhead < Executor::kSlots && kStepsAhead < kMaxHeldBatches);
+static_assert(kStepsAhead < Executor::kSlots && kStepsAhead + 1 < kMaxHeldBatches);
 
 // Makes everything past the live rows NaN, or an id that no table has.
 void poison_tail(const Batch& batch, const BatchLayout& layout, const BatchSchema& schema) {
@@ -42,7 +43,14 @@ Trainer::Trainer(const Program& program, TrainerOptions options, Device& device,
         "hierarchical_allreduce has no effect: it needs several hosts, with the same number of "
         "ranks, above 1, on each");
   }
+  state.tables().advise(options_.compile.tables, communicator);
   const Plan plan = compile_step(program, options_.mode, options_.compile);
+  state.tables().declare(plan, options_.compile);
+  if (options_.hogwild.threads > 1 && !state.tables().empty()) {
+    log_warning(
+        "thread_num has no effect: Hogwild needs fixed tables that are whole on the device");
+    options_.hogwild.threads = 1;
+  }
   state.declare(plan.states, options_.compile);
   state.join(communicator, plan.for_one_rank);
   if (options_.executor.profile) profile_ = std::make_unique<Profile>(device);
@@ -78,15 +86,19 @@ void Trainer::prepare_executor(int64_t ragged_ids_needed) {
   // Sorting costs by the capacity, so there is little to spare unless batches are seen to vary.
   if (most > capacity) capacity = most + most / (capacity == 0 ? 32 : 4) + 256;
 
+  state_.tables().advise(options_.compile.tables, communicator_);
   Plan plan = options_.executor.op_by_op && options_.mode == Mode::kTrain
                   ? compile_probed_step(program_, options_.compile, true, probes_)
                   : compile_step(program_, options_.mode, options_.compile);
   require_same_collectives(plan, device_, communicator_, after(options_.executor.step_timeout));
+  state_.tables().declare(plan, options_.compile);
+  offsets_ = {};
   offsets_.votes = plan.output(kVotesOutput).offset;
   offsets_.committed = plan.output(kCommittedOutput).offset;
   if (options_.mode == Mode::kTrain) offsets_.loss = plan.output(kLossOutput).offset;
   for (const PlanOutput& output : plan.outputs) {
     if (output.name == kSkippedOutput) offsets_.skipped = output.offset;
+    if (output.name == kTableTroubleOutput) offsets_.table_trouble = output.offset;
   }
   if (options_.hogwild.threads > 1) {
     hogwild_ =
@@ -103,7 +115,9 @@ std::span<const std::byte> Trainer::with_votes(const Batch& batch, const StepHoo
   Votes votes{.rows = fits ? batch.rows : 0, .dry_lanes = batch.dry_lanes, .replan = fits ? 0 : 1};
   if (hooks.vote) hooks.vote(votes);
   std::memcpy(batch.data, &votes, sizeof votes);
-  if (options_.executor.poison) poison_tail(batch, plan().batch_layout, program_.schema());
+  // If the plan looks ahead, the step before may still be uploading this batch.
+  if (options_.executor.poison && !plan().looks_ahead)
+    poison_tail(batch, plan().batch_layout, program_.schema());
   return {batch.data, batch.data + plan().batch_layout.bytes(fits ? batch.ragged_ids : 0)};
 }
 
@@ -153,19 +167,48 @@ std::optional<Pause> Trainer::settle_oldest(BatchSource& source, const StepHooks
   const bool cut_short =
       options_.compile.end_of_data == EndOfData::kFirstDone && votes.dry_lanes > 0;
   if (votes.rows > 0 && !cut_short) {
-    report_divergence(loss);
+    if (offsets_.table_trouble < 0 || read<float>(outputs, offsets_.table_trouble) == 0)
+      report_divergence(loss);
+    return care_for_tables();
   }
   held_.clear();
   return Pause::kEndOfEpoch;
 }
 
+std::optional<Pause> Trainer::care_for_tables() {
+  std::optional<int64_t> step;
+  if (options_.mode == Mode::kTrain) {
+    const StateView counter{.type = {DType::kI64, {1}}, .data = state_.data(kStepState)};
+    state_.read(counter, 0, std::as_writable_bytes(std::span(&step.emplace(), 1)));
+  }
+  const Tables::Care care = state_.tables().care_for(plan(), step);
+  table_failure_ = care.failure;
+  if (!table_failure_.empty()) return Pause::kTableFull;
+  if (care.replans) prepare_executor(held_.front().ragged_ids);
+  return std::nullopt;
+}
+
+void Trainer::upload_next(BatchSource& source, const StepHooks& hooks) {
+  const int in_flight = executor_->in_flight();
+  while (std::ssize(held_) <= in_flight + (plan().looks_ahead ? 1 : 0))
+    held_.push_back(source.next());
+  std::span<const std::byte> ahead;
+  if (plan().looks_ahead) {
+    const Batch& next = held_[in_flight + 1];
+    const int64_t rows = next.ragged_ids <= plan().ragged_id_capacity ? next.rows : 0;
+    std::memcpy(held_[in_flight].data + kNextRowsOffset, &rows, sizeof rows);
+    if (rows > 0)
+      ahead = {next.data + plan().batch_layout.ids,
+               next.data + plan().batch_layout.bytes(next.ragged_ids)};
+  }
+  executor_->upload(with_votes(held_[in_flight], hooks), ahead);
+}
+
 Pause Trainer::run_in_turn(BatchSource& source, const StepHooks& hooks) {
   if (!executor_) prepare_executor(held_.emplace_back(source.next()).ragged_ids);
   for (;;) {
-    const int in_flight = executor_->in_flight();
-    if (std::ssize(held_) == in_flight) held_.push_back(source.next());
-    executor_->upload(with_votes(held_[in_flight], hooks));
-    if (in_flight < kStepsAhead) {
+    upload_next(source, hooks);
+    if (executor_->in_flight() < kStepsAhead) {
       executor_->launch();
     } else if (const std::optional<Pause> pause = settle_oldest(source, hooks)) {
       return *pause;

@@ -38,7 +38,7 @@ struct StepHooks {
 };
 
 // Why the step loop returned. It is the same on all ranks, and no step is then in flight.
-enum class Pause : uint8_t { kEndOfEpoch, kCheckpoint, kStop };
+enum class Pause : uint8_t { kEndOfEpoch, kCheckpoint, kStop, kTableFull };
 
 struct TrainerOptions {
   Mode mode = Mode::kTrain;
@@ -64,11 +64,13 @@ class Trainer {
   Trainer(const Program& program, TrainerOptions options, Device& device,
           Communicator* communicator, State& state);
 
-  // All ranks call it. After kEndOfEpoch, finish the source's epoch. After the other two, the
+  // All ranks call it. After kEndOfEpoch, finish the source's epoch. After the others, the
   // source's committed rows are exactly those in `state`, and another call goes on from there.
   Pause run(BatchSource& source, const StepHooks& hooks);
   // For a vote hook: the steps before its own that have not been observed yet.
   int steps_in_flight() const { return hogwild_ ? hogwild_->in_flight() : executor_->in_flight(); }
+  // The cause of Pause::kTableFull.
+  const std::string& table_failure() const { return table_failure_; }
   // Null unless profiling.
   const Profile* profile() const { return profile_.get(); }
 
@@ -83,6 +85,9 @@ class Trainer {
   // reason to pause, if there is one.
   std::optional<Pause> settle_oldest(BatchSource& source, const StepHooks& hooks);
   void drain();
+  void upload_next(BatchSource& source, const StepHooks& hooks);
+  // After a step that did not commit for a table's sake, and will be run again.
+  std::optional<Pause> care_for_tables();
   // Reports the oldest step, which has committed, and lets go of its batch.
   void accept(const Hogwild::Result& step, BatchSource& source, const StepHooks& hooks);
   Pause run_hogwild(BatchSource& source, const StepHooks& hooks);
@@ -114,7 +119,9 @@ class Trainer {
     int64_t committed = 0;
     int64_t loss = -1;
     int64_t skipped = -1;
+    int64_t table_trouble = -1;
   } offsets_;
+  std::string table_failure_;
   Probes probes_;
   std::unique_ptr<Profile> profile_;
   // One of the two runs the steps.

@@ -176,6 +176,12 @@ void TrainingRun::handle(Pause pause) {
     enter(Phase::kSaving);
     save(Occasion::kStopping);
     throw Stopped();
+  } else if (pause == Pause::kTableFull) {
+    enter(Phase::kSaving);
+    save(Occasion::kStopping);
+    // No rank fails before the checkpoint is whole.
+    gather(context_, "");
+    throw RecurringError("{}", trainer_.table_failure());
   } else if (gather(context_, wants_saving ? "save" : "").front() == "save") {
     save(Occasion::kGoingOn);
   } else {

@@ -8,22 +8,12 @@
 
 #include "devices/cpu/kernels/simd.h"
 
+#include "devices/math/scalar.h"
+
 namespace lockstep {
 namespace {
 
 using Parts = std::span<const std::byte* const>;
-
-struct BFloat16 {
-  // Rounds to the nearest, with ties to even.
-  explicit BFloat16(float value) {
-    constexpr uint16_t kNan = 0x7fc0;
-    const auto wide = std::bit_cast<uint32_t>(value);
-    bits = std::isnan(value) ? kNan : (wide + 0x7fff + ((wide >> 16) & 1)) >> 16;
-  }
-  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-  uint16_t bits;
-};
 
 template <typename Stored, typename Total, typename Op>
 void fold(Parts parts, std::byte* to, int64_t count, Op op) {
@@ -77,7 +67,8 @@ void combine(Parts parts, std::byte* to, int64_t count, DType dtype, Reduction r
   switch (dtype) {
     case DType::kF32: return combine_as<float>(parts, to, count, reduction);
     case DType::kF64: return combine_as<double>(parts, to, count, reduction);
-    case DType::kBF16: return combine_as<BFloat16, float>(parts, to, count, reduction);
+    case DType::kBF16: return combine_as<math::BFloat16, float>(parts, to, count, reduction);
+    case DType::kF16: return combine_as<math::Float16, float>(parts, to, count, reduction);
     case DType::kI64: return combine_as<int64_t, int64_t, uint64_t>(parts, to, count, reduction);
     case DType::kU32: return combine_as<uint32_t>(parts, to, count, reduction);
     case DType::kU8: return combine_as<uint8_t>(parts, to, count, reduction);

@@ -39,6 +39,7 @@ ncclDataType_t to_nccl(DType dtype) {
     case DType::kF32: return ncclFloat32;
     case DType::kF64: return ncclFloat64;
     case DType::kBF16: return ncclBfloat16;
+    case DType::kF16: return ncclFloat16;
     case DType::kI64: return ncclInt64;
     case DType::kU32: return ncclUint32;
     case DType::kU8: return ncclUint8;

@@ -17,14 +17,17 @@ struct Update {
   std::vector<Tensor> states;
   std::vector<Tensor> scalars;
   UpdateRule rule;
+  bool row_wise = false;
 };
 
 StateSpec spec_of(Tensor parameter) {
   return parameter.graph->states()[node_of(parameter).as<primitive::State>()->index];
 }
 
-Tensor slot(Tensor parameter, const std::string& kind, double first_value = 0) {
+Tensor slot(Tensor parameter, const std::string& kind, double first_value = 0,
+            bool one_a_row = false) {
   StateSpec spec = spec_of(parameter);
+  if (one_a_row) spec.type.dims[1] = 1;
   // A prefix, since a column's name could end in any suffix.
   const std::string prefix = "optimizer/" + kind + "/";
   spec.name.insert(0, prefix);
@@ -40,7 +43,7 @@ Tensor bias_correction(Graph& graph, double beta) {
   return cast(1 - power, DType::kF32);
 }
 
-Update update_of(const Optimizer& optimizer, Tensor parameter) {
+Update update_of(const Optimizer& optimizer, Tensor parameter, bool by_rows) {
   Graph& graph = *parameter.graph;
   Update update{.states = {parameter}};
   const auto use_rate_of = [&](const auto& kind) {
@@ -72,6 +75,15 @@ Update update_of(const Optimizer& optimizer, Tensor parameter) {
       update.states.push_back(slot(parameter, "squares", adagrad.initial_accumulator()));
       use_rate_of(adagrad);
       update.rule = with_weight_decay(adagrad_rule(adagrad.epsilon()), adagrad.weight_decay());
+      return update;
+    }
+    case Optimizer::kRowwiseAdagrad: {
+      const Optimizer::RowwiseAdagrad& adagrad = optimizer.rowwise_adagrad();
+      update.states.push_back(slot(parameter, "squares", adagrad.initial_accumulator(), by_rows));
+      use_rate_of(adagrad);
+      update.rule =
+          by_rows ? rowwise_adagrad_rule(adagrad.epsilon()) : adagrad_rule(adagrad.epsilon());
+      update.row_wise = by_rows;
       return update;
     }
     case Optimizer::kAdam:
@@ -154,13 +166,13 @@ void apply_optimizer(const Job& job, const Gradients& gradients,
   }
   for (const auto& [parameter, dense, rows, optimizer] : all) {
     parameter.graph->set_source("update " + spec_of(parameter).name);
-    Update update = update_of(*optimizer, parameter);
+    Update update = update_of(*optimizer, parameter, !dense);
     clip(update, *optimizer, square_norms[optimizer]);
     if (dense) {
       const std::vector<Tensor> next = update.rule(update.states, dense, update.scalars);
       for (size_t i = 0; i < next.size(); ++i) assign(update.states[i], next[i]);
     } else {
-      update_rows(update.states, rows, update.scalars, update.rule);
+      update_rows(update.states, rows, update.scalars, update.rule, update.row_wise);
     }
   }
 }

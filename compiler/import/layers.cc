@@ -1,5 +1,6 @@
 #include "compiler/import/layers.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/graph.h"
@@ -46,20 +47,35 @@ Tensor Layers::dense_values(const std::vector<int>& fields) {
 
 Tensor Layers::embeddings(const std::string& name, const std::vector<int>& slots, int64_t width,
                           const Initializer& initializer) {
+  if (slots.empty()) return {};
   graph_.set_source(name);
-  StateSpec table{.name = name, .initializer = initializer};
-  std::vector<Bag> bags;
-  int64_t rows = 0;
-  for (const int slot : slots) {
-    const SparseField& field = graph_.schema().sparse[slot];
-    bags.push_back({.field = slot, .first_row = rows});
-    table.parts.push_back({name + "/" + field.name, field.rows});
-    rows += field.rows;
+  const auto grows = [&](int slot) { return graph_.schema().sparse[slot].keyed; };
+  // Slots that grow are stacked apart from the others.
+  const bool mixed = std::ranges::any_of(slots, grows) && !std::ranges::all_of(slots, grows);
+  std::vector<Tensor> pooled(slots.size());
+  for (const bool growing : {false, true}) {
+    StateSpec table{.name = growing && mixed ? name + " (growing)" : name,
+                    .initializer = initializer};
+    std::vector<Bag> bags;
+    int64_t rows = 0;
+    for (const int slot : slots) {
+      if (grows(slot) != growing) continue;
+      const SparseField& field = graph_.schema().sparse[slot];
+      bags.push_back({.field = slot, .first_row = rows});
+      table.parts.push_back({name + "/" + field.name, growing ? 1 : field.rows});
+      rows += table.parts.back().rows;
+    }
+    if (bags.empty()) continue;
+    table.type.dims = {rows, width};
+    const Tensor all = lookup(parameters_.emplace_back(state(graph_, table)), bags);
+    if (!mixed) return reshape(all, {all.dim(0), std::ssize(slots), width});
+    for (int64_t i = 0, taken = 0; i < std::ssize(slots); ++i) {
+      if (grows(slots[i]) != growing) continue;
+      pooled[i] = slice(all, 1, taken, taken + width);
+      taken += width;
+    }
   }
-  if (bags.empty()) return {};
-  table.type.dims = {rows, width};
-  const Tensor pooled = lookup(parameters_.emplace_back(state(graph_, table)), bags);
-  return reshape(pooled, {pooled.dim(0), std::ssize(bags), width});
+  return reshape(concat(pooled, 1), {graph_.row_capacity(), std::ssize(slots), width});
 }
 
 Tensor Layers::linear(const std::string& name, Tensor x, int64_t width) {

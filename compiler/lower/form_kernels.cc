@@ -225,6 +225,7 @@ class KernelFormer {
       for (Stage& stage : group.stages) {
         for (Load& load : stage.loads) {
           if (!load.at.scratch && load.at.operand >= 0) use(load.at.operand, false);
+          if (load.ids >= 0) use(load.ids, false);
         }
         for (Store& store : stage.stores) {
           if (!store.at.scratch) use(store.at.operand, true);

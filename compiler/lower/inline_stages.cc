@@ -113,13 +113,13 @@ class Inliner {
   }
 
  private:
-  // A cast to BF16 is no view: reading what it stores takes half the bytes.
+  // A cast to 16 bits is no view: reading what it stores takes half the bytes.
   bool is_view(const Stage& stage) const {
     if (stage.expr.operation_count() > 0) return false;
     if (stage.loads.empty() || stage.loads[0].kind == Load::Kind::kIndex) return true;
     if (stage.loads[0].kind != Load::Kind::kMemory) return false;
-    return lowered_.buffers[stage.stores[0].at.operand].dtype != DType::kBF16 ||
-           lowered_.buffers[stage.loads[0].at.operand].dtype == DType::kBF16;
+    return size_of(lowered_.buffers[stage.stores[0].at.operand].dtype) != 2 ||
+           size_of(lowered_.buffers[stage.loads[0].at.operand].dtype) == 2;
   }
 
   bool is_state(int buffer) const {

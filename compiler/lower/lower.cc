@@ -1,10 +1,11 @@
 // Gives each node a buffer, and the stages or the task that fill it.
 #include <algorithm>
-#include <bit>
 #include <map>
+#include <utility>
 
-#include "compiler/lower/lowered.h"
+#include "compiler/lower/lower_rows.h"
 #include "core/error.h"
+#include "core/table_work.h"
 
 namespace lockstep {
 namespace {
@@ -33,15 +34,18 @@ void normalize(Stage& stage, bool batched) {
   stage.for_each_access([&](Access& at) { to_front(at.strides); });
 }
 
-class Lowering {
+class Lowering : RowLowering {
  public:
-  Lowering(const Graph& graph, const CompileOptions& options)
-      : graph_(graph), options_(options), buffer_of_(graph.size(), -1) {
+  Lowering(const Graph& graph, const CompileOptions& options) : RowLowering(graph, options) {
     Plan& plan = out_.plan;
     const BatchSchema& schema = graph.schema();
     plan.states = graph.states();
     plan.batch_layout = options.batch_layout.value_or(BatchLayout(schema, graph.row_capacity()));
     plan.ragged_id_capacity = options.ragged_id_capacity;
+    for (int id = 0; id < graph.size(); ++id) {
+      const auto* call = graph[id].as<TableCall>();
+      plan.looks_ahead |= call && call->work->kind == TableWork::Kind::kPrefetch;
+    }
     out_.batch = {add_buffer({DType::kU8, {plan.batch_bytes()}}, {Space::kBatch}),
                   plan.batch_layout, schema.id_columns(), schema.ragged_slots()};
   }
@@ -50,12 +54,19 @@ class Lowering {
     const std::vector<bool> live = graph_.live_nodes();
     const auto sweep = [&](const auto& wanted) {
       for (int id = 0; id < graph_.size(); ++id) {
+        id_ = id;
         node_ = &graph_[id];
         if (!live[id] || !wanted(*node_)) continue;
         buffer_of_[id] = std::visit([this](const auto& op) { return lower(op); }, node_->op);
       }
     };
-    sweep([](const Node& node) { return !node.as<Assign>() && !node.as<UpdateRows>(); });
+    const auto is_late_call = [](const Node& node) {
+      return node.as<TableCall>() && node.is_effect();
+    };
+    sweep([&](const Node& node) {
+      return !node.as<Assign>() && !node.as<UpdateRows>() && !is_late_call(node);
+    });
+    sweep(is_late_call);
     sweep([](const Node& node) { return node.as<UpdateRows>(); });
     // A state that takes another's old value must read it before any is written.
     for (int id = 0; id < graph_.size(); ++id) {
@@ -69,21 +80,7 @@ class Lowering {
   }
 
  private:
-  struct SortedEntries {
-    std::vector<BagSource> bags;
-    int row_bits;
-    int entries;
-    int runs;
-  };
-
-  int input(size_t i) const { return buffer_of_[node_->inputs[i]]; }
-  const TensorType& input_type(size_t i) const { return graph_[node_->inputs[i]].type; }
-
-  int add_buffer(const TensorType& type, Range range = {}) {
-    range.bytes = type.bytes();
-    out_.buffers.push_back({type.dtype, type.elements(), range});
-    return static_cast<int>(out_.buffers.size()) - 1;
-  }
+  using RowLowering::lower;
 
   static Access whole(int buffer, const Dims& dims) {
     return {buffer, 0, contiguous_strides(dims)};
@@ -125,19 +122,6 @@ class Lowering {
     return result;
   }
 
-  void add_task(Work work, std::vector<BufferUse> uses) {
-    if (auto* spec = std::get_if<KernelSpec>(&work)) {
-      for (const auto& [buffer, reads, writes] : uses) {
-        const BufferInfo& info = out_.buffers[buffer];
-        spec->operands.push_back({info.dtype, info.elements, reads, writes});
-      }
-    }
-    out_.operations.push_back({.task = Task{std::move(work), std::move(uses), node_->source}});
-  }
-
-  static BufferUse read(int buffer) { return {buffer, true, false}; }
-  static BufferUse write(int buffer) { return {buffer, false, true}; }
-
   int lower(const Input& op) {
     const bool votes = op.section == Input::Section::kVotes;
     return add_buffer(node_->type, {Space::kBatch, 0, votes ? 0 : out_.batch.layout.dense});
@@ -159,7 +143,7 @@ class Lowering {
   int lower(const Random& op) {
     Access at = whole(node_->inputs.empty() ? -1 : input(0), node_->type.dims);
     if (node_->type.batched) at.offset = options_.first_row * at.strides[0];
-    return compute({{Load::Kind::kRandom, at, op.salt + options_.seed * 0x9E3779B97F4A7C15}});
+    return compute({{Load::Kind::kRandom, at, random_seed(op.salt, options_.seed)}});
   }
 
   int lower(const BagSize& op) {
@@ -216,13 +200,17 @@ class Lowering {
     return compute({{.kind = Load::Kind::kLookup,
                      .at = whole(input(0), node_->type.dims),
                      .bags = op.bags,
-                     .width = input_type(0).dims[1]}});
+                     .width = input_type(0).dims[1],
+                     .ids = node_->inputs.size() > 1 ? input(1) : -1}});
   }
 
   int lower(const Reduce& op) {
     const TensorType& from = input_type(0);
     const TensorType& to = node_->type;
     const bool over_rows = from.batched && !to.batched;
+    if (const int sums = over_rows ? column_sums(op) : -1; sums >= 0) {
+      return add_partials(sums, ceil_div(from.dims[0], kRowsInColumnSum));
+    }
     const int first = add_buffer(to);
     Stage stage = stage_of(from.dims, {{.at = whole(input(0), from.dims)}}, whole(first, to.dims));
     stage.reduction = op.reduction;
@@ -235,11 +223,36 @@ class Lowering {
     if (!over_rows) return first;
 
     out_.buffers[first].per_tile = true;
+    return add_partials(first, 2);  // the number of tiles, once that is chosen
+  }
+
+  // Has a gated product sum its own columns, if that is what `op` asks for. Gives their buffer, or
+  // -1.
+  int column_sums(const Reduce& op) {
+    int id = node_->inputs[0];
+    if (graph_[id].op == Primitive(Map{ScalarOp::kCopy})) id = graph_[id].inputs[0];
+    const auto* matmul = graph_[id].as<Matmul>();
+    if (!matmul || !matmul->gated || op.axes != std::vector{0} || node_->type.dtype != DType::kF32)
+      return -1;
+    Task& task = *out_.operations[gated_products_.at(id)].task;
+    auto& spec = std::get<KernelSpec>(task.work);
+    auto& kernel = std::get<MatmulKernel>(spec.body);
+    if (!std::exchange(kernel.sums_columns, true)) {
+      const int64_t elements = ceil_div(kernel.m, kRowsInColumnSum) * kernel.n;
+      task.uses.push_back(write(add_buffer({DType::kF32, {elements}})));
+      spec.operands.push_back({DType::kF32, elements, false, true});
+    }
+    return task.uses.back().buffer;
+  }
+
+  // The node's value as the sum of `count` partial ones.
+  int add_partials(int buffer, int64_t count) {
+    const TensorType& to = node_->type;
     const int result = add_buffer(to);
     Dims dims = to.dims;
-    Access partials = whole(first, dims);
+    Access partials = whole(buffer, dims);
     Access total = whole(result, dims);
-    dims.push_back(2);  // the number of tiles, once that is chosen
+    dims.push_back(count);
     partials.strides.push_back(to.elements());
     total.strides.push_back(0);
     Stage over_tiles = stage_of(dims, {{.at = partials}}, total);
@@ -276,7 +289,9 @@ class Lowering {
   // Stages store zeros past the live rows, and a product without a bias keeps them.
   bool has_zero_tail(int id) const {
     const Node& node = graph_[id];
-    if (node.as<Matmul>()) return node.inputs.size() == 2 && has_zero_tail(node.inputs[0]);
+    if (const auto* matmul = node.as<Matmul>()) {
+      return matmul->gated || (node.inputs.size() == 2 && has_zero_tail(node.inputs[0]));
+    }
     return node.as<Reshape>() ? has_zero_tail(node.inputs[0])
                               : !node.as<Input>() && !node.as<Communicate>();
   }
@@ -292,22 +307,18 @@ class Lowering {
     }
     const int result = add_buffer(node_->type);
     uses.push_back(write(result));
-    const bool bias = node_->inputs.size() == 3;
-    if (bias) uses.push_back(read(input(2)));
-    add_task(
-        KernelSpec{MatmulKernel{
-            node_->type.dims[0], node_->type.dims[1], input_type(0).dims[op.transpose_a ? 0 : 1],
-            op.transpose_a, op.transpose_b, bias, op.relu, options_.precision == Precision::kTf32}},
-        uses);
+    if (node_->inputs.size() == 3) uses.push_back(read(input(2)));
+    KernelSpec spec{MatmulKernel{node_->type.dims[0], node_->type.dims[1],
+                                 input_type(0).dims[op.transpose_a ? 0 : 1], op.transpose_a,
+                                 op.transpose_b, node_->inputs.size() == 3 && !op.gated, op.relu,
+                                 options_.precision == Precision::kTf32, op.gated}};
+    if (op.gated) {
+      spec.batch = batch_at(static_cast<int>(uses.size()));
+      uses.push_back(read(out_.batch.operand));
+      gated_products_[id_] = out_.operations.size();
+    }
+    add_task(spec, uses);
     return result;
-  }
-
-  int collective(Collective::Kind kind, int from) {
-    const BufferInfo info = out_.buffers[from];
-    const int64_t copies = kind == Collective::Kind::kAllGather ? options_.ranks : 1;
-    const int to = add_buffer({info.dtype, {info.elements * copies}});
-    add_task(Collective{kind, info.dtype, info.elements}, {read(from), write(to)});
-    return to;
   }
 
   int lower(const AllReduce&) { return collective(Collective::Kind::kAllReduce, input(0)); }
@@ -329,67 +340,6 @@ class Lowering {
     return result;
   }
 
-  int from_all_ranks(int buffer) {
-    return options_.ranks == 1 ? buffer : collective(Collective::Kind::kAllGather, buffer);
-  }
-
-  // Tables that are trained on the same ids share one sort.
-  SortedEntries sorted_entries(const std::vector<BagSource>& bags, int64_t table_rows) {
-    const auto row_bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(table_rows)));
-    for (const SortedEntries& known : sorted_) {
-      if (known.bags == bags && known.row_bits == row_bits) return known;
-    }
-    const int64_t rows = graph_.row_capacity();
-    const int64_t ragged =
-        std::count_if(bags.begin(), bags.end(), [](const BagSource& bag) { return bag.ragged; });
-    const int64_t count = rows * (std::ssize(bags) - ragged) +
-                          (ragged > 0 ? std::max<int64_t>(options_.ragged_id_capacity, 1) : 0);
-    const int64_t total = count * options_.ranks;
-    if (std::max(total, rows * std::ssize(bags) * options_.ranks) >= int64_t{1} << 31) {
-      throw InputError("a step would hold more than 2^31 ids; lower data.batch_size");
-    }
-    const int local = add_buffer({DType::kI64, {count}});
-    BatchAccess batch = out_.batch;
-    batch.operand = 1;
-    add_task(KernelSpec{RowEntriesKernel{bags, options_.rank * rows * std::ssize(bags)}, {}, batch},
-             {write(local), read(out_.batch.operand)});
-    const int all = from_all_ranks(local);
-    sorted_.push_back({bags, row_bits, add_buffer({DType::kI64, {total}}),
-                       add_buffer({DType::kU32, {total + 2}})});
-    add_task(KernelSpec{SortEntriesKernel{row_bits}},
-             {read(all), write(sorted_.back().entries), write(sorted_.back().runs)});
-    return sorted_.back();
-  }
-
-  std::vector<BufferUse> row_gradient(const std::vector<BagSource>& bags, int64_t table_rows) {
-    const SortedEntries sorted = sorted_entries(bags, table_rows);
-    // The kernel widens what it reads, so a cast need not be stored.
-    const Node& gradient = graph_[node_->inputs[0]];
-    const bool is_cast = gradient.op == Primitive(Map{ScalarOp::kCopy}) &&
-                         graph_[gradient.inputs[0]].type.dtype == DType::kBF16;
-    const int values = is_cast ? buffer_of_[gradient.inputs[0]] : input(0);
-    return {read(sorted.entries), read(sorted.runs), read(from_all_ranks(values))};
-  }
-
-  int lower(const ScatterRows& op) {
-    std::vector<BufferUse> uses = row_gradient(op.bags, node_->type.dims[0]);
-    uses.push_back(write(add_buffer(node_->type)));
-    UpdateRowsKernel kernel{.width = node_->type.dims[1], .states = 1, .clears = true};
-    kernel.rule.results = {kernel.rule.argument(0)};
-    add_task(KernelSpec{kernel}, uses);
-    return uses.back().buffer;
-  }
-
-  int lower(const UpdateRows& op) {
-    const Dims& table = input_type(1).dims;
-    std::vector<BufferUse> uses = row_gradient(op.bags, table[0]);
-    for (int i = 1; i < std::ssize(node_->inputs); ++i) {
-      uses.push_back({input(i), true, i <= op.states});
-    }
-    add_task(KernelSpec{UpdateRowsKernel{table[1], op.states, op.rule, op.gated}}, uses);
-    return -1;
-  }
-
   int lower(const Assign&) {
     copy(next_value_.at(input(0)), input(0), input_type(0));
     return -1;
@@ -403,17 +353,12 @@ class Lowering {
     return -1;
   }
 
-  const Graph& graph_;
-  const CompileOptions& options_;
-  Lowered out_;
-  std::vector<int> buffer_of_;
-  std::vector<SortedEntries> sorted_;
   // For each state buffer that is assigned, the buffer that it takes.
   std::map<int, int> next_value_;
   // The token that ordered collectives pass on.
   int turn_ = -1;
-  // The node being lowered.
-  const Node* node_ = nullptr;
+  // For each gated product, the operation that it became.
+  std::map<int, size_t> gated_products_;
 };
 
 }  // namespace
@@ -424,6 +369,7 @@ std::vector<BufferUse> Operation::uses() const {
   for (const Stage& stage : stages) {
     for (const Load& load : stage.loads) {
       if (load.at.operand >= 0) all.push_back({load.at.operand, true, false});
+      if (load.ids >= 0) all.push_back({load.ids, true, false});
     }
     for (const Store& store : stage.stores) all.push_back({store.at.operand, false, true});
   }

@@ -3,5 +3,6 @@ compiler_sources += files(
   'inline_stages.cc',
   'levels.cc',
   'lower.cc',
+  'lower_rows.cc',
   'merge_stages.cc',
 )

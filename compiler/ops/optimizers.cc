@@ -30,6 +30,13 @@ UpdateRule adagrad_rule(double epsilon) {
   };
 }
 
+UpdateRule rowwise_adagrad_rule(double epsilon) {
+  return [=](const Tensors& states, Tensor gradient, const Tensors& scalars) -> Tensors {
+    const Tensor squares = states[1] + scalars.back();
+    return {states[0] - scalars[0] * gradient / (square_root(squares) + epsilon), squares};
+  };
+}
+
 UpdateRule adam_rule(double beta1, double beta2, double epsilon) {
   return [=](const Tensors& states, Tensor gradient, const Tensors& scalars) -> Tensors {
     const Tensor first = beta1 * states[1] + (1 - beta1) * gradient;

@@ -11,6 +11,8 @@ UpdateRule sgd_rule();
 UpdateRule momentum_rule(double momentum, bool nesterov);
 // States: weights, sum of squares. Scalars: learning rate.
 UpdateRule adagrad_rule(double epsilon);
+// States: weights, and a row's sum of mean squares. Scalars: learning rate, the row's mean square.
+UpdateRule rowwise_adagrad_rule(double epsilon);
 // States: weights, first and second moment. Scalars: learning rate, 1 - beta1^t, 1 - beta2^t.
 UpdateRule adam_rule(double beta1, double beta2, double epsilon);
 // States: weights, sum of squares, and the linear term times the learning rate. Scalars: learning

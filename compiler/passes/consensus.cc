@@ -95,6 +95,8 @@ Graph add_consensus(Graph& graph, Mode mode, const CompileOptions& options) {
 
   Tensor commit = (latch < 1) * (vote_of(agreed.votes, offsetof(Votes, rows)) > 0) *
                   none(offsetof(Votes, replan));
+  if (const Tensor trouble = find_output(graph, kTableTroubleOutput))
+    commit = commit * (trouble < 1);
   if (mode == Mode::kTrain) {
     if (options.end_of_data == EndOfData::kFirstDone) {
       commit = commit * none(offsetof(Votes, dry_lanes));
@@ -116,6 +118,11 @@ Graph add_consensus(Graph& graph, Mode mode, const CompileOptions& options) {
       const Tensor gate = rewriter(is_trained(spec) ? trains.id : commit.id);
       return emit(rewriter.graph(), Assign{},
                   {x[0], cast(select(gate, x[1], x[0]), spec.type.dtype)}, {});
+    }
+    if (const auto* call = node.as<TableCall>(); call && call->gated) {
+      std::vector<Tensor> x = rewriter.inputs(id);
+      x.push_back(rewriter(trains.id));
+      return emit(rewriter.graph(), *call, x, node.type);
     }
     if (const auto* update = node.as<UpdateRows>()) {
       std::vector<Tensor> x = rewriter.inputs(id);

@@ -31,6 +31,28 @@ Tensor repeated_row(Tensor x) {
   return row.type() == TensorType{DType::kF32, {1, x.dim(1)}} ? row : Tensor{};
 }
 
+// select(gate > 0, product, 0), which is how a ReLU's gradient follows a product; or a null tensor.
+Tensor gated_product(Rewriter& rewriter, const Node& node) {
+  const auto is_zero = [](Tensor x) { return node_of(x).op == Primitive(Constant{0}); };
+  const Tensor test = rewriter(node.inputs[0]);
+  const Tensor product = rewriter(node.inputs[1]);
+  const auto* matmul = node_of(product).as<Matmul>();
+  if (!matmul || matmul->relu || node_of(product).inputs.size() != 2 ||
+      rewriter.uses(node.inputs[1]) != 1 || node_of(test).op != Primitive(Map{ScalarOp::kLess}) ||
+      !is_zero(input_of(test, 0)) || !is_zero(rewriter(node.inputs[2])) ||
+      input_of(test, 1).type() != product.type()) {
+    return {};
+  }
+  Matmul fused = *matmul;
+  fused.gated = true;
+  return emit(rewriter.graph(), fused,
+              {input_of(product, 0), input_of(product, 1), input_of(test, 1)}, product.type());
+}
+
+bool uses_tensor_cores(const CompileOptions& options) {
+  return options.device == DeviceKind::kCuda && options.precision != Precision::kFp32;
+}
+
 TensorType padded(TensorType type) {
   if (!type.batched) type.dims[0] = round_up(type.dims[0], kWidthMultiple);
   type.dims[1] = round_up(type.dims[1], kWidthMultiple);
@@ -49,14 +71,17 @@ Graph expand_thin_matmuls(const Graph& graph, const CompileOptions&) {
   });
 }
 
-Graph fuse_matmul_epilogues(const Graph& graph, const CompileOptions&) {
+Graph fuse_matmul_epilogues(const Graph& graph, const CompileOptions& options) {
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
     const auto* op = node.as<Map>();
-    if (!op || !node.type.batched || rewriter.uses(node.inputs[0]) != 1) return {};
+    if (!op || !node.type.batched) return {};
+    if (op->op == ScalarOp::kSelect && uses_tensor_cores(options))
+      return gated_product(rewriter, node);
+    if (rewriter.uses(node.inputs[0]) != 1) return {};
     const Tensor product = rewriter(node.inputs[0]);
     const auto* matmul = node_of(product).as<Matmul>();
-    if (!matmul || matmul->relu) return {};
+    if (!matmul || matmul->relu || matmul->gated) return {};
     Matmul fused = *matmul;
     std::vector<int> operands = node_of(product).inputs;
     if (op->op == ScalarOp::kRelu) {
@@ -73,18 +98,22 @@ Graph fuse_matmul_epilogues(const Graph& graph, const CompileOptions&) {
 }
 
 Graph pad_matmuls(const Graph& graph, const CompileOptions& options) {
-  const bool tensor_cores =
-      options.device == DeviceKind::kCuda && options.precision != Precision::kFp32;
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
-    if (!node.as<Matmul>() || !tensor_cores) return {};
+    if (!node.as<Matmul>() || !uses_tensor_cores(options)) return {};
     std::vector<Tensor> x = rewriter.inputs(id);
+    Matmul op = *node.as<Matmul>();
+    // Tensor cores take 32-bit operands only along k, and weights are cheap to turn.
+    if (options.precision == Precision::kTf32 && node.type.batched && !op.transpose_b) {
+      x[1] = transpose(x[1], {1, 0});
+      op.transpose_b = true;
+    }
     for (size_t i = 0; i < x.size(); ++i) {
       const Dims dims = padded(x[i].type()).dims;
       x[i] = pad(x[i], 1, dims[1]);
       if (i < 2) x[i] = pad(x[i], 0, dims[0]);
     }
-    const Tensor product = emit(rewriter.graph(), node.op, x, padded(node.type));
+    const Tensor product = emit(rewriter.graph(), op, x, padded(node.type));
     return slice(slice(product, 1, 0, node.type.dims[1]), 0, 0, node.type.dims[0]);
   });
 }
@@ -93,11 +122,13 @@ Graph lower_precision(const Graph& graph, const CompileOptions& options) {
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
     const bool multiplies = node.as<Matmul>() || node.as<SliceMatmul>();
-    if (!multiplies || options.precision != Precision::kBf16) return {};
+    const bool is_fp16 = options.precision == Precision::kFp16;
+    if (!multiplies || (options.precision != Precision::kBf16 && !is_fp16)) return {};
+    const DType narrow = is_fp16 ? DType::kF16 : DType::kBF16;
     std::vector<Tensor> x = rewriter.inputs(id);
-    for (Tensor& operand : x) operand = cast(operand, DType::kBF16);
+    for (Tensor& operand : x) operand = cast(operand, narrow);
     TensorType type = node.type;
-    if (type.batched) type.dtype = DType::kBF16;
+    if (type.batched) type.dtype = narrow;
     return cast(emit(rewriter.graph(), node.op, x, type), DType::kF32);
   });
 }

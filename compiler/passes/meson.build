@@ -12,4 +12,6 @@ compiler_sources += files(
   'routing.cc',
   'sharding.cc',
   'simplify.cc',
+  'table_placement.cc',
+  'tables.cc',
 )

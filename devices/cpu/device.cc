@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "core/address_space.h"
 #include "core/error.h"
 #include "core/tensor_type.h"
 #include "devices/cpu/kernels/compile.h"
@@ -32,17 +33,10 @@ std::optional<std::string> read_field(const char* path, std::string_view name) {
   return std::nullopt;
 }
 
-std::optional<int64_t> free_memory() {
-  const auto memory_kib = read_field("/proc/meminfo", "MemAvailable");
-  if (!memory_kib) return std::nullopt;
-  const std::string swap_kib = read_field("/proc/meminfo", "SwapFree").value_or("0");
-  return (std::stoll(*memory_kib) + std::stoll(swap_kib)) * 1024;
-}
-
 // Null on failure. Linux promises more memory than it has and kills the process on first use, so a
 // large request is checked first.
 void* allocate_large(int64_t bytes) {
-  if (bytes > free_memory().value_or(INT64_MAX - kHugePage)) return nullptr;
+  if (bytes > free_host_bytes()) return nullptr;
   const auto rounded = static_cast<size_t>(round_up(bytes, kHugePage));
   void* memory = std::aligned_alloc(kHugePage, rounded);
   // Table lookups are random, and would miss the TLB on every row.
@@ -65,6 +59,17 @@ class Replay final : public Launchable {
   std::function<void()> enqueue_;
 };
 
+class HostRegion final : public Region {
+ public:
+  explicit HostRegion(int64_t most_bytes) : space_(most_bytes) {}
+
+  std::byte* data() const override { return space_.data(); }
+  void grow(int64_t bytes) override { space_.open(bytes); }
+
+ private:
+  AddressSpace space_;
+};
+
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(const cpu::Simd& simd) : simd_(simd) {}
@@ -85,12 +90,18 @@ class CpuDevice final : public Device {
             : std::aligned_alloc(kAlignment, round_up(std::max(bytes, kAlignment), kAlignment));
     if (memory == nullptr) {
       throw RecurringError("out of host memory: {} bytes are needed and {} are free", bytes,
-                           free_memory().value_or(0));
+                           free_host_bytes());
     }
     return {static_cast<std::byte*>(memory), [](std::byte* owned) { std::free(owned); }};
   }
 
   Buffer allocate_pinned(int64_t bytes) override { return allocate(bytes); }
+
+  std::unique_ptr<Region> reserve(int64_t most_bytes, bool /*on_host*/) override {
+    return std::make_unique<HostRegion>(most_bytes);
+  }
+
+  int64_t free_bytes() override { return free_host_bytes(); }
 
   std::unique_ptr<Stream> create_stream(std::string_view name,
                                         StreamPriority /*priority*/) override {

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "devices/cuda/delay.h"
 #include "devices/cuda/kernels/factory.h"
+#include "devices/cuda/region.h"
 #include "devices/cuda/status.h"
 #include "devices/cuda/stream.h"
 
@@ -83,6 +84,19 @@ Buffer CudaDevice::allocate_pinned(int64_t bytes) {
   }
   check(status, "pin host memory");
   return own(memory, cudaFreeHost);
+}
+
+std::unique_ptr<Region> CudaDevice::reserve(int64_t most_bytes, bool on_host) {
+  context_.activate();
+  return on_host ? reserve_on_host(context_, most_bytes) : reserve_on_device(context_, most_bytes);
+}
+
+int64_t CudaDevice::free_bytes() {
+  context_.activate();
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "measure the memory");
+  return static_cast<int64_t>(free);
 }
 
 Buffer CudaDevice::own(void* memory, cudaError_t (*free)(void*)) {

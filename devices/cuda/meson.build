@@ -5,14 +5,19 @@ cuda_host_sources = files(
   'device.cc',
   'kernels/factory.cc',
   'kernels/generated.cc',
+  'kernels/library.cc',
   'kernels/matmul.cc',
+  'kernels/product.cc',
   'kernels/sort.cc',
+  'kernels/tables.cc',
+  'region.cc',
   'status.cc',
   'stream.cc',
 )
 cuda_device_sources = files(
   'delay.cu',
   'kernels/sort_entries.cu',
+  'kernels/table_phases.cu',
 )
 
 cuda_option = get_option('cuda')
@@ -53,7 +58,7 @@ foreach name, library : cuda_libraries
 endforeach
 
 nvcc_arguments = ['-std=c++20', '-O2', '-Xcompiler=-fPIC', '--expt-relaxed-constexpr',
-                  '-I' + meson.project_source_root()]
+                  '--extended-lambda', '-I' + meson.project_source_root()]
 foreach architecture : get_option('gpu_architectures')
   nvcc_arguments += '-gencode=arch=compute_@0@,code=[sm_@0@,compute_@0@]'.format(architecture)
 endforeach

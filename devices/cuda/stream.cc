@@ -136,7 +136,8 @@ int priority_number(const Context& context, StreamPriority priority) {
   int least = 0;
   int greatest = 0;
   check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "read the stream priorities");
-  return priority == StreamPriority::kHigh ? greatest : least;
+  // Lower numbers go first. The first is kept for short kernels that ask for it.
+  return priority == StreamPriority::kHigh ? std::min(greatest + 1, least) : least;
 }
 
 cudaEvent_t handle_of(Event& event) { return static_cast<CudaEvent&>(event).handle(); }

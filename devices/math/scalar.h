@@ -2,7 +2,7 @@
 #ifndef LOCKSTEP_DEVICES_MATH_SCALAR_H_
 #define LOCKSTEP_DEVICES_MATH_SCALAR_H_
 
-#ifdef __CUDACC_RTC__
+#ifdef __CUDACC__
 #define LOCKSTEP_INLINE __device__ __forceinline__
 #else
 #include <math.h>
@@ -59,7 +59,7 @@ struct BFloat16 {
 
   // Rounds to nearest, ties to even.
   LOCKSTEP_INLINE explicit BFloat16(float x) {
-#ifdef __CUDACC_RTC__
+#ifdef __CUDACC__
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
 #else
     const auto wide = __builtin_bit_cast(unsigned, x);
@@ -68,10 +68,35 @@ struct BFloat16 {
   }
 
   LOCKSTEP_INLINE operator float() const {
-#ifdef __CUDACC_RTC__
+#ifdef __CUDACC__
     return __uint_as_float(static_cast<unsigned>(bits) << 16);
 #else
     return __builtin_bit_cast(float, static_cast<unsigned>(bits) << 16);
+#endif
+  }
+
+  unsigned short bits;
+};
+
+struct Float16 {
+  Float16() = default;
+
+  // Rounds to nearest, ties to even. What is too large becomes infinite.
+  LOCKSTEP_INLINE explicit Float16(float x) {
+#ifdef __CUDACC__
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+#else
+    bits = __builtin_bit_cast(unsigned short, static_cast<_Float16>(x));
+#endif
+  }
+
+  LOCKSTEP_INLINE operator float() const {
+#ifdef __CUDACC__
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+    return wide;
+#else
+    return static_cast<float>(__builtin_bit_cast(_Float16, bits));
 #endif
   }
 

@@ -96,7 +96,7 @@ TEST_CASE("a malformed safetensors file is refused with the cause") {
       {file_with(std::string(100000, '['), ""), "not a JSON object"},
       {one(R"("w":3)"), "has no dtype"},
       {one(R"("__metadata__":{"a":1})"), "not a map of strings"},
-      {one(tensor_with("F16", "[2]", "[0,4]")), "convert it to F32"},
+      {one(tensor_with("I16", "[2]", "[0,4]")), "convert it to F32"},
       {one(tensor_with("F32", "[-1]", "[0,4]")), "no valid shape"},
       {one(tensor_with("F32", "[1.0]", "[0,4]")), "no valid shape"},
       {one(tensor_with("F32", "[4611686018427387905]", "[0,4]")), "impossibly large"},

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/suggest.h"
 #include "worker/model_file.h"
+#include "worker/tables/tables.h"
 
 namespace lockstep {
 namespace {
@@ -58,6 +59,7 @@ std::vector<TensorSource> snapshot_tensors(State& state, std::byte* memory,
 
 void load_tensors(State& state, const std::string& path, const std::function<void()>& tick) {
   const SafetensorsReader file(path);
+  state.tables().load(file, path, true, tick);
   for (StateView& view : saved_views(state)) {
     if (const std::string own = name_on_rank(view.name, state.rank());
         state.ranks_differ() && file.tensors().contains(own)) {

@@ -143,8 +143,9 @@ class Translator {
 
   // The part of the state that a bag reads.
   const Table& table_of(StateSpec spec, const BagSource& bag, const SparseField& field) {
+    int64_t first_row = 0;
     for (const StatePart& part : spec.parts) {
-      if (part.name != spec.name + "/" + field.name) continue;
+      if (std::exchange(first_row, first_row + part.rows) != bag.first_row) continue;
       spec.name = part.name;
       spec.type.dims[0] = part.rows;
       break;

@@ -10,4 +10,5 @@ worker_sources += files(
   'validate_data.cc',
   'validate_model.cc',
   'validate_strategy.cc',
+  'validate_tables.cc',
 )

@@ -34,5 +34,6 @@ void validate_data(const Job& job, JobProblems& problems);
 void validate_model(const Job& job, JobProblems& problems);
 void validate_partitions(const Job& job, JobProblems& problems);
 void validate_strategy(const Job& job, JobProblems& problems);
+void validate_tables(const Job& job, JobProblems& problems);
 
 }  // namespace lockstep

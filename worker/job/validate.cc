@@ -55,6 +55,7 @@ std::vector<JobProblem> validate_job(const Job& job) {
   JobProblems problems;
   problems.check_range("epochs", job.epochs(), 1, kMaxEpochs);
   validate_strategy(job, problems);
+  validate_tables(job, problems);
   check_recovery(problems, job);
   check_metrics(problems, job);
   if (job.has_partitions()) validate_partitions(job, problems);

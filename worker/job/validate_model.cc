@@ -166,6 +166,16 @@ void check_optimizer(JobProblems& problems, const std::string& field, const Opti
   problems.check_not_negative(field + ".adagrad.initial_accumulator",
                               adagrad.initial_accumulator());
   problems.check_epsilon(field + ".adagrad.epsilon", adagrad.epsilon());
+  const Optimizer::RowwiseAdagrad& rowwise = optimizer.rowwise_adagrad();
+  problems.check_not_negative(field + ".rowwise_adagrad.learning_rate", rowwise.learning_rate());
+  problems.check_not_negative(field + ".rowwise_adagrad.initial_accumulator",
+                              rowwise.initial_accumulator());
+  problems.check_epsilon(field + ".rowwise_adagrad.epsilon", rowwise.epsilon());
+  if (optimizer.has_rowwise_adagrad() &&
+      (optimizer.has_clip_norm() || optimizer.has_clip_value())) {
+    problems.add(field + ".rowwise_adagrad",
+                 "cannot clip its gradients. Drop the clipping, or use adagrad.");
+  }
   check_adam(".adam", optimizer.adam());
   check_adam(".adamw", optimizer.adamw());
   const Optimizer::Ftrl& ftrl = optimizer.ftrl();

@@ -1,1 +1,7 @@
-worker_sources += files()
+worker_sources += files(
+  'sweep.cc',
+  'table.cc',
+  'table_options.cc',
+  'table_tensors.cc',
+  'tables.cc',
+)

@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "proto/job.pb.h"
 #include "worker/job_setup.h"
 #include "worker/workloads/synthetic_rows.h"
 
@@ -52,30 +53,38 @@ void count_ids(const Batch& batch, const BatchSchema& schema, const BatchLayout&
     return reinterpret_cast<const uint32_t*>(batch.data + offset);
   };
   std::unordered_set<int64_t> distinct;
+  // A workload's fields are alike, and a key's low half tells it from the others.
+  const int64_t words = schema.sparse.empty() ? 1 : schema.sparse[0].words();
   const int64_t columns = schema.id_columns();
-  for (int64_t i = 0; i < batch.rows * columns; ++i) {
+  for (int64_t i = 0; i < batch.rows * columns; i += words) {
     distinct.insert((i % columns) << 32 | section(layout.ids)[i]);
   }
   const uint32_t* offsets = section(layout.offsets);
   for (int64_t bag = 0; bag < batch.rows * schema.ragged_slots(); ++bag) {
-    for (uint32_t i = offsets[bag]; i < offsets[bag + 1]; ++i) {
+    for (int64_t i = offsets[bag]; i < offsets[bag + 1]; i += words) {
       distinct.insert((columns + bag % schema.ragged_slots()) << 32 |
                       section(layout.ragged_ids)[i]);
     }
   }
-  result.ids = batch.rows * columns + batch.ragged_ids;
+  result.ids = (batch.rows * columns + batch.ragged_ids) / words;
   result.distinct_ids = std::ssize(distinct);
 }
 
 }  // namespace
 
-BenchmarkResult run_benchmark(const Job& job, Device& device, int rounds,
+BenchmarkResult run_benchmark(Job job, Device& device, int rounds, bool growing,
                               const std::filesystem::path& profile_folder) {
+  // Growing tables get as many keys as the fixed ones have rows.
+  BatchSchema drawn = import_program(job)->schema();
+  if (growing) {
+    for (SparseField& field : drawn.sparse) field.keyed = true;
+    for (Data::Sparse& sparse : *job.mutable_data()->mutable_sparse()) sparse.clear_rows();
+  }
   const std::unique_ptr<Program> program = import_program(job);
   TrainerOptions options = trainer_options(job, *program, Mode::kTrain, {device.kind()});
   options.profile_folder = profile_folder;
   const BatchLayout layout(program->schema(), options.compile.row_capacity);
-  Rounds source(program->schema(), layout, device, rounds + 1);
+  Rounds source(drawn, layout, device, rounds + 1);
   BenchmarkResult result{.threads = set_cpu_threads(job, device, nullptr)};
   count_ids(source.front(), program->schema(), layout, result);
 
@@ -92,6 +101,7 @@ BenchmarkResult run_benchmark(const Job& job, Device& device, int rounds,
     if (++steps % source.size() != 0) return;
     if (steps == source.size()) {
       result.first_loss = loss;
+      result.first_round_us = (seconds_since(mark) - result.first_step_s) * 1e6 / (round_steps - 1);
     } else {
       times.push_back(seconds_since(mark) * 1e6 / round_steps);
     }

@@ -17,6 +17,8 @@ struct BenchmarkResult {
   double slowest_us = 0;
   // From the start of compiling to the first step's result.
   double first_step_s = 0;
+  // A step of the first round, in which every key is new once.
+  double first_round_us = 0;
   // Means of the first and the last round.
   double first_loss = 0;
   double loss = 0;
@@ -31,7 +33,7 @@ struct BenchmarkResult {
 
 // Trains a workload's job on one rank, through the step loop that runs take. Different batches
 // (256, or 32 on a CPU) wait in host memory, and a round trains each once. One round is not timed.
-BenchmarkResult run_benchmark(const Job& job, Device& device, int rounds,
+BenchmarkResult run_benchmark(Job job, Device& device, int rounds, bool growing,
                               const std::filesystem::path& profile_folder = {});
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -37,6 +38,7 @@ std::unique_ptr<Routine> prepare(const UpdateRowsKernel& kernel, const KernelSpe
                                  Processor processor);
 std::unique_ptr<Routine> prepare(const RowEntriesKernel& kernel, const KernelSpec& spec);
 std::unique_ptr<Routine> prepare(const SortEntriesKernel& kernel, const KernelSpec& spec);
+std::unique_ptr<Routine> prepare(const TableKernel& kernel, const KernelSpec& spec);
 
 // For kernels that run on one thread, in portable code.
 template <typename Body>
@@ -56,6 +58,7 @@ void with_elements(DType dtype, std::byte* memory, const Visit& visit) {
     case DType::kF32: return visit(as<float>(memory));
     case DType::kF64: return visit(as<double>(memory));
     case DType::kBF16: return visit(as<math::BFloat16>(memory));
+    case DType::kF16: return visit(as<math::Float16>(memory));
     case DType::kI64: return visit(as<int64_t>(memory));
     case DType::kU32: return visit(as<uint32_t>(memory));
     case DType::kU8: return visit(as<uint8_t>(memory));
@@ -86,15 +89,24 @@ class BatchView {
       : access_(access), data_(access.operand < 0 ? nullptr : operands[access.operand]) {}
 
   int64_t rows() const { return as<Votes>(data_)->rows; }
-  const uint32_t* ragged_ids() const { return as<uint32_t>(data_ + access_.layout.ragged_ids); }
-
-  std::span<const uint32_t> ids(int64_t row, const BagSource& bag) const {
+  // Calls visit(id, weight, word) for each id of the bag. `word` is its place among the ragged
+  // words, if it is one. Unless null, `replacements` is as RowEntriesKernel::ids.
+  template <typename Visit>
+  void for_each_id(int64_t row, const BagSource& bag, const uint32_t* replacements,
+                   const Visit& visit) const {
+    const BatchLayout& layout = access_.layout;
     if (!bag.ragged) {
-      return {as<uint32_t>(data_ + access_.layout.ids) + row * access_.id_columns + bag.column, 1};
+      const uint32_t* ids = replacements ? replacements : as<uint32_t>(data_ + layout.ids);
+      return visit(ids[row * access_.id_columns + bag.column], 1.0F, 0U);
     }
     const uint32_t* bounds =
-        as<uint32_t>(data_ + access_.layout.offsets) + row * access_.ragged_slots + bag.column;
-    return {ragged_ids() + bounds[0], ragged_ids() + bounds[1]};
+        as<uint32_t>(data_ + layout.offsets) + row * access_.ragged_slots + bag.column;
+    const uint32_t* words = as<uint32_t>(data_ + layout.ragged_ids);
+    const uint32_t* ids =
+        replacements ? replacements + layout.row_capacity * access_.id_columns : words;
+    for (uint32_t at = bounds[0], end = bounds[1]; at < end; at += bag.words) {
+      visit(ids[at], bag.weighted ? std::bit_cast<float>(words[at + bag.words - 1]) : 1.0F, at);
+    }
   }
 
  private:

@@ -12,25 +12,31 @@ namespace {
 void look_up(const Load& lookup, const Tile& tile, const BatchView& batch, float* to,
              const Simd& simd) {
   thread_local std::vector<uint64_t> listed_rows;
+  thread_local std::vector<float> weights;
   thread_local Workspace bound_memory;
   const float* table = as<float>(tile.operands[lookup.at.operand]);
   const int64_t bags = tile.live_rows * std::ssize(lookup.bags);
   std::vector<uint64_t>& rows = listed_rows;
   rows.clear();
+  weights.clear();
+  const bool weighted = std::ranges::any_of(lookup.bags, &BagSource::weighted);
+  const uint32_t* ids = lookup.ids < 0 ? nullptr : as<uint32_t>(tile.operands[lookup.ids]);
   auto* bounds = bound_memory.reserve<uint32_t>(bags + 1);
   uint32_t* bound = bounds;
   *bound++ = 0;
   for (int64_t row = tile.first_row; row < tile.first_row + tile.live_rows; ++row) {
     for (const BagSource& bag : lookup.bags) {
-      for (uint32_t id : batch.ids(row, bag)) {
-        if (id == bag.padding_id) continue;
+      batch.for_each_id(row, bag, ids, [&](uint32_t id, float weight, uint32_t /*word*/) {
+        if (id == bag.padding_id) return;
         rows.push_back(bag.first_row + id);
+        if (weighted) weights.push_back(weight);
         prefetch_row(table + rows.back() * lookup.width, lookup.width);
-      }
+      });
       *bound++ = rows.size();
     }
   }
-  simd.moves.sum_rows(to, table, lookup.width, rows.data(), nullptr, bounds, bags);
+  simd.moves.sum_rows(to, table, lookup.width, rows.data(), weighted ? weights.data() : nullptr,
+                      bounds, bags);
 }
 
 class GroupRunner {

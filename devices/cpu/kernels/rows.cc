@@ -18,17 +18,23 @@ class RowEntries final : public Routine {
 
   void run(Operands operands) override {
     const BatchView batch(spec_.batch, operands);
-    uint64_t* one_id_entry = as<uint64_t>(operands[0]);
-    uint64_t* ragged_entries = one_id_entry + one_id_bags_ * spec_.batch.layout.row_capacity;
-    std::fill_n(one_id_entry, spec_.operands[0].elements, kEmptyEntry);
+    uint64_t* entries = as<uint64_t>(operands[0]);
+    const uint32_t* ids = kernel_.ids < 0 ? nullptr : as<uint32_t>(operands[kernel_.ids]);
+    const int64_t first_ragged = one_id_bags_ * spec_.batch.layout.row_capacity;
+    std::fill_n(entries, spec_.operands[0].elements, kEmptyEntry);
+    int64_t one_id_place = 0;
     uint64_t gradient_row = kernel_.first_gradient_row;
     for (int64_t row = 0; row < batch.rows(); ++row) {
       for (const BagSource& bag : kernel_.bags) {
-        for (const uint32_t& id : batch.ids(row, bag)) {
-          uint64_t& entry = bag.ragged ? ragged_entries[&id - batch.ragged_ids()] : *one_id_entry++;
-          if (id == bag.padding_id && !bag.trains_padding) continue;
-          entry = static_cast<uint64_t>(bag.first_row + id) << 32 | gradient_row;
-        }
+        batch.for_each_id(row, bag, ids, [&](uint32_t id, float weight, uint32_t word) {
+          const int64_t place = bag.ragged ? first_ragged + word : one_id_place++;
+          if (id == bag.padding_id && !bag.trains_padding) return;
+          entries[place] = static_cast<uint64_t>(bag.first_row + id) << 32 |
+                           (kernel_.weighted ? kernel_.first_entry + place : gradient_row);
+          if (!kernel_.weighted) return;
+          as<uint64_t>(operands.back())[place] =
+              uint64_t{std::bit_cast<uint32_t>(weight)} << 32 | gradient_row;
+        });
         ++gradient_row;
       }
     }

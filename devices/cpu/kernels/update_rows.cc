@@ -18,13 +18,13 @@ class UpdateRows final : public Routine {
         spec_(spec),
         moves_(processor.simd.moves),
         workers_(processor.workers),
-        arguments_(static_cast<int>(spec.operands.size()) - Layout::kGradient -
-                   (kernel.gated ? 1 : 0)),
+        wide_states_(kernel.states - (kernel.row_wise ? 1 : 0)),
+        scalars_(kernel.scalars(spec.operands.size())),
         chunk_rows_(std::clamp<int64_t>(kChunkElements / kernel.width, 1, kMostChunkRows)),
         evaluator_(kernel.rule, uniform_arguments(), chunk_rows_ * kernel.width, processor.simd) {}
 
   void run(Operands operands) override {
-    if (kernel_.gated && *as<float>(operands.back()) == 0) return;
+    if (kernel_.gated && *state(operands, kernel_.states + scalars_) == 0) return;
     for (int i = 0; kernel_.clears && i < kernel_.states; ++i) {
       std::fill_n(state(operands, i), spec_.operands[Layout::kFirstState + i].elements, 0);
     }
@@ -43,10 +43,9 @@ class UpdateRows final : public Routine {
   using Frame = Evaluator<float>::Frame;
   using Rows = std::array<uint32_t, kMostChunkRows>;
 
-  // The gradient and the states are arrays, and the rest scalars.
   std::vector<bool> uniform_arguments() const {
-    std::vector<bool> uniform(arguments_, true);
-    std::fill_n(uniform.begin(), 1 + kernel_.states, false);
+    std::vector<bool> uniform(1 + kernel_.states + scalars_ + (kernel_.row_wise ? 1 : 0));
+    std::fill_n(uniform.begin() + 1 + kernel_.states, scalars_, true);
     return uniform;
   }
 
@@ -56,9 +55,8 @@ class UpdateRows final : public Routine {
 
   void update_runs(Operands operands, int64_t begin, int64_t end) const {
     const Frame frame = evaluator_.frame();
-    for (int i = 1 + kernel_.states; i < arguments_; ++i) {
-      *frame.values[i] = *as<float>(operands[Layout::kGradient + i]);
-    }
+    for (int i = kernel_.states; i < kernel_.states + scalars_; ++i)
+      *frame.values[1 + i] = *state(operands, i);
     const uint32_t* bounds = as<uint32_t>(operands[Layout::kRuns]) + 1;
     // One chunk's rows come from memory while the chunk before it is updated.
     Rows next = fetch_rows(operands, bounds + begin, std::min(chunk_rows_, end - begin));
@@ -68,15 +66,50 @@ class UpdateRows final : public Routine {
       sum_gradients(operands, bounds + first, count, frame.values[0]);
       first += count;
       next = fetch_rows(operands, bounds + first, std::min(chunk_rows_, end - first));
-      for (int i = 0; i < kernel_.states; ++i) {
-        moves_.gather_rows(frame.values[1 + i], state(operands, i), kernel_.width, rows.data(),
-                           count);
-      }
-      evaluator_.run(frame, count * kernel_.width);
-      for (int i = 0; i < kernel_.states; ++i) {
-        moves_.scatter_rows(state(operands, i), frame.values[evaluator_.result(i)], kernel_.width,
-                            rows.data(), count);
-      }
+      apply_rule(operands, frame, {rows.data(), static_cast<size_t>(count)});
+    }
+  }
+
+  void apply_rule(Operands operands, const Frame& frame, std::span<const uint32_t> rows) const {
+    thread_local std::vector<float> counts;
+    const int64_t width = kernel_.width;
+    const int64_t count = std::ssize(rows);
+    for (int i = 0; i < wide_states_; ++i) {
+      moves_.gather_rows(frame.values[1 + i], state(operands, i), width, rows.data(), count);
+    }
+    if (kernel_.row_wise) spread_row_values(operands, frame, rows);
+    const int counted = kernel_.counted_columns;
+    counts.resize(count * counted);
+    for (int64_t i = 0; i < count * counted; ++i) {
+      const int64_t at = i / counted * width + i % counted;
+      counts[i] = frame.values[1][at] + frame.values[0][at];
+    }
+    evaluator_.run(frame, count * width);
+    for (int i = 0; i < wide_states_; ++i) {
+      moves_.scatter_rows(state(operands, i), frame.values[evaluator_.result(i)], width,
+                          rows.data(), count);
+    }
+    for (int64_t i = 0; i < count * counted; ++i)
+      state(operands, 0)[rows[i / counted] * width + i % counted] = counts[i];
+    for (int64_t i = 0; kernel_.row_wise && i < count; ++i) {
+      state(operands, wide_states_)[rows[i]] =
+          frame.values[evaluator_.result(wide_states_)][i * width];
+    }
+  }
+
+  // Repeats each row's own state, and its mean squared gradient, in all its columns.
+  void spread_row_values(Operands operands, const Frame& frame,
+                         std::span<const uint32_t> rows) const {
+    const int64_t width = kernel_.width;
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      const float* gradient = frame.values[0] + i * width;
+      float squares = 0;
+      for (int64_t j = kernel_.counted_columns; j < width; ++j)
+        squares += gradient[j] * gradient[j];
+      std::fill_n(frame.values[kernel_.states] + i * width, width,
+                  state(operands, wide_states_)[rows[i]]);
+      std::fill_n(frame.values[1 + kernel_.states + scalars_] + i * width, width,
+                  squares / static_cast<float>(width - kernel_.counted_columns));
     }
   }
 
@@ -84,7 +117,7 @@ class UpdateRows final : public Routine {
     Rows rows{};
     for (int64_t i = 0; i < count; ++i) {
       rows[i] = as<uint64_t>(operands[Layout::kEntries])[bounds[i]] >> 32;
-      for (int s = 0; s < kernel_.states; ++s) {
+      for (int s = 0; s < wide_states_; ++s) {
         prefetch_row(state(operands, s) + rows[i] * kernel_.width, kernel_.width);
       }
     }
@@ -96,14 +129,19 @@ class UpdateRows final : public Routine {
     const uint64_t* entries = as<uint64_t>(operands[Layout::kEntries]);
     const auto sum = [&]<typename Element>(const Element* gradient) {
       if constexpr (std::is_same_v<Element, float>) {
-        moves_.sum_rows(to, gradient, width, entries, nullptr, bounds, count);
-      } else {
-        std::fill_n(to, count * width, 0);
-        for (int64_t row = 0; row < count; ++row) {
-          for (uint32_t entry = bounds[row]; entry < bounds[row + 1]; ++entry) {
-            const Element* values = gradient + static_cast<uint32_t>(entries[entry]) * width;
-            for (int64_t j = 0; j < width; ++j) to[row * width + j] += convert<float>(values[j]);
-          }
+        if (!kernel_.weighted)
+          return moves_.sum_rows(to, gradient, width, entries, nullptr, bounds, count);
+      }
+      std::fill_n(to, count * width, 0);
+      for (int64_t row = 0; row < count; ++row) {
+        for (uint32_t entry = bounds[row]; entry < bounds[row + 1]; ++entry) {
+          uint64_t source = static_cast<uint32_t>(entries[entry]);
+          if (kernel_.weighted) source = as<uint64_t>(operands.back())[source];
+          const float weight =
+              kernel_.weighted ? std::bit_cast<float>(static_cast<uint32_t>(source >> 32)) : 1;
+          const Element* values = gradient + static_cast<uint32_t>(source) * width;
+          for (int64_t j = 0; j < width; ++j)
+            to[row * width + j] += weight * convert<float>(values[j]);
         }
       }
     };
@@ -114,7 +152,8 @@ class UpdateRows final : public Routine {
   const KernelSpec& spec_;
   const MoveLoops& moves_;
   Workers& workers_;
-  int arguments_;
+  int wide_states_;
+  int scalars_;
   int64_t chunk_rows_;
   Evaluator<float> evaluator_;
 };

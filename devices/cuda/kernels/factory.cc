@@ -6,6 +6,37 @@
 #include "devices/cuda/status.h"
 
 namespace lockstep::cuda {
+namespace {
+
+// Two kernels on the same operands, one after the other.
+class KernelPair final : public Kernel {
+ public:
+  KernelPair(std::unique_ptr<Kernel> first, std::unique_ptr<Kernel> second)
+      : first_(std::move(first)), second_(std::move(second)) {}
+
+  std::unique_ptr<Launchable> bind(std::span<std::byte* const> operands) override {
+    auto bound = std::make_unique<Bound>();
+    bound->first = first_->bind(operands);
+    bound->second = second_->bind(operands);
+    return bound;
+  }
+
+ private:
+  struct Bound final : Launchable {
+    void launch(Stream& stream) override {
+      first->launch(stream);
+      second->launch(stream);
+    }
+
+    std::unique_ptr<Launchable> first;
+    std::unique_ptr<Launchable> second;
+  };
+
+  std::unique_ptr<Kernel> first_;
+  std::unique_ptr<Kernel> second_;
+};
+
+}  // namespace
 
 KernelFactory::KernelFactory(CudaDevice& device) : device_(device) {
   int major = 0;
@@ -27,13 +58,26 @@ cublasLtContext* KernelFactory::blas() {
   return blas_;
 }
 
+std::unique_ptr<Kernel> KernelFactory::compile_product(const MatmulKernel& shape,
+                                                       const KernelSpec& spec) {
+  if (architecture_ == kProductArchitecture) {
+    if (const auto tiling = choose_tiling(spec)) return prepare_product(device_, spec, *tiling);
+  }
+  std::unique_ptr<Kernel> product = prepare_matmul(device_, blas(), spec);
+  if (!shape.gated) return product;
+  return std::make_unique<KernelPair>(
+      std::move(product), load_generated(device_, write_gate(shape, spec), architecture_));
+}
+
 std::unique_ptr<Kernel> KernelFactory::compile(const KernelSpec& spec) {
   return std::visit(
       [&]<typename Body>(const Body& body) {
         if constexpr (std::is_same_v<Body, MatmulKernel>) {
-          return prepare_matmul(device_, blas(), spec);
+          return compile_product(body, spec);
         } else if constexpr (std::is_same_v<Body, SortEntriesKernel>) {
           return prepare_sort(device_, spec);
+        } else if constexpr (std::is_same_v<Body, TableKernel>) {
+          return prepare_table_kernel(device_, spec);
         } else {
           return load_generated(device_, write_source(body, spec), architecture_);
         }

@@ -22,6 +22,7 @@ class KernelFactory {
 
  private:
   cublasLtContext* blas();
+  std::unique_ptr<Kernel> compile_product(const MatmulKernel& shape, const KernelSpec& spec);
 
   CudaDevice& device_;
   int architecture_ = 0;

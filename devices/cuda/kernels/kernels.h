@@ -7,6 +7,7 @@
 
 #include "core/kernel_spec.h"
 #include "devices/cuda/device.h"
+#include "devices/cuda/kernels/product_source.h"
 #include "devices/cuda/kernels/source.h"
 #include "devices/cuda/stream.h"
 
@@ -18,7 +19,10 @@ namespace lockstep::cuda {
 std::unique_ptr<Kernel> load_generated(CudaDevice& device, KernelSource source, int architecture);
 std::unique_ptr<Kernel> prepare_matmul(CudaDevice& device, cublasLtContext* blas,
                                        const KernelSpec& spec);
+std::unique_ptr<Kernel> prepare_product(CudaDevice& device, const KernelSpec& spec,
+                                        const ProductTiling& tiling);
 std::unique_ptr<Kernel> prepare_sort(CudaDevice& device, const KernelSpec& spec);
+std::unique_ptr<Kernel> prepare_table_kernel(CudaDevice& device, const KernelSpec& spec);
 
 cublasLtContext* start_blas();
 void stop_blas(cublasLtContext* blas) noexcept;

@@ -17,6 +17,7 @@ void check(cublasStatus_t status, std::string_view action) {
 }
 
 cudaDataType_t data_type(const Operand& operand) {
+  if (operand.dtype == DType::kF16) return CUDA_R_16F;
   return operand.dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F;
 }
 
@@ -39,7 +40,7 @@ class Matmul final : public Kernel {
  public:
   Matmul(CudaDevice& device, cublasLtHandle_t blas, const KernelSpec& spec)
       : blas_(blas), shape_(std::get<MatmulKernel>(spec.body)) {
-    const auto& [m, n, k, transpose_a, transpose_b, bias, relu, allow_tf32] = shape_;
+    const auto& [m, n, k, transpose_a, transpose_b, bias, relu, allow_tf32, gated, sums] = shape_;
     a_ = transpose_a ? row_major(spec.operands[0], k, m) : row_major(spec.operands[0], m, k);
     b_ = transpose_b ? row_major(spec.operands[1], n, k) : row_major(spec.operands[1], k, n);
     result_ = row_major(spec.operands[2], m, n);

@@ -1,19 +1,31 @@
 # Writing a kernel's source needs no CUDA, so this part is built and tested everywhere.
-prelude = custom_target('prelude',
-  input: ['../../math/scalar.h', 'prelude.cuh', 'tensor_cores.cuh'],
-  output: 'prelude.cc',
-  capture: true,
-  command: ['sh', '-c', '''echo '#include "devices/cuda/kernels/source.h"'
-    echo 'const char* const lockstep::cuda::kPrelude = R"cuda('; cat "$@"; echo ')cuda";' ''',
-            'embed', '@INPUT@'])
+embedded = []
+foreach name, inputs : {
+  'kPrelude': ['../../math/scalar.h', 'prelude.cuh', 'tensor_cores.cuh'],
+  'kUpdateRowsText': ['runs.h', 'update_rows.cuh'],
+  'kProductText': ['product.cuh'],
+  'kCopiedProductText': ['product_copied.cuh'],
+  'kTransposedProductText': ['product_transposed.cuh'],
+}
+  embedded += custom_target(name,
+    input: inputs,
+    output: name + '.cc',
+    capture: true,
+    command: ['sh', '-c', '''echo '#include "devices/cuda/kernels/embedded.h"'
+      echo "const char* const lockstep::cuda::$0 =" 'R"cuda('; cat "$@"; echo ')cuda";' ''',
+              name, '@INPUT@'])
+endforeach
 
-cuda_source_lib = static_library('cuda_source', prelude,
+cuda_source_lib = static_library('cuda_source', embedded,
   files(
+    'entries_source.cc',
+    'gate_source.cc',
     'loops_source.cc',
-    'rows_source.cc',
+    'product_source.cc',
     'slice_product.cc',
     'source_writer.cc',
     'stage_writer.cc',
+    'update_source.cc',
   ),
   dependencies: core_dep)
 cuda_source_dep = declare_dependency(link_with: cuda_source_lib, dependencies: core_dep)

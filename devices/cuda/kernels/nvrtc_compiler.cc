@@ -11,7 +11,8 @@
 #include <memory>
 
 #include "core/error.h"
-#include "devices/cuda/kernels/source.h"
+#include "devices/cuda/kernels/embedded.h"
+#include "devices/cuda/kernels/product_source.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -61,7 +62,8 @@ std::string compile_cubin(const std::string& source, int architecture) {
       nvrtcCreateProgram(&program, (kPrelude + source).c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program,
                                                                             nvrtcDestroyProgram);
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const std::string target = fmt::format("--gpu-architecture=sm_{}{}", architecture,
+                                         architecture == kProductArchitecture ? "a" : "");
   const std::array options{target.c_str(), "--std=c++17", "--disable-warnings"};
   size_t size = 0;
   const nvrtcResult result = nvrtcCompileProgram(program, options.size(), options.data());

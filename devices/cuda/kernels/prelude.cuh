@@ -2,6 +2,7 @@
 
 namespace m = lockstep::math;
 using bf16 = m::BFloat16;
+using f16 = m::Float16;
 using f32 = float;
 using f64 = double;
 using i64 = long long;
@@ -10,6 +11,12 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 
 constexpr u64 kEmptyEntry = ~0ULL;
+
+LOCKSTEP_INLINE void start_next_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 template <typename Element, int kCount>
 struct alignas(sizeof(Element) * kCount < 16 ? sizeof(Element) * kCount : 16) Packet {
@@ -39,11 +46,11 @@ LOCKSTEP_INLINE void fill(T (&to)[kCount], Value value) {
 }
 
 template <typename T, int kCount, typename Element>
-LOCKSTEP_INLINE void add_from(T (&total)[kCount], const Element* from) {
+LOCKSTEP_INLINE void add_from(T (&total)[kCount], const Element* from, f32 weight = 1) {
   T values[kCount];
   load(values, from);
 #pragma unroll
-  for (int v = 0; v < kCount; ++v) total[v] += values[v];
+  for (int v = 0; v < kCount; ++v) total[v] += weight * values[v];
 }
 
 // Adds the rows address(begin) to address(end - 1) in order, with kBatch loads in flight. A short

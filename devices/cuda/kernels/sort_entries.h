@@ -2,14 +2,13 @@
 
 #include <cuda_runtime_api.h>
 
-#include <cstddef>
 #include <cstdint>
 
 namespace lockstep::cuda {
 
-// Does what SortEntriesKernel says. With a null workspace, it only sets `workspace_bytes`.
-cudaError_t sort_entries(void* workspace, size_t& workspace_bytes, const uint64_t* entries,
-                         uint64_t* sorted, uint32_t* runs, int count, int row_bits,
-                         cudaStream_t stream);
+int64_t sort_workspace_bytes(int count);
+// Does what SortEntriesKernel says, and leaves `runs` as runs.h describes.
+cudaError_t sort_entries(void* workspace, const uint64_t* entries, uint64_t* sorted, uint32_t* runs,
+                         int count, cudaStream_t stream);
 
 }  // namespace lockstep::cuda

@@ -16,18 +16,17 @@ struct EntryPoint {
   int64_t blocks = 1;
 };
 
-// Entry points run in order. Each takes all operands, and then the workspace.
+// Entry points run in order. Each takes all operands.
 struct KernelSource {
   std::string text;
   std::vector<EntryPoint> entry_points;
-  int64_t workspace_bytes = 0;
 };
 
 KernelSource write_source(const LoopsKernel& kernel, const KernelSpec& spec);
 KernelSource write_source(const RowEntriesKernel& kernel, const KernelSpec& spec);
 KernelSource write_source(const UpdateRowsKernel& kernel, const KernelSpec& spec);
 
-// What every source needs before it.
-extern const char* const kPrelude;
+// The rest of a gated product, once its result holds the plain one.
+KernelSource write_gate(const MatmulKernel& kernel, const KernelSpec& spec);
 
 }  // namespace lockstep::cuda

@@ -16,6 +16,26 @@ std::string literal(double value, const std::string& type) {
   return fmt::format("{}(__longlong_as_double({}ULL))", type, std::bit_cast<uint64_t>(value));
 }
 
+int64_t grid_blocks(int64_t threads) {
+  constexpr int64_t kMaxBlocks = 4096;
+  return std::min(ceil_div(threads, kBlockThreads), kMaxBlocks);
+}
+
+void SourceWriter::open_grid_loop(const std::string& begin, const std::string& end) {
+  open("for (u64 t = {0} + blockIdx.x * {1} + threadIdx.x; t < {2}; t += gridDim.x * {1})", begin,
+       kBlockThreads, end);
+}
+
+std::string SourceWriter::ids(int operand) {
+  return operand < 0 ? "ids" : fmt::format("o{}", operand);
+}
+
+std::string SourceWriter::ragged_ids(int operand) const {
+  if (operand < 0) return "ragged_ids";
+  return fmt::format("(o{} + {})", operand,
+                     spec_.batch.layout.row_capacity * spec_.batch.id_columns);
+}
+
 void SourceWriter::append(const std::string& text) {
   body_.append(2 * depth_, ' ').append(text).append("\n");
 }
@@ -32,13 +52,15 @@ void SourceWriter::open_entry_point(const std::string& name, int64_t blocks) {
     const Operand& operand = spec_.operands[i];
     // Threads pass values through an operand that is read and written, and __restrict__ would let
     // the compiler move those loads across a barrier.
-    parameters +=
-        fmt::format("{}{}*{} o{}, ", operand.writes ? "" : "const ", name_of(operand.dtype),
-                    operand.reads && operand.writes ? "" : " __restrict__", i);
+    parameters += fmt::format("{}{}{}*{} o{}", i == 0 ? "" : ", ", operand.writes ? "" : "const ",
+                              name_of(operand.dtype),
+                              operand.reads && operand.writes ? "" : " __restrict__", i);
   }
-  open("extern \"C\" __global__ void __launch_bounds__({}, {}) {}({}f32* workspace)", kBlockThreads,
+  open("extern \"C\" __global__ void __launch_bounds__({}, {}) {}({})", kBlockThreads,
        kBlocksPerMultiprocessor, name, parameters);
   line("__builtin_assume(threadIdx.x < {});", kBlockThreads);
+  // Lets a product that follows prepare itself meanwhile.
+  line("start_next_launch();");
   const BatchAccess& batch = spec_.batch;
   if (batch.operand < 0) return;
   line("const u32 live = *(const i64*)o{};", batch.operand);
@@ -85,13 +107,13 @@ std::string SourceWriter::element_of(const std::vector<int64_t>& values, const s
   return fmt::format("table{}[{}]", table - tables_.begin(), index);
 }
 
-KernelSource SourceWriter::finish(int64_t workspace_bytes) const {
+KernelSource SourceWriter::finish() const {
   std::string text;
   for (size_t i = 0; i < tables_.size(); ++i) {
     const std::vector<uint32_t> values(tables_[i].begin(), tables_[i].end());
     text += fmt::format("__device__ const u32 table{}[] = {{{}}};\n", i, fmt::join(values, ", "));
   }
-  return {text + body_, entry_points_, workspace_bytes};
+  return {text + body_, entry_points_};
 }
 
 }  // namespace lockstep::cuda

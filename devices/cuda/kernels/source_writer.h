@@ -31,6 +31,12 @@ class SourceWriter {
   // Opens a kernel. If it reads the batch, it can use `live`, `ids`, `offsets` and `ragged_ids`.
   void open_entry_point(const std::string& name, int64_t blocks);
 
+  // Opens a loop in which the grid's threads take each `t` from `begin` to `end`.
+  void open_grid_loop(const std::string& begin, const std::string& end);
+  // The ids of one-id and of ragged bags: those of `operand`, or the batch's if that is -1.
+  static std::string ids(int operand);
+  std::string ragged_ids(int operand) const;
+
   // Defines the expression's terms, of `type`, and returns the results' names.
   std::vector<std::string> evaluate(const Expr& expr, const std::vector<std::string>& arguments,
                                     const std::string& type);
@@ -45,7 +51,7 @@ class SourceWriter {
     return element_of(values, index);
   }
 
-  KernelSource finish(int64_t workspace_bytes = 0) const;
+  KernelSource finish() const;
 
  private:
   void append(const std::string& text);
@@ -56,6 +62,9 @@ class SourceWriter {
   std::string body_;
   size_t depth_ = 0;
 };
+
+// The blocks of a grid loop that has up to `threads` turns.
+int64_t grid_blocks(int64_t threads);
 
 // The exact value, as `type`.
 std::string literal(double value, const std::string& type);

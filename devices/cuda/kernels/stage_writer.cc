@@ -88,7 +88,7 @@ class StageWriter {
       if (at.strides.back() == 0) return;
       all |= at.strides.back() == 1 ? at.offset : 1;
       for (int axis = 0; axis < stage_.rank() - 1; ++axis) all |= at.strides[axis];
-      if (dtype_of(at) == DType::kBF16) most = 8;
+      if (size_of(dtype_of(at)) == 2) most = 8;
     };
     for (const Load& load : stage_.loads) {
       constrain(load.at);
@@ -191,23 +191,26 @@ class StageWriter {
       out_.line("const u32* bounds = offsets + row * {} + {};", batch.ragged_slots,
                 field(&BagSource::column));
       out_.line("const u32 begin = bounds[0], end = alive ? bounds[1] : 0;");
-      if (pads) {
-        out_.open("for (u32 at = begin; at < end; ++at)");
-        out_.line("const u32 id = ragged_ids[at];");
-        out_.line("if ({}) add_from(x{}, first + (u64)id * {});", wanted, i, load.width);
+      const std::string ids = out_.ragged_ids(load.ids);
+      if (pads || any([](const BagSource& bag) { return bag.words > 1; })) {
+        out_.line("const u32 words = {};", field(&BagSource::words));
+        out_.open("for (u32 at = begin; at < end; at += words)");
+        out_.line("const u32 id = {}[at];", ids);
+        out_.line("const f32 weight = {} ? __uint_as_float(ragged_ids[at + words - 1]) : 1;",
+                  field(&BagSource::weighted));
+        out_.line("if ({}) add_from(x{}, first + (u64)id * {}, weight);", wanted, i, load.width);
         out_.close();
       } else {
         out_.line(
-            "add_rows<4>(x{}, begin, end, [&](u32 at) {{ return first + (u64)ragged_ids[at] * {}; "
-            "}});",
-            i, load.width);
+            "add_rows<4>(x{}, begin, end, [&](u32 at) {{ return first + (u64){}[at] * {}; }});", i,
+            ids, load.width);
       }
     }
     out_.close();
     out_.open("else");
     if (any([](const BagSource& bag) { return !bag.ragged; })) {
-      out_.line("const u32 stored = ids[row * {} + {}], id = alive ? stored : 0;", batch.id_columns,
-                field(&BagSource::column));
+      out_.line("const u32 stored = {}[row * {} + {}], id = alive ? stored : 0;",
+                SourceWriter::ids(load.ids), batch.id_columns, field(&BagSource::column));
       out_.line("if ({}) load(x{}, first + (u64)id * {});", wanted, i, load.width);
     }
     out_.close();

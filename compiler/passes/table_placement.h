@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/compile.h"
+
+namespace lockstep {
+
+struct FoundTable {
+  TableLayout layout;
+  // The node of each of the layout's states.
+  std::vector<int> nodes;
+  // Every bag that reads or trains it, once.
+  std::vector<BagSource> bags;
+  // Why it cannot be managed, if it cannot.
+  std::string obstacle;
+};
+
+// The graph's tables, each with its placement. Throws InputError for one that fits nowhere.
+std::vector<FoundTable> place_tables(const Graph& graph, const CompileOptions& options);
+
+}  // namespace lockstep

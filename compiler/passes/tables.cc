@@ -1,0 +1,277 @@
+// Rewrites the lookups and updates of tables that grow, are sharded, or live in host memory.
+//
+// On one rank, keys become rows or cache lines, which the usual kernels read and update in place.
+// With more, each rank sends its distinct keys to their owners, looks up in the rows that come
+// back, and sends the owners one summed gradient a key.
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "compiler/passes/passes.h"
+#include "compiler/passes/rewriter.h"
+#include "compiler/passes/table_placement.h"
+#include "core/error.h"
+#include "core/table_work.h"
+
+namespace lockstep {
+namespace {
+
+using namespace primitive;
+using Kind = TableWork::Kind;
+
+TensorType words(int64_t count) { return {DType::kU32, {count}}; }
+TensorType records(int64_t count) { return words(count * int64_t{sizeof(KeyRecord)} / 4); }
+
+std::vector<BagSource> resolved(std::vector<BagSource> bags) {
+  for (BagSource& bag : bags) {
+    bag.first_row = 0;
+    bag.padding_id = kNone;
+    bag.trains_padding = false;
+  }
+  return bags;
+}
+
+// One managed table's part in the step.
+class TableStep {
+ public:
+  TableStep(Graph& graph, FoundTable& found, bool trains, const CompileOptions& options)
+      : graph_(graph),
+        table_(found.layout),
+        bags_(found.bags),
+        options_(options),
+        shape_(shape_of(table_, options.tables.keys)),
+        trains_(trains),
+        batch_keys_(table_.step_keys),
+        header_(state(graph, {.name = table_header_state(table_),
+                              .type = {DType::kU8, {sizeof(TableMemory)}},
+                              .role = StateRole::kTable})) {
+    const std::string source = graph.source();
+    graph.set_source(table_.name());
+    for (const StateSpec& spec : table_.states) {
+      states_.push_back(state(graph, {.name = table_rows_state(spec),
+                                      .type = {DType::kF32, {most_places(), spec.type.dims[1]}},
+                                      .role = StateRole::kTable}));
+    }
+    find_rows();
+    graph.set_source(source);
+  }
+
+  Tensor look_up(const Lookup& op, const TensorType& type) const {
+    return emit(graph_, Lookup{resolved(op.bags)}, {looked_up_, ids_}, type);
+  }
+
+  // `inputs` are the gradient and the scalars.
+  Tensor update(UpdateRows op, std::vector<Tensor> inputs) const {
+    op.bags = resolved(op.bags);
+    op.source = RowSource::kIds;
+    inputs.push_back(ids_);
+    if (exchanges()) {
+      const ScatterRows merge{std::exchange(op.bags, {}), RowSource::kIds};
+      inputs[0] = to_owners(emit(graph_, merge, {inputs[0], ids_}, looked_up_.type()));
+      op.source = RowSource::kEntries;
+      inputs.back() = call({Kind::kEntries}, {places_}, {DType::kI64, {table_.step_keys}});
+    }
+    inputs.insert(inputs.begin() + 1, states_.begin(), states_.end());
+    return emit(graph_, op, inputs, {});
+  }
+
+  // Above 0 if the host must step in before this step can commit. Null if it never must.
+  Tensor trouble() const {
+    const bool sweeps = trains_ && table_.grows;
+    if (!sweeps && table_.exchange_keys == 0) return {};
+    const KeyPolicy& keys = options_.tables.keys;
+    const TableWork work{.kind = Kind::kStatus,
+                         .exchange_keys = static_cast<uint32_t>(table_.exchange_keys),
+                         .sweep_steps = sweeps ? keys.sweep_steps : 0,
+                         .counts_rows = table_.rank < table_.shards()};
+    const Tensor own =
+        call(work, {header_, sweeps ? step_counter(graph_) : rows_, rows_}, {DType::kI64, {2}});
+    const Tensor all = communicate(Collective::Kind::kAllReduce, own);
+    Tensor trouble = slice(all, 0, 0, 1);
+    if (sweeps && keys.max_rows > 0)
+      trouble = trouble + (slice(all, 0, 1, 2) > static_cast<double>(keys.max_rows));
+    return reshape(cast(trouble, DType::kF32), {});
+  }
+
+ private:
+  int64_t most_places() const {
+    return table_.grows || shape_.cached ? kMaxManagedRows
+                                         : ceil_div(table_.states[0].type.dims[0], table_.shards());
+  }
+
+  // Without training there is no filling of the cache, so rows are gathered from where they are.
+  bool exchanges() const {
+    return trains_ ? table_.ranks > 1 : table_.placement != TablePlacement::kReplicated;
+  }
+
+  Tensor call(TableWork work, const std::vector<Tensor>& inputs, const TensorType& type,
+              size_t written = 0, bool gated = false) const {
+    work.shape = shape_;
+    return emit(graph_, TableCall{std::make_shared<TableWork>(std::move(work)), written, gated},
+                inputs, type);
+  }
+
+  Tensor call_on_states(const TableWork& work, Tensor last, const TensorType& type) const {
+    std::vector<Tensor> inputs{header_};
+    inputs.insert(inputs.end(), states_.begin(), states_.end());
+    inputs.push_back(last);
+    return call(work, inputs, type, inputs.size() - 1);
+  }
+
+  Tensor communicate(Collective::Kind kind, Tensor x) const {
+    if (table_.ranks == 1) return x;
+    TensorType type = x.type();
+    Collective collective{kind, type.dtype, type.elements()};
+    if (kind == Collective::Kind::kAllGather) type.dims[0] *= table_.ranks;
+    if (kind == Collective::Kind::kAllToAll) collective.count /= table_.ranks;
+    return emit(graph_, Communicate{collective}, {x}, type);
+  }
+
+  Tensor to_owners(Tensor x) const {
+    return communicate(
+        table_.shards() > 1 ? Collective::Kind::kAllToAll : Collective::Kind::kAllGather, x);
+  }
+
+  void find_rows() {
+    Tensor keys = call({.kind = Kind::kListKeys, .bags = bags_}, {}, records(batch_keys_));
+    if (exchanges()) keys = send_keys(keys);
+    const int64_t count = table_.step_keys;
+    if (trains_ && table_.grows) {
+      rows_ = call({Kind::kInsert}, {header_, keys}, words(2 * count), 1);
+      call({Kind::kCount}, {header_, keys, rows_, step_counter(graph_)}, words(0), 1, true);
+    } else {
+      rows_ = call({Kind::kFind}, {header_, keys}, words(count));
+    }
+    places_ = rows_;
+    if (trains_ && (table_.grows || shape_.cached)) {
+      places_ = call_on_states({.kind = Kind::kPlace, .counted_columns = table_.counted_columns},
+                               rows_, words(count));
+    }
+    if (trains_ && shape_.cached) prefetch();
+    if (exchanges()) return fetch_rows();
+    looked_up_ = states_[0];
+    ids_ = places_;
+  }
+
+  Tensor send_keys(Tensor keys) {
+    // Most of a batch's ids are repeats, and a step that needs more room asks for it.
+    const int64_t guess = table_.ranks == 1 ? batch_keys_ : batch_keys_ / 4 / table_.shards() + 64;
+    table_.exchange_keys = std::min(
+        table_.exchange_keys > 0 && table_.ranks > 1 ? table_.exchange_keys : guess, batch_keys_);
+    table_.step_keys = table_.exchange_keys * table_.ranks;
+    if (table_.step_keys > kMaxManagedRows / 8)
+      throw InputError("a step would exchange over 2^28 keys; lower data.batch_size");
+    const TableWork route{.kind = Kind::kRoute,
+                          .exchange_keys = static_cast<uint32_t>(table_.exchange_keys)};
+    ids_ = call(route, {header_, keys}, words(batch_keys_), 1);
+    return to_owners(
+        call({Kind::kPack}, {keys, ids_}, records(table_.exchange_keys * table_.shards())));
+  }
+
+  void fetch_rows() {
+    const int64_t width = states_[0].dim(1);
+    const bool is_replica = table_.shards() == 1;
+    const TableWork gather{.kind = Kind::kGather,
+                           .first = is_replica ? table_.rank * table_.exchange_keys : 0,
+                           .width = width};
+    looked_up_ = call(gather, {header_, rows_, places_, states_[0]},
+                      {DType::kF32, {table_.exchange_keys * table_.shards(), width}});
+    if (!is_replica) looked_up_ = communicate(Collective::Kind::kAllToAll, looked_up_);
+  }
+
+  void prefetch() {
+    const BatchLayout layout(graph_.schema(), graph_.row_capacity());
+    const TableWork list{.kind = Kind::kListKeys,
+                         .bags = bags_,
+                         .first = next_batch_offset(layout, options_.ragged_id_capacity)};
+    const Tensor keys =
+        communicate(Collective::Kind::kAllGather, call(list, {}, records(batch_keys_)));
+    table_.prefetched_keys = batch_keys_ * table_.ranks;
+    call_on_states({Kind::kPrefetch},
+                   call({Kind::kFind}, {header_, keys}, words(table_.prefetched_keys)), words(0));
+  }
+
+  Graph& graph_;
+  TableLayout& table_;
+  const std::vector<BagSource>& bags_;
+  const CompileOptions& options_;
+  TableShape shape_;
+  bool trains_;
+  int64_t batch_keys_;
+  Tensor header_;
+  std::vector<Tensor> states_;
+  // For each key that this rank serves: its row, and where that is on the device.
+  Tensor rows_;
+  Tensor places_;
+  // What lookups read, and each id's row of that.
+  Tensor looked_up_;
+  Tensor ids_;
+};
+
+// The same nodes, without the states that managed tables replace.
+Graph without_states(const Graph& graph, const std::vector<FoundTable>& tables) {
+  const auto is_replaced = [&](const StateSpec& spec) {
+    return std::ranges::any_of(tables, [&](const FoundTable& found) {
+      return found.layout.is_managed() &&
+             std::ranges::count(found.layout.states, spec.name, &StateSpec::name) > 0;
+    });
+  };
+  Graph kept(graph.schema(), graph.row_capacity());
+  for (const StateSpec& spec : graph.states()) {
+    if (!is_replaced(spec)) kept.declare(spec);
+  }
+  if (graph.for_one_rank()) kept.set_for_one_rank();
+  for (int id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    if (const auto* read = node.as<State>())
+      node.op = State{kept.declare(graph.states()[read->index])};
+    kept.set_source(node.source);
+    expect(kept.add(node.op, node.inputs, node.type) == id, "nodes keep their numbers");
+  }
+  return kept;
+}
+
+}  // namespace
+
+std::vector<TableLayout> manage_tables(Graph& graph, Mode mode, const CompileOptions& options) {
+  std::vector<FoundTable> tables = place_tables(graph, options);
+  std::map<int, FoundTable*> table_of;
+  for (FoundTable& found : tables) {
+    for (int node : found.nodes) {
+      if (found.layout.is_managed()) table_of[node] = &found;
+    }
+  }
+  std::map<const FoundTable*, TableStep> steps;
+  Tensor trouble;
+  const auto rewrite = [&](Rewriter& rewriter, int id) -> Tensor {
+    const Node& node = graph[id];
+    if (table_of.contains(id)) {
+      FoundTable* found = table_of.at(id);
+      const auto [step, is_new] =
+          steps.try_emplace(found, rewriter.graph(), *found, mode == Mode::kTrain, options);
+      if (const Tensor more = is_new ? step->second.trouble() : Tensor{})
+        trouble = trouble ? trouble + more : more;
+      return constant(rewriter.graph(), 0);
+    }
+    if (const auto* lookup = node.as<Lookup>(); lookup && table_of.contains(node.inputs[0])) {
+      return steps.at(table_of.at(node.inputs[0])).look_up(*lookup, node.type);
+    }
+    const auto* update = node.as<UpdateRows>();
+    if (!update || !table_of.contains(node.inputs[1])) return {};
+    std::vector<Tensor> inputs = rewriter.inputs(id);
+    inputs.erase(inputs.begin() + 1, inputs.begin() + 1 + update->states);
+    return steps.at(table_of.at(node.inputs[1])).update(*update, inputs);
+  };
+  if (!table_of.empty()) {
+    Graph managed = Rewriter::run(graph, rewrite);
+    if (trouble) output(kTableTroubleOutput, {&managed, trouble.id});
+    if (graph.for_one_rank()) managed.set_for_one_rank();
+    graph = without_states(managed, tables);
+  }
+  std::vector<TableLayout> layouts;
+  layouts.reserve(tables.size());
+  for (FoundTable& found : tables) layouts.push_back(std::move(found.layout));
+  return layouts;
+}
+
+}  // namespace lockstep

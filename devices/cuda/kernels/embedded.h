@@ -1,0 +1,13 @@
+// The text of the .cuh files that generated kernels are made from; meson.build lists them.
+#pragma once
+
+namespace lockstep::cuda {
+
+// What every source needs before it.
+extern const char* const kPrelude;
+extern const char* const kUpdateRowsText;
+extern const char* const kProductText;
+extern const char* const kCopiedProductText;
+extern const char* const kTransposedProductText;
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,24 @@
+// What is left of a gated product after cuBLASLt has multiplied.
+#include "devices/cuda/kernels/source_writer.h"
+
+namespace lockstep::cuda {
+
+KernelSource write_gate(const MatmulKernel& kernel, const KernelSpec& spec) {
+  const int64_t threads = ceil_div(kernel.m, kRowsInColumnSum) * kernel.n;
+  SourceWriter out(spec);
+  out.open_entry_point("gate", ceil_div(threads, kBlockThreads));
+  out.line("const u64 t = (u64)blockIdx.x * {} + threadIdx.x;", kBlockThreads);
+  out.line("if (t >= {}) return;", threads);
+  out.line("const u32 first = t / {} * {};", kernel.n, kRowsInColumnSum);
+  out.line("f32 total = 0;");
+  out.open("for (u32 row = first; row < min(first + {}, {}U); ++row)", kRowsInColumnSum, kernel.m);
+  out.line("const u64 at = (u64)row * {0} + t % {0};", kernel.n);
+  out.line("if (!(row < live && (f32)o3[at] > 0)) o2[at] = {{}};");
+  out.line("total += (f32)o2[at];");
+  out.close();
+  if (kernel.sums_columns) out.line("o5[t] = total;");
+  out.close();
+  return out.finish();
+}
+
+}  // namespace lockstep::cuda

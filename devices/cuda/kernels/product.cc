@@ -1,0 +1,120 @@
+// Launches Lockstep's own matrix products.
+#include <array>
+#include <vector>
+
+#include "core/error.h"
+#include "devices/cuda/driver.h"
+#include "devices/cuda/kernels/kernels.h"
+#include "devices/cuda/kernels/library.h"
+#include "devices/cuda/status.h"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr int64_t kAddingThreads = 128;
+
+// Tells the copy engine how to bring `extent` rows or columns of a [size, k] or [k, size] operand.
+CUtensorMap describe(std::byte* data, DType dtype, int64_t size, int64_t k, bool along_k,
+                     int64_t extent) {
+  const int64_t depth = 128 / size_of(dtype);
+  const std::array dims{static_cast<cuuint64_t>(along_k ? k : size),
+                        static_cast<cuuint64_t>(along_k ? size : k)};
+  const cuuint64_t stride = dims[0] * size_of(dtype);
+  const std::array box{static_cast<cuuint32_t>(depth),
+                       static_cast<cuuint32_t>(along_k ? extent : depth)};
+  const std::array<cuuint32_t, 2> steps{1, 1};
+  CUtensorMap map;
+  // As TFLOAT32, values are rounded on their way; the tensor cores would cut them short.
+  const CUresult status = LOCKSTEP_DRIVER(cuTensorMapEncodeTiled)(
+      &map,
+      dtype == DType::kF32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2,
+      data, dims.data(), &stride, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  expect(status == CUDA_SUCCESS, "the copy engine refuses an operand");
+  return map;
+}
+
+// The kernel may start before the one ahead of it ends, and waits for that itself.
+void launch_early(cudaKernel_t function, int64_t blocks, int64_t threads, int64_t shared_bytes,
+                  void** arguments, cudaStream_t stream) {
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), static_cast<size_t>(shared_bytes),
+                                  stream,       &early,        1};
+  check(cudaLaunchKernelExC(&config, function, arguments), "launch a product");
+}
+
+class Product final : public Kernel {
+ public:
+  Product(CudaDevice& device, const KernelSpec& spec, const ProductTiling& tiling)
+      : shape_(std::get<MatmulKernel>(spec.body)),
+        dtype_(spec.operands[0].dtype),
+        source_(write_product(spec, tiling)),
+        library_(device, source_.text, kProductArchitecture),
+        multiply_(library_.function("product")) {
+    check(cudaKernelSetAttributeForDevice(multiply_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                          static_cast<int>(source_.shared_bytes),
+                                          device.context().ordinal()),
+          "give a product its shared memory");
+    if (tiling.splits == 1) return;
+    add_parts_ = library_.function("add_parts");
+    parts_ = device.allocate(tiling.splits * shape_.m * shape_.n * size_of(DType::kF32));
+  }
+
+  std::unique_ptr<Launchable> bind(std::span<std::byte* const> operands) override {
+    Arguments bound{.result = operands[2]};
+    std::copy(operands.begin(), operands.end(), bound.operands.begin());
+    if (parts_) bound.operands[2] = parts_.get();
+    if (!source_.transposes) {
+      const ProductTiling& tiling = source_.tiling;
+      bound.a =
+          describe(operands[0], dtype_, shape_.m, shape_.k, !shape_.transpose_a, tiling.rows());
+      bound.b =
+          describe(operands[1], dtype_, shape_.n, shape_.k, shape_.transpose_b, tiling.columns);
+    }
+    return std::make_unique<BoundKernel>(
+        [this, bound](cudaStream_t stream) mutable { launch(bound, stream); });
+  }
+
+ private:
+  struct Arguments {
+    CUtensorMap a;
+    CUtensorMap b;
+    std::array<std::byte*, 6> operands;
+    std::byte* result;
+  };
+
+  void launch(Arguments& bound, cudaStream_t stream) const {
+    std::array<void*, 6> arguments{};
+    for (size_t i = 0; i < arguments.size(); ++i)
+      arguments[i] = static_cast<void*>(&bound.operands[i]);
+    if (!source_.transposes) {
+      arguments[0] = &bound.a;
+      arguments[1] = &bound.b;
+    }
+    launch_early(multiply_, source_.blocks, source_.threads, source_.shared_bytes, arguments.data(),
+                 stream);
+    if (!parts_) return;
+    std::array adding{arguments[2], static_cast<void*>(&bound.result)};
+    launch_early(add_parts_, ceil_div(shape_.m * shape_.n / 4, kAddingThreads), kAddingThreads, 0,
+                 adding.data(), stream);
+  }
+
+  MatmulKernel shape_;
+  DType dtype_;
+  ProductSource source_;
+  Library library_;
+  cudaKernel_t multiply_;
+  cudaKernel_t add_parts_ = nullptr;
+  Buffer parts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> prepare_product(CudaDevice& device, const KernelSpec& spec,
+                                        const ProductTiling& tiling) {
+  return std::make_unique<Product>(device, spec, tiling);
+}
+
+}  // namespace lockstep::cuda

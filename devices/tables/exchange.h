@@ -1,0 +1,90 @@
+// From a batch to the distinct keys that each owner is sent.
+#pragma once
+
+#include "core/kernel_spec.h"
+#include "devices/tables/shared.h"
+
+namespace lockstep::tables {
+
+LOCKSTEP_INLINE KeyRecord record_of(const BagSource& bag, const uint32_t* words, bool grows) {
+  const uint64_t id = grows ? uint64_t{words[1]} << 32 | words[0] : words[0];
+  if (bag.padding_id >= 0 && id == static_cast<uint64_t>(bag.padding_id)) return {0, kNone, 0};
+  if (grows) return {id, static_cast<uint32_t>(bag.first_row), 1};
+  return {bag.first_row + id, 0, 1};
+}
+
+template <typename Phases>
+void list_keys(Phases& phases, const std::byte* batch, const int64_t* live, BatchAccess access,
+               const BagSource* bags, uint32_t bag_count, bool grows, KeyRecord* records,
+               uint32_t count) {
+  const auto* ids = reinterpret_cast<const uint32_t*>(batch + access.layout.ids);
+  const auto* offsets = reinterpret_cast<const uint32_t*>(batch + access.layout.offsets);
+  const auto* ragged = reinterpret_cast<const uint32_t*>(batch + access.layout.ragged_ids);
+  const uint32_t first_ragged = access.layout.row_capacity * access.id_columns;
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) { records[i] = {0, kNone, 0}; });
+  phases.each(access.layout.row_capacity * bag_count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    const uint32_t row = i / bag_count;
+    const BagSource& bag = bags[i % bag_count];
+    if (row >= *live) return;
+    if (!bag.ragged) {
+      const uint32_t at = row * access.id_columns + bag.column;
+      records[at] = record_of(bag, ids + at, grows);
+      return;
+    }
+    const uint32_t* bounds = offsets + (row * access.ragged_slots + bag.column);
+    for (uint32_t at = bounds[0]; at < bounds[1]; at += bag.words) {
+      records[first_ragged + at] = record_of(bag, ragged + at, grows);
+    }
+  });
+}
+
+// `scratch` has 3 * count + shards words. A key that finds no room gets kNone, and the step will
+// not commit.
+template <typename Phases>
+void route(Phases& phases, TableMemory* table, const KeyRecord* records, uint32_t count,
+           TableShape shape, uint32_t room, uint32_t* scratch, uint32_t* places) {
+  uint32_t* leaders = scratch;
+  uint32_t* set = leaders + count;
+  const uint32_t slots = 2 * count;
+  uint32_t* filled = set + slots;
+  phases.each(slots + shape.shards,
+              [=] LOCKSTEP_ITEM(uint32_t i) { set[i] = i < slots ? kNone : 0; });
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    const KeyRecord record = records[i];
+    leaders[i] = i;
+    places[i] = kNone;
+    if (record.part == kNone) return;
+    for (uint32_t slot = first_slot(record.key, record.part, slots);;
+         slot = next_slot(slot, slots)) {
+      const uint32_t found = set[slot] != kNone ? set[slot] : swap_if(set + slot, kNone, i);
+      if (found == kNone) break;
+      if (records[found].key == record.key && records[found].part == record.part) {
+        leaders[i] = found;
+        return;
+      }
+    }
+    const uint32_t owner = owner_of(record.key, shape);
+    if (const uint32_t place = fetch_add(filled + owner, 1U); place < room) {
+      places[i] = owner * room + place;
+    } else {
+      fetch_max(&table->counters.wanted_exchange, place + 1);
+    }
+  });
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    if (leaders[i] != i) places[i] = places[leaders[i]];
+  });
+}
+
+template <typename Phases>
+void pack(Phases& phases, const KeyRecord* records, const uint32_t* places, uint32_t count,
+          bool counts, KeyRecord* packed, uint32_t room) {
+  phases.each(room, [=] LOCKSTEP_ITEM(uint32_t i) { packed[i] = {0, kNone, counts ? 0U : 1U}; });
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    if (places[i] == kNone) return;
+    packed[places[i]].key = records[i].key;
+    packed[places[i]].part = records[i].part;
+    if (counts) fetch_add(&packed[places[i]].count, 1U);
+  });
+}
+
+}  // namespace lockstep::tables

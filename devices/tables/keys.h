@@ -1,0 +1,158 @@
+// From keys to rows: the index of a table that grows.
+#pragma once
+
+#include "devices/tables/shared.h"
+
+namespace lockstep::tables {
+
+LOCKSTEP_INLINE bool holds(const KeyEntry& entry, const KeyRecord& record) {
+  return key_of(entry) == record.key && part_of(entry) == record.part;
+}
+
+LOCKSTEP_INLINE uint32_t find_row(const TableMemory& table, const KeyRecord& record,
+                                  const TableShape& shape) {
+  if (record.part == kNone || owner_of(record.key, shape) != shape.shard) return kNone;
+  if (!shape.grows) return static_cast<uint32_t>(record.key) / shape.shards;
+  for (uint32_t slot = first_slot(record.key, record.part, table.index_size);
+       table.index[slot] != kNone; slot = next_slot(slot, table.index_size)) {
+    const KeyEntry& entry = table.entries[table.index[slot]];
+    if (holds(entry, record)) return (entry.state & KeyEntry::kTrained) != 0 ? entry.row : kNone;
+  }
+  return kNone;
+}
+
+template <typename Phases>
+void find(Phases& phases, const TableMemory* table, const KeyRecord* records, uint32_t count,
+          TableShape shape, uint32_t* rows) {
+  phases.each(count,
+              [=] LOCKSTEP_ITEM(uint32_t i) { rows[i] = find_row(*table, records[i], shape); });
+}
+
+// The key's slot. If it is new, the slot holds the flagged number of one of its records.
+LOCKSTEP_INLINE uint32_t claim_slot(const TableMemory& table, const KeyRecord* records,
+                                    uint32_t i) {
+  const KeyRecord record = records[i];
+  for (uint32_t slot = first_slot(record.key, record.part, table.index_size);;
+       slot = next_slot(slot, table.index_size)) {
+    uint32_t found = table.index[slot];
+    if (found == kNone) found = swap_if(table.index + slot, kNone, kFlag | i);
+    if (found == kNone) return slot;
+    if (found < kFlag) {
+      if (holds(table.entries[found], record)) return slot;
+    } else if (const KeyRecord& other = records[found - kFlag];
+               other.key == record.key && other.part == record.part) {
+      return slot;
+    }
+  }
+}
+
+LOCKSTEP_INLINE uint32_t take_row(TableMemory& table) {
+  const int32_t free = table.counters.free_rows > 0 ? fetch_add(&table.counters.free_rows, -1) : 0;
+  return free > 0 ? table.free_list[free - 1] : fetch_add(&table.counters.rows, 1U);
+}
+
+LOCKSTEP_INLINE bool lacks_room(const TableMemory& table, uint64_t keys) {
+  const TableCounters& used = table.counters;
+  return used.entries + keys > table.entry_capacity ||
+         used.rows - used.free_rows + keys > table.row_capacity;
+}
+
+// `entries` gets each key's entry, flagged if its row needs first values. If every key might be new
+// and they would not all fit, it sets `full` and does nothing.
+template <typename Phases>
+void insert(Phases& phases, TableMemory* table, const KeyRecord* records, uint32_t count,
+            TableShape shape, uint32_t* rows, uint32_t* entries) {
+  uint32_t* slots = rows;
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    const bool full = lacks_room(*table, count);
+    if (i == 0) table->counters.full = full ? 1 : 0;
+    slots[i] = full || records[i].part == kNone ? kNone : claim_slot(*table, records, i);
+    entries[i] = slots[i] == kNone ? kNone : table->index[slots[i]];
+    // A stale read of a slot that has just been claimed.
+    if (slots[i] != kNone && entries[i] == kNone)
+      entries[i] = fetch_add(table->index + slots[i], 0U);
+  });
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    if (entries[i] == (kFlag | i)) {
+      const uint32_t number = table->index[slots[i]] = fetch_add(&table->counters.entries, 1U);
+      table->entries[number] = {static_cast<uint32_t>(records[i].key),
+                                static_cast<uint32_t>(records[i].key >> 32),
+                                shape.admit_after == 0 ? take_row(*table) : kNone, 0,
+                                records[i].part << KeyEntry::kPartShift};
+    } else if (entries[i] < kFlag && shape.admit_after > 0) {
+      KeyEntry& entry = table->entries[entries[i]];
+      if (entry.row == kNone && (entry.state & KeyEntry::kCountMask) >= shape.admit_after &&
+          swap_if(&entry.row, kNone, kFlag) == kNone) {
+        entry.row = take_row(*table);
+      }
+    }
+  });
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    if (i == 0 && table->counters.free_rows < 0) table->counters.free_rows = 0;
+    if (slots[i] == kNone) return;
+    const uint32_t number = entries[i] < kFlag ? entries[i] : table->index[slots[i]];
+    const KeyEntry& entry = table->entries[number];
+    rows[i] = entry.row;
+    entries[i] = (entry.state & KeyEntry::kTrained) == 0 ? kFlag | number : number;
+  });
+}
+
+// Repeats of a key write the same values.
+template <typename Phases>
+void give_first_values(Phases& phases, const TableMemory* table, const uint32_t* rows,
+                       const uint32_t* entries, uint32_t count, uint32_t counted_columns) {
+  constexpr uint32_t kLanes = Phases::kFewLanes;
+  phases.each(uint64_t{count} * kLanes, [=] LOCKSTEP_ITEM(uint64_t item) {
+    const uint32_t i = item / kLanes;
+    if (entries[i] < kFlag || rows[i] == kNone) return;
+    const KeyEntry entry = table->entries[entries[i] - kFlag];
+    for (int state = 0; state < table->state_count; ++state) {
+      const TableState stored = table->states[state];
+      float* values = values_of(*table, state, rows[i]);
+      for (uint32_t j = item % kLanes; j < stored.width; j += kLanes) {
+        const bool counts = state == 0 && j < counted_columns;
+        values[j] =
+            counts ? 0 : first_value(stored, uint64_t{part_of(entry)} << 32, key_of(entry), j);
+      }
+    }
+  });
+}
+
+// What a step that commits does to its keys.
+template <typename Phases>
+void count_keys(Phases& phases, TableMemory* table, const KeyRecord* records,
+                const uint32_t* entries, uint32_t count, TableShape shape, const int64_t* step,
+                const float* gate) {
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    if (*gate == 0 || entries[i] == kNone) return;
+    KeyEntry& entry = table->entries[entries[i] & ~kFlag];
+    if (shape.tracks_age) entry.last_step = static_cast<uint32_t>(*step);
+    if (entries[i] < kFlag) return;
+    const uint32_t enough = shape.admit_after > 0 ? shape.admit_after : 1;
+    for (uint32_t old = entry.state;;) {
+      const uint32_t seen = (old & KeyEntry::kCountMask) + records[i].count;
+      const uint32_t next = (old & ~KeyEntry::kCountMask) | (seen < enough ? seen : enough) |
+                            (entry.row != kNone ? KeyEntry::kTrained : 0);
+      if (next == old) return;
+      const uint32_t found = swap_if(&entry.state, old, next);
+      if (found == old) {
+        if (((old ^ next) & KeyEntry::kTrained) != 0) fetch_add(&table->counters.trained_rows, 1U);
+        return;
+      }
+      old = found;
+    }
+  });
+}
+
+// The index is empty when it starts.
+template <typename Phases>
+void reindex(Phases& phases, const TableMemory* table, uint32_t count) {
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    const KeyEntry& entry = table->entries[i];
+    uint32_t slot = first_slot(key_of(entry), part_of(entry), table->index_size);
+    while (swap_if(table->index + slot, kNone, i) != kNone)
+      slot = next_slot(slot, table->index_size);
+  });
+}
+
+}  // namespace lockstep::tables

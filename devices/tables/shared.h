@@ -1,0 +1,109 @@
+// Table kernels are written once, for CPUs and GPUs, as phases of independent items. A `Phases`
+// has:
+//   each(count, body)           calls body(i) for every i below count
+//   rows(count, width, body)    calls body(i, lane, lanes) for as many lanes as suit the width
+//   transfers(&count, body)     the same, for a count on the device and rows in host memory
+// A phase ends before the next begins. On a GPU its items race, so which entry, row, line or place
+// a key gets varies between runs. No result depends on that.
+#pragma once
+
+#include <cstdint>
+
+#include "core/table_work.h"
+#include "devices/math/scalar.h"
+
+#ifdef __CUDACC__
+#define LOCKSTEP_ITEM __device__
+#else
+#define LOCKSTEP_ITEM
+#endif
+
+namespace lockstep::tables {
+
+// These give the old value. A CPU runs a phase on one thread.
+// clang-format off
+#ifdef __CUDACC__
+template <typename T> LOCKSTEP_INLINE T fetch_add(T* to, T value) { return atomicAdd(to, value); }
+LOCKSTEP_INLINE uint32_t fetch_max(uint32_t* to, uint32_t value) { return atomicMax(to, value); }
+LOCKSTEP_INLINE uint32_t swap_if(uint32_t* at, uint32_t expected, uint32_t value) { return atomicCAS(at, expected, value); }
+#else
+template <typename T> LOCKSTEP_INLINE T fetch_add(T* to, T value) { *to += value; return *to - value; }
+LOCKSTEP_INLINE uint32_t fetch_max(uint32_t* to, uint32_t value) { return fetch_add(to, value > *to ? value - *to : 0); }
+LOCKSTEP_INLINE uint32_t swap_if(uint32_t* at, uint32_t expected, uint32_t value) { return fetch_add(at, *at == expected ? value - expected : 0); }
+#endif
+// clang-format on
+
+// Marks a slot or a row that an item has claimed, and an entry whose row is not yet trained.
+inline constexpr uint32_t kFlag = uint32_t{1} << 31;
+
+LOCKSTEP_INLINE uint32_t owner_of(uint64_t key, const TableShape& shape) {
+  return shape.shards == 1 ? 0 : (shape.grows ? math::mix(key) : key) % shape.shards;
+}
+
+// Where a key's probes start. Owners come from the low bits of another hash.
+LOCKSTEP_INLINE uint32_t first_slot(uint64_t key, uint32_t part, uint32_t slots) {
+  return (math::mix(key + (part + 1) * 0x9E3779B97F4A7C15ULL) >> 32) * slots >> 32;
+}
+
+LOCKSTEP_INLINE uint32_t next_slot(uint32_t slot, uint32_t slots) {
+  return slot + 1 == slots ? 0 : slot + 1;
+}
+
+LOCKSTEP_INLINE uint64_t key_of(const KeyEntry& entry) {
+  return uint64_t{entry.key_high} << 32 | entry.key_low;
+}
+LOCKSTEP_INLINE uint32_t part_of(const KeyEntry& entry) {
+  return entry.state >> KeyEntry::kPartShift;
+}
+
+// The row's newest values.
+LOCKSTEP_INLINE float* values_of(const TableMemory& table, int state, uint64_t row) {
+  const TableState& stored = table.states[state];
+  const uint32_t line = table.line_of_row ? table.line_of_row[row] : kNone;
+  return line == kNone ? stored.rows + row * stored.width
+                       : stored.cache + uint64_t{line} * stored.width;
+}
+
+LOCKSTEP_INLINE void copy_row(float* to, const float* from, uint32_t width, uint32_t lane,
+                              uint32_t lanes) {
+  struct alignas(16) Four {
+    float a, b, c, d;
+  };
+  if (width % 4 != 0) {
+    for (uint32_t i = lane; i < width; i += lanes) to[i] = from[i];
+    return;
+  }
+  for (uint32_t i = lane; i < width / 4; i += lanes) {
+    __builtin_memcpy(static_cast<Four*>(__builtin_assume_aligned(to, 16)) + i,
+                     static_cast<const Four*>(__builtin_assume_aligned(from, 16)) + i,
+                     sizeof(Four));
+  }
+}
+
+// The draws of compile_startup, in which `key` takes the step's place.
+LOCKSTEP_INLINE float first_value(const TableState& state, uint64_t salt, uint64_t key,
+                                  uint64_t index) {
+  constexpr float kTurn = 6.283185307179586F;
+  const auto a = static_cast<float>(state.initializer.a);
+  const auto b = static_cast<float>(state.initializer.b);
+  const auto uniform = [&](int draw) {
+    return math::uniform(state.seed + salt + draw, static_cast<int64_t>(key),
+                         static_cast<int64_t>(index));
+  };
+  const auto normal = [&](int draw) {
+    return math::sqrt(-2 * math::log(uniform(2 * draw))) * math::cos(kTurn * uniform(2 * draw + 1));
+  };
+  switch (state.initializer.kind) {
+    case Initializer::Kind::kConstant: return a;
+    case Initializer::Kind::kUniform:
+      return a + static_cast<float>(state.initializer.b - state.initializer.a) * uniform(0);
+    case Initializer::Kind::kNormal: return a + b * normal(0);
+    case Initializer::Kind::kTruncatedNormal: break;
+  }
+  for (int draw = 3; draw >= 0; --draw) {
+    if (const float value = normal(draw); math::abs(value) < 2) return a + b * value;
+  }
+  return a;
+}
+
+}  // namespace lockstep::tables

@@ -1,0 +1,102 @@
+#include "worker/tables/sweep.h"
+
+#include <algorithm>
+
+#include "devices/tables/shared.h"
+
+namespace lockstep {
+namespace {
+
+__extension__ using Seniority = unsigned __int128;
+constexpr int kSeniorityBits = 32 + 16 + 64;
+
+// The cap evicts the lowest first: by the step that last saw it, and then by part and key.
+Seniority seniority_of(const KeyEntry& entry) {
+  return (Seniority{entry.last_step} << 16 | tables::part_of(entry)) << 64 | tables::key_of(entry);
+}
+
+bool is_trained(const KeyEntry& entry) { return (entry.state & KeyEntry::kTrained) != 0; }
+
+// `keeps` gets each entry and its number.
+template <typename Keeps>
+void keep_if(Table& table, const Keeps& keeps) {
+  TableCounters counters = table.counters();
+  counters.entries = counters.trained_rows = 0;
+  int64_t number = 0;
+  table.read_entries([&](std::span<const KeyEntry> chunk) {
+    std::vector<KeyEntry> kept;
+    std::vector<uint32_t> freed;
+    for (const KeyEntry& entry : chunk) {
+      if (keeps(entry, number++) && (entry.state & KeyEntry::kCountMask) > 0) {
+        kept.push_back(entry);
+        counters.trained_rows += is_trained(entry) ? 1 : 0;
+      } else if (entry.row != kNone) {
+        freed.push_back(entry.row);
+      }
+    }
+    table.write_entries(counters.entries, kept);
+    table.write_free_rows(counters.free_rows, freed);
+    counters.entries += kept.size();
+    counters.free_rows += static_cast<int32_t>(freed.size());
+  });
+  table.set_counters(counters);
+  if (counters.entries < number) table.reindex();
+}
+
+void sweep_periodically(Table& table, const KeyPolicy& policy, int64_t step) {
+  std::vector<float> shows;
+  if (table.layout().counted_columns > 0)
+    shows = table.decay_counts(static_cast<float>(policy.count_decay));
+  keep_if(table, [&](const KeyEntry& entry, int64_t number) {
+    const uint32_t idle_steps = static_cast<uint32_t>(step - 1) - entry.last_step;
+    if (policy.max_idle_steps > 0 && idle_steps >= policy.max_idle_steps) return false;
+    return shows.empty() || !is_trained(entry) || shows[number] >= policy.min_shows;
+  });
+  TableCounters counters = table.counters();
+  counters.swept_at = step;
+  table.set_counters(counters);
+}
+
+// Keys that wait for a row go too, if they are older than all that keep one.
+void keep_newest(Table& table, int64_t rows, const Peers& shards) {
+  std::vector<Seniority> own;
+  table.read_entries([&](std::span<const KeyEntry> chunk) {
+    for (const KeyEntry& entry : chunk) {
+      if (is_trained(entry)) own.push_back(seniority_of(entry));
+    }
+  });
+  // The highest bound that `rows` keys reach, a bit at a time. `open` may lie on either side of it.
+  Seniority bound = 0;
+  std::span<Seniority> open(own);
+  int64_t above = 0;
+  for (int bit = kSeniorityBits - 1; bit >= 0; --bit) {
+    const Seniority higher = bound | Seniority{1} << bit;
+    const auto lower =
+        std::ranges::partition(open, [&](Seniority value) { return value >= higher; });
+    const int64_t reach = lower.begin() - open.begin();
+    if (shards.sum(above + reach) >= rows) {
+      bound = higher;
+      open = open.first(reach);
+    } else {
+      above += reach;
+      open = open.subspan(reach);
+    }
+  }
+  keep_if(table,
+          [&](const KeyEntry& entry, int64_t /*number*/) { return seniority_of(entry) >= bound; });
+}
+
+}  // namespace
+
+void sweep(Table& table, const KeyPolicy& policy, int64_t step, const Peers& shards) {
+  if (policy.sweep_steps > 0 && step % policy.sweep_steps == 0 &&
+      table.counters().swept_at != step) {
+    sweep_periodically(table, policy, step);
+  }
+  if (policy.max_rows > 0 && shards.sum(table.counters().trained_rows) > policy.max_rows) {
+    // A tenth goes, so that this is not needed again at once.
+    keep_newest(table, policy.max_rows - policy.max_rows / 10, shards);
+  }
+}
+
+}  // namespace lockstep

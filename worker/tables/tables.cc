@@ -1,0 +1,170 @@
+#include "worker/tables/tables.h"
+
+#include <algorithm>
+
+#include "core/address_space.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "core/suggest.h"
+#include "worker/tables/sweep.h"
+
+namespace lockstep {
+
+void Tables::advise(TableOptions& options, Communicator* communicator) {
+  peers_.communicator = communicator;
+  if (!options_) {
+    options_ = options;
+    options_->device_bytes =
+        std::min(options.device_bytes, peers_.least(share_for_tables(peers_.device.free_bytes())));
+    options_->host_bytes =
+        std::min(options.host_bytes, peers_.least(share_for_tables(free_host_bytes())));
+    left_ = {options_->device_bytes, options_->host_bytes};
+  }
+  options = *options_;
+}
+
+void Tables::declare(const Plan& plan, const CompileOptions& options) {
+  if (!options_) {
+    options_ = options.tables;
+    left_ = {options_->device_bytes, options_->host_bytes};
+  }
+  for (const TableLayout& layout : plan.tables) {
+    const bool is_new =
+        options_->settled.try_emplace(layout.name(), TableOptions::Settled{layout.placement})
+            .second;
+    if (is_new && layout.is_managed() && layout.rank == 0) {
+      log_info("the table {} is {}, since {}", quote(layout.name()), name_of(layout.placement),
+               layout.reason);
+    }
+    if (!layout.is_managed()) {
+      if (is_new) left_.device -= layout.states[0].type.dims[0] * layout.row_bytes();
+    } else if (is_new) {
+      tables_[layout.name()] =
+          std::make_unique<Table>(peers_.device, layout, *options_, left_, options.seed);
+    } else {
+      tables_.at(layout.name())->prepare(layout);
+    }
+  }
+  list_tensors(false);
+}
+
+std::byte* Tables::address(const std::string& state) const {
+  for (const auto& [name, table] : tables_) {
+    if (std::byte* data = table->address(state)) return data;
+  }
+  throw_bug("a plan names a table that it has not declared");
+}
+
+Peers Tables::shards_of(const Table& table) const {
+  return {peers_.device, table.layout().shards() > 1 ? peers_.communicator : nullptr};
+}
+
+Tables::Care Tables::care_for(const Plan& plan, std::optional<int64_t> step) {
+  Care care;
+  for (const TableLayout& layout : plan.tables) {
+    if (!layout.is_managed()) continue;
+    Table& table = *tables_.at(layout.name());
+    const int64_t wanted = peers_.most(table.counters().wanted_exchange);
+    if (layout.exchange_keys > 0 && wanted > layout.exchange_keys) {
+      options_->settled.at(layout.name()).exchange_keys = wanted + wanted / 4;
+      care.replans = true;
+    }
+    if (!layout.grows || !step) continue;
+    sweep(table, options_->keys, *step, shards_of(table));
+    try {
+      table.reserve(layout.step_keys, layout.step_keys);
+    } catch (const RecurringError& error) {
+      care.failure = fmt::format(
+          "the table {} is full on rank {}, at {} rows: {}. The job can go on from its checkpoint "
+          "with more "
+          "ranks, or with strategy.tables: HOST",
+          quote(layout.name()), layout.rank, table.counters().trained_rows, error.what());
+    }
+  }
+  const auto failures = peers_.gather<char>(care.failure);
+  const auto first = std::ranges::find_if(failures, [](const auto& text) { return !text.empty(); });
+  if (first != failures.end()) care.failure.assign(first->begin(), first->end());
+  return care;
+}
+
+void Tables::list_tensors(bool with_keys) {
+  listed_.clear();
+  listings_.clear();
+  for (const auto& [name, table] : tables_) {
+    const TableLayout& layout = table->layout();
+    // Of replicas, only the first is read.
+    if (layout.grows && (!with_keys || layout.rank >= layout.shards())) continue;
+    const auto& listing =
+        listings_.emplace_back(std::make_unique<KeyListing>(*table, shards_of(*table)));
+    for (const TableTensor& tensor : listing->tensors()) {
+      if (listed_.try_emplace(tensor.name, Listed{table.get(), listing.get(), tensor}).second)
+        continue;
+      throw InputError("two tables would both be saved as {}; rename one of their columns",
+                       quote(tensor.name));
+    }
+  }
+}
+
+void Tables::open_listing() { list_tensors(true); }
+void Tables::close_listing() { list_tensors(false); }
+
+std::vector<TableTensor> Tables::tensors() const {
+  std::vector<TableTensor> all;
+  all.reserve(listed_.size());
+  for (const auto& [name, listed] : listed_) all.push_back(listed.tensor);
+  return all;
+}
+
+bool Tables::is_sharded(const std::string& tensor) const {
+  return listed_.at(tensor).table->layout().shards() > 1;
+}
+
+bool Tables::any_sharded() const {
+  return std::ranges::any_of(tables_,
+                             [](const auto& entry) { return entry.second->layout().shards() > 1; });
+}
+
+// Each word is zero on all ranks but one, so the sum is exact.
+void Tables::add_over_shards(std::vector<std::byte>& bytes) {
+  Device& device = peers_.device;
+  const int64_t size = std::ssize(bytes);
+  const Buffer on_device = device.allocate(size);
+  const Buffer pinned = device.allocate_pinned(size);
+  const std::unique_ptr<Event> done = device.create_event();
+  const std::unique_ptr<Stream> stream = device.create_stream("tables", StreamPriority::kNormal);
+  std::ranges::copy(bytes, pinned.get());
+  stream->copy(on_device.get(), pinned.get(), size);
+  peers_.communicator->reduce(on_device.get(), on_device.get(), size / 4, DType::kU32,
+                              Reduction::kSum, 0, *stream);
+  stream->copy(pinned.get(), on_device.get(), size);
+  stream->record(*done);
+  wait_for(*done, peers_.communicator, after(Peers::kWaitLimit), "a table's other shards");
+  std::copy_n(pinned.get(), size, bytes.begin());
+}
+
+void Tables::read(const std::string& tensor, int64_t offset, std::span<std::byte> to) {
+  const Listed& listed = listed_.at(tensor);
+  const int64_t row_bytes = listed.tensor.type.bytes() / listed.tensor.type.dims[0];
+  std::vector<std::byte> rows = listed.listing->read(listed.tensor, offset / row_bytes,
+                                                     ceil_div(offset + std::ssize(to), row_bytes));
+  if (is_sharded(tensor)) add_over_shards(rows);
+  std::copy_n(rows.begin() + offset % row_bytes, to.size(), to.begin());
+}
+
+void Tables::write(const std::string& tensor, int64_t offset, std::span<const std::byte> from) {
+  const Listed& listed = listed_.at(tensor);
+  expect(!listed.table->layout().grows, "a table that grows is loaded by key");
+  write_fixed(*listed.table, listed.tensor, offset, from);
+}
+
+std::vector<std::string> Tables::load(const SafetensorsReader& file, const std::string& path,
+                                      bool all_state, const std::function<void()>& tick) {
+  std::vector<std::string> names;
+  for (const auto& [name, table] : tables_) {
+    if (!table->layout().grows) continue;
+    std::ranges::move(load_keys(*table, file, path, all_state, tick), std::back_inserter(names));
+  }
+  return names;
+}
+
+}  // namespace lockstep
