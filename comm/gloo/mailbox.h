@@ -4,21 +4,23 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <stop_token>
 
+#include "core/deadline.h"
 #include "core/file.h"
 
 namespace lockstep {
 
-// Shared memory between two ranks on one host, which spares their large messages the kernel's TCP
-// stack. It has no name in any file system, so nothing is left of it when both have died.
+// Shared memory between two ranks on one host, which spares their messages the kernel's TCP stack.
+// It has no name in any file system, so nothing is left of it when both have died.
 //
-// Ranks take turns in step: each writes, tells the other by some other means, hears the same, and
-// reads. Turns alternate between two halves, so a rank never writes what the other may be reading.
+// In a turn, each rank writes and then reads. Turns alternate between two halves, so a rank never
+// writes what the other may still be reading.
 class Mailbox {
  public:
   static constexpr size_t kTurnBytes = size_t{2} << 20;
 
-  // How the other rank finds this one's half of the memory.
+  // How the other rank finds what this one writes.
   struct Invitation {
     int32_t process = 0;
     int32_t descriptor = -1;
@@ -31,26 +33,32 @@ class Mailbox {
   // False if either rank could not make its memory, or the other is out of reach: on another host,
   // in another container, or another user's.
   bool accept(const Invitation& theirs);
-  // Once the other rank has answered.
-  void withdraw_invitation() { file_ = {}; }
 
   void write(std::span<const std::byte> bytes);
-  // Ends the turn.
-  void read(std::span<std::byte> bytes);
+  // Waits for the other rank's write. Throws RunError if its mailbox or its process has gone, if it
+  // wrote another number of bytes, at the deadline, and on a stop request.
+  void read(std::span<std::byte> bytes, Deadline deadline, const std::stop_token& stop);
 
  private:
+  struct Memory;
   struct Unmap {
-    void operator()(std::byte* memory) const;
+    void operator()(Memory* memory) const;
   };
-  using Mapping = std::unique_ptr<std::byte, Unmap>;
+  struct Side {
+    bool map(int protection);
 
-  static Mapping map(const Descriptor& file, int protection);
+    // Its writer holds a lock on it, which the kernel drops however the writer ends.
+    Descriptor file;
+    std::unique_ptr<Memory, Unmap> memory;
+  };
 
-  Descriptor file_;
+  bool writer_is_there() const;
+
+  Side outgoing_;
+  Side incoming_;
   Invitation invitation_;
-  Mapping outgoing_;
-  Mapping incoming_;
-  size_t half_ = 0;
+  // Those that have ended. It may wrap.
+  uint32_t turns_ = 0;
 };
 
 }  // namespace lockstep

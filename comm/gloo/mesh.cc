@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <csignal>
 #include <future>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -76,9 +77,11 @@ struct Message {
   int peer;
   bool incoming;
   std::unique_ptr<gloo::transport::UnboundBuffer> buffer;
-  uint64_t tag;
 
-  void post() const { incoming ? buffer->recv(peer, tag) : buffer->send(peer, tag); }
+  // The size is the tag, since Gloo aborts the process on a message that is longer than expected.
+  void post() const {
+    incoming ? buffer->recv(peer, buffer->size) : buffer->send(peer, buffer->size);
+  }
 
   bool wait(std::chrono::milliseconds timeout, const std::stop_token& stop) const {
     const std::stop_callback wake(
@@ -92,7 +95,7 @@ size_t longer_of(const GlooMesh::Transfer& transfer) {
   return std::max(transfer.send.size(), transfer.receive.size());
 }
 
-// A smaller message costs no more than word of it would.
+// Ranks that send nothing larger are not worth a mailbox.
 bool is_large(const GlooMesh::Transfer& transfer) { return longer_of(transfer) >= 16 << 10; }
 
 template <typename Byte>
@@ -100,9 +103,6 @@ std::span<Byte> turn_of(std::span<Byte> bytes, size_t done) {
   bytes = bytes.subspan(std::min(done, bytes.size()));
   return bytes.first(std::min(Mailbox::kTurnBytes, bytes.size()));
 }
-
-// Sets the tags of notes and invitations apart from those of messages.
-constexpr uint64_t kNoteTag = uint64_t{1} << 62;
 
 }  // namespace
 
@@ -130,28 +130,24 @@ GlooMesh::GlooMesh(const CommunicatorOptions& options, IdExchange& exchange)
 void GlooMesh::transfer(std::span<const Transfer> transfers, const std::stop_token& stop) {
   expect(context_ != nullptr, "a mesh is not used after it failed");
   open_mailboxes(transfers, stop);
-  size_t longest_shared = 1;
-  for (size_t done = 0; done < longest_shared; done += Mailbox::kTurnBytes) {
-    const auto has_turn = [&](size_t r) {
-      return peers_[r].mailbox && is_large(transfers[r]) && done < longer_of(transfers[r]);
+  size_t longest = 1;
+  for (size_t done = 0; done < longest; done += Mailbox::kTurnBytes) {
+    const auto has_turn = [&](int r) {
+      return peers_[r].mailbox && done < longer_of(transfers[r]);
     };
-    for (size_t r = 0; r < peers_.size(); ++r) {
-      static constexpr std::byte kNote{};
-      const auto& [send, receive] = transfers[r];
-      Peer& peer = peers_[r];
-      if (has_turn(r)) {
-        longest_shared = std::max(longest_shared, longer_of(transfers[r]));
-        peer.mailbox->write(turn_of(send, done));
-        peer.letters = {{{&kNote, 1}, {&peer.note, 1}},
-                        kNoteTag + 1 + send.size(),
-                        kNoteTag + 1 + receive.size()};
-      } else if (done == 0) {
-        peer.letters = {transfers[r], send.size(), receive.size()};
-      }
+    for (int r = 0; r < std::ssize(peers_); ++r) {
+      if (!has_turn(r)) continue;
+      longest = std::max(longest, longer_of(transfers[r]));
+      peers_[r].mailbox->write(turn_of(transfers[r].send, done));
     }
-    exchange_letters(stop);
-    for (size_t r = 0; r < peers_.size(); ++r) {
-      if (has_turn(r)) peers_[r].mailbox->read(turn_of(transfers[r].receive, done));
+    if (done == 0) use_connections(transfers, stop);
+    for (int r = 0; r < std::ssize(peers_); ++r) {
+      if (!has_turn(r)) continue;
+      try {
+        peers_[r].mailbox->read(turn_of(transfers[r].receive, done), after(peer_timeout_), stop);
+      } catch (const RunError& error) {
+        lose(r, error);
+      }
     }
   }
 }
@@ -162,48 +158,44 @@ void GlooMesh::open_mailboxes(std::span<const Transfer> transfers, const std::st
     uint64_t accepted = 0;
   };
   struct Meeting {
-    Peer& peer;
+    Mailbox mailbox;
     Answer own;
     Answer theirs;
   };
-  std::vector<Meeting> meetings;
+  std::map<size_t, Meeting> meetings;
   for (size_t r = 0; r < peers_.size(); ++r) {
-    if (!is_large(transfers[r]) || std::exchange(peers_[r].invited, true)) continue;
-    meetings.push_back({peers_[r], {peers_[r].mailbox.emplace().invitation()}});
+    if (is_large(transfers[r]) && !std::exchange(peers_[r].invited, true)) meetings.try_emplace(r);
   }
   if (meetings.empty()) return;
-  const auto confer = [&] {
-    for (auto& [peer, own, theirs] : meetings) {
-      peer.letters = {
-          {std::as_bytes(std::span(&own, 1)), std::as_writable_bytes(std::span(&theirs, 1))},
-          kNoteTag,
-          kNoteTag};
-    }
-    exchange_letters(stop);
-  };
-  confer();
-  for (auto& [peer, own, theirs] : meetings)
-    own.accepted = peer.mailbox->accept(theirs.invitation) ? 1 : 0;
-  confer();
-  for (auto& [peer, own, theirs] : meetings) {
-    peer.mailbox->withdraw_invitation();
-    if (own.accepted == 0 || theirs.accepted == 0) peer.mailbox.reset();
+  std::vector<Transfer> answers(peers_.size());
+  for (auto& [r, meeting] : meetings) {
+    meeting.own.invitation = meeting.mailbox.invitation();
+    answers[r] = {std::as_bytes(std::span(&meeting.own, 1)),
+                  std::as_writable_bytes(std::span(&meeting.theirs, 1))};
+  }
+  use_connections(answers, stop);
+  for (auto& [r, meeting] : meetings) {
+    meeting.own.accepted = meeting.mailbox.accept(meeting.theirs.invitation) ? 1 : 0;
+  }
+  use_connections(answers, stop);
+  for (auto& [r, meeting] : meetings) {
+    if (meeting.own.accepted == 0 || meeting.theirs.accepted == 0) continue;
+    peers_[r].mailbox = std::move(meeting.mailbox);
   }
 }
 
-void GlooMesh::exchange_letters(const std::stop_token& stop) {
+void GlooMesh::use_connections(std::span<const Transfer> transfers, const std::stop_token& stop) {
   std::vector<Message> messages;
-  const auto add = [&](int peer, bool incoming, std::span<const std::byte> bytes, uint64_t tag) {
-    if (bytes.empty()) return;
+  const auto add = [&](int peer, bool incoming, std::span<const std::byte> bytes) {
+    if (bytes.empty() || peers_[peer].mailbox) return;
     void* data = const_cast<std::byte*>(bytes.data());
-    messages.push_back({peer, incoming, context_->createUnboundBuffer(data, bytes.size()), tag});
+    messages.push_back({peer, incoming, context_->createUnboundBuffer(data, bytes.size())});
   };
   // Each rank starts with its successor, so that they do not all write to rank 0 first.
   for (int distance = 1; distance < context_->size; ++distance) {
     const int peer = (context_->rank + distance) % context_->size;
-    const Letters letters = std::exchange(peers_[peer].letters, {});
-    add(peer, true, letters.bytes.receive, letters.receive_tag);
-    add(peer, false, letters.bytes.send, letters.send_tag);
+    add(peer, true, transfers[peer].receive);
+    add(peer, false, transfers[peer].send);
   }
 
   int peer = 0;
@@ -217,11 +209,16 @@ void GlooMesh::exchange_letters(const std::stop_token& stop) {
       if (!message.wait(peer_timeout_, stop)) throw RunError("the wait was cancelled");
     }
   } catch (const std::exception& error) {
-    const int rank = context_->rank;
     messages.clear();
-    context_.reset();
-    throw RunError("rank {} lost rank {}: {}", rank, peer, reason_of(error));
+    lose(peer, error);
   }
+}
+
+void GlooMesh::lose(int peer, const std::exception& error) {
+  const int rank = context_->rank;
+  context_.reset();
+  for (Peer& other : peers_) other.mailbox.reset();
+  throw RunError("rank {} lost rank {}: {}", rank, peer, reason_of(error));
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <span>
@@ -20,8 +21,7 @@ namespace lockstep {
 
 // A Gloo connection to every other rank. One thread uses it at a time.
 //
-// Between ranks on one host, large messages go through shared memory. The connection still carries
-// word of each, so a lost or silent rank is noticed in the same way.
+// Two ranks on one host use shared memory instead, from their first large message on.
 class GlooMesh {
  public:
   struct Transfer {
@@ -40,24 +40,15 @@ class GlooMesh {
   bool shares_memory_with(int rank) const { return peers_[rank].mailbox.has_value(); }
 
  private:
-  // What crosses a connection in one round. Tags must match, as Gloo aborts the process on a
-  // message that is longer than expected; so a tag holds a size.
-  struct Letters {
-    Transfer bytes;
-    uint64_t send_tag = 0;
-    uint64_t receive_tag = 0;
-  };
-
   struct Peer {
-    Letters letters;
     bool invited = false;
     std::optional<Mailbox> mailbox;
-    std::byte note{};
   };
 
   void open_mailboxes(std::span<const Transfer> transfers, const std::stop_token& stop);
-  // Sends and receives every peer's letters, and clears them.
-  void exchange_letters(const std::stop_token& stop);
+  // Leaves out the ranks that have a mailbox.
+  void use_connections(std::span<const Transfer> transfers, const std::stop_token& stop);
+  [[noreturn]] void lose(int peer, const std::exception& error);
 
   std::vector<Peer> peers_;
   std::shared_ptr<gloo::Context> context_;

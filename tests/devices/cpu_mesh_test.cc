@@ -1,11 +1,14 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <future>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "comm/gloo/mesh.h"
+#include "comm/host_collectives.h"
 #include "core/error.h"
 #include "tests/support/files.h"
 #include "tests/support/ranks.h"
@@ -96,6 +99,51 @@ TEST_CASE("ranks that cannot share memory use their connections") {
   REQUIRE(setrlimit(RLIMIT_FSIZE, &limit) == 0);
   CHECK(intact);
   CHECK_FALSE(ranks.meshes[0]->shares_memory_with(2));
+}
+
+TEST_CASE("a mailbox's reader never waits in vain") {
+  using namespace std::chrono_literals;
+  Mailbox own;
+  auto other = std::make_unique<Mailbox>();
+  REQUIRE(own.accept(other->invitation()));
+  Bytes bytes(8);
+  std::stop_source stop;
+  SECTION("for a silent rank") {
+    CHECK_THROWS_WITH(own.read(bytes, after(30ms), {}), ContainsSubstring("Timed out"));
+  }
+  SECTION("when it is told to stop") {
+    stop.request_stop();
+    CHECK_THROWS_WITH(own.read(bytes, after(1min), stop.get_token()),
+                      ContainsSubstring("cancelled"));
+  }
+  SECTION("for bytes that were not sent") {
+    other->write(Bytes(4));
+    CHECK_THROWS_WITH(own.read(bytes, after(1min), {}), "it sent 4 bytes where 8 were expected");
+  }
+  SECTION("for a rank that has gone, whose last message still arrives") {
+    other->write(Bytes(8, std::byte{7}));
+    other.reset();
+    own.read(bytes, after(1min), {});
+    CHECK(bytes == Bytes(8, std::byte{7}));
+    CHECK_THROWS_WITH(own.read(bytes, after(1min), {}), "it has gone");
+  }
+}
+
+TEST_ON_RANKS("a rank that dies after large messages is an error on the others", 3) {
+  const std::string large(100'000, 'x');
+  const auto gather = [&] {
+    return all_gather_bytes(rank.device, &rank.communicator, large,
+                            after(std::chrono::seconds(20)));
+  };
+  REQUIRE(gather().back() == large);
+  if (rank.index == 1) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    std::_Exit(0);
+  }
+  CHECK_THROWS_AS(gather(), RunError);
+  if (rank.device.kind() == DeviceKind::kCpu) {
+    CHECK_THROWS_WITH(rank.communicator.check(), ContainsSubstring("lost rank"));
+  }
 }
 
 TEST_CASE("an invitation from another host opens nothing here") {

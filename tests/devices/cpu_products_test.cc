@@ -65,7 +65,7 @@ TEST_CASE("every instruction set and thread count sums a product's terms in orde
   const std::vector<Dims> sizes = {{1, 1, 1},     {7, 3, 5},     {6, 64, 16},   {13, 65, 17},
                                    {97, 147, 65}, {5, 130, 530}, {800, 17, 33}, {130, 9, 130}};
   const std::vector<std::pair<double, double>> densities = {{1, 1}, {0.1, 1}, {1, 0.1}, {0, 0.4}};
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937 random(1);
   for (const Dims& size : sizes) {
     for (int variant = 0; variant < 16; ++variant) {
       const auto [a_density, b_density] = densities[variant / 4];
