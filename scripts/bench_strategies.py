@@ -36,7 +36,8 @@ class Bench:
         (folder / "rows.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
         self.job.write_text(f"""
             data {{ train: "rows.csv" csv {{ columns: {["label", *names]} }}
-                    label {{ name: "label" }} dense {{ name: {names} }} batch_size: {options.batch} }}
+                    label {{ name: "label" }} dense {{ name: {names} }}
+                    batch_size: {options.batch} }}
             model {{ dnn {{}} }} optimizer {{ adam {{}} }} checkpoint {{ keep: 0 }}""")
 
     def lockstep(self, *arguments: object, settings: list[str]) -> str:

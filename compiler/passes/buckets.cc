@@ -11,29 +11,35 @@ namespace lockstep {
 using namespace primitive;
 using Kind = Collective::Kind;
 
-Buckets::Buckets(const Graph& graph, const BucketRule& rule) : bucket_of_(graph.size(), -1) {
-  const std::vector<bool> live = graph.live_nodes();
+Buckets::Buckets(const Graph& graph, const BucketRule& rule)
+    : bucket_of_(graph.size(), -1), live_(graph.live_nodes()), needs_(graph.size(), -1) {
   std::vector<int64_t> bytes;
   std::map<int, int> open;
-  // For each node, the latest bucket whose results it needs.
-  std::vector<int> needs(graph.size(), -1);
   for (int id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    for (int input : node.inputs) needs[id] = std::max(needs[id], needs[input]);
-    const std::optional<int> key = live[id] ? rule.key_of(node) : std::nullopt;
+    for (int input : node.inputs)
+      needs_[id] = std::max({needs_[id], needs_[input], bucket_of_[input]});
+    const std::optional<int> key = live_[id] ? rule.key_of(node) : std::nullopt;
     if (!key) continue;
     int alone = -1;
     int& current = rule.keeps_large_apart && node.type.bytes() >= rule.bytes
                        ? alone
                        : open.try_emplace(*key, -1).first->second;
-    if (current <= needs[id] || bytes[current] >= rule.bytes) {
+    if (current <= needs_[id] || bytes[current] >= rule.bytes) {
       current = static_cast<int>(members_.size());
       members_.emplace_back();
       bytes.push_back(0);
     }
     members_[current].push_back(id);
     bytes[current] += node.type.bytes();
-    needs[id] = bucket_of_[id] = current;
+    bucket_of_[id] = current;
+  }
+}
+
+void Buckets::rewrite_up_to_last(int first, Rewriter& rewriter) const {
+  for (int id = first + 1; id < of(first)->back(); ++id) {
+    const bool shares_bucket = of(id) != nullptr && of(id)->size() > 1;
+    if (live_[id] && !shares_bucket && needs_[id] < bucket_of_[first]) rewriter(id);
   }
 }
 
@@ -54,6 +60,7 @@ Graph fuse_collectives(const Graph& graph, const CompileOptions& options) {
     const std::vector<int>* members = buckets.of(id);
     if (!members || members->size() == 1) return {};
     if (results.contains(id)) return results.at(id);
+    buckets.rewrite_up_to_last(id, rewriter);
     // Where a collective has a block for each rank, the bucket has a row for each.
     Collective fused = graph[id].as<Communicate>()->collective;
     const int64_t rows_given = fused.kind == Kind::kReduceScatter ? options.ranks : 1;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/graph.h"
+#include "compiler/passes/rewriter.h"
 
 namespace lockstep {
 
@@ -27,10 +27,16 @@ class Buckets {
   const std::vector<int>* of(int id) const {
     return bucket_of_[id] < 0 ? nullptr : &members_[bucket_of_[id]];
   }
+  // Before a bucket is built, which pulls its members forward: rewrites whatever else lies among
+  // them, so that the order of the work stays as it was.
+  void rewrite_up_to_last(int first, Rewriter& rewriter) const;
 
  private:
   std::vector<std::vector<int>> members_;
   std::vector<int> bucket_of_;
+  std::vector<bool> live_;
+  // For each node, the latest bucket whose results it needs.
+  std::vector<int> needs_;
 };
 
 }  // namespace lockstep

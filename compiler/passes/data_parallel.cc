@@ -17,7 +17,9 @@ Graph make_data_parallel(const Graph& graph, const CompileOptions& options) {
   }
   const auto key_of = [&](const Node& node) -> std::optional<int> {
     if (!is_partial(graph, node)) return std::nullopt;
-    return static_cast<int>(node.type.dtype);
+    // Every update waits for the loss, which must not wait for the last small gradient.
+    const bool goes_first = options.save_memory && node.type.elements() == 1;
+    return 2 * static_cast<int>(node.type.dtype) + (goes_first ? 1 : 0);
   };
   const Buckets buckets(graph, {key_of, options.bucket_bytes, options.save_memory});
   std::map<int, Tensor> totals;
@@ -25,6 +27,7 @@ Graph make_data_parallel(const Graph& graph, const CompileOptions& options) {
     if (!buckets.of(id)) return {};
     if (totals.contains(id)) return totals.at(id);
     const std::vector<int>& members = *buckets.of(id);
+    if (options.save_memory) buckets.rewrite_up_to_last(id, rewriter);
     std::vector<Tensor> pieces;
     for (int member : members) {
       rewriter.graph().set_source(graph[member].source);

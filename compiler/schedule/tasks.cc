@@ -7,6 +7,25 @@
 namespace lockstep {
 namespace {
 
+// So that form_kernels can take a run for a whole step: what later runs read passes for an output,
+// and is stored, and what earlier ones wrote passes for the batch. Returns the true spaces.
+std::map<int, Space> disguise_borders(Lowered& run, const std::vector<size_t>& last_use,
+                                      size_t end) {
+  std::map<int, Space> spaces;
+  for (const Operation& operation : run.operations) {
+    for (const auto& [buffer, reads, writes] : operation.uses()) {
+      Space& space = run.buffers[buffer].range.space;
+      if (space == Space::kState || !spaces.try_emplace(buffer, space).second) continue;
+      if (!writes) {
+        space = Space::kBatch;
+      } else if (last_use[buffer] >= end) {
+        space = Space::kOutput;
+      }
+    }
+  }
+  return spaces;
+}
+
 // Fuses each run of stages between two tasks on its own, which keeps the operations' order.
 std::vector<Task> form_kernels_in_order(Lowered& lowered, const CompileOptions& options) {
   std::vector<Operation> all = std::move(lowered.operations);
@@ -24,17 +43,9 @@ std::vector<Task> form_kernels_in_order(Lowered& lowered, const CompileOptions& 
     lowered.operations.clear();
     for (; end < all.size() && !all[end].task; ++end)
       lowered.operations.push_back(std::move(all[end]));
-    // Meanwhile, what later runs read passes for an output, so that it is stored.
-    std::vector<int> kept;
-    for (const Operation& operation : lowered.operations) {
-      for (const auto& [buffer, reads, writes] : operation.uses()) {
-        if (!writes || last_use[buffer] < end || !lowered.buffers[buffer].in_arena()) continue;
-        lowered.buffers[buffer].range.space = Space::kOutput;
-        kept.push_back(buffer);
-      }
-    }
+    const std::map<int, Space> disguised = disguise_borders(lowered, last_use, end);
     std::ranges::move(form_kernels(lowered, options), std::back_inserter(tasks));
-    for (int buffer : kept) lowered.buffers[buffer].range.space = Space::kArena;
+    for (const auto& [buffer, space] : disguised) lowered.buffers[buffer].range.space = space;
   }
   return tasks;
 }

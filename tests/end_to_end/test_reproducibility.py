@@ -66,3 +66,13 @@ def test_ranks_agree_with_one_cpu_rank_on_the_same_lanes(lockstep, device, tmp_p
         assert report["train"] == pytest.approx(expected["train"], rel=1e-4)
         assert report["eval"] == pytest.approx(expected["eval"], rel=1e-4)
         assert_agree(output, tmp_path / "reference")
+
+
+def test_the_number_of_cpu_threads_changes_no_byte(lockstep, tmp_path):
+    job = click_job(tmp_path, ROWS)
+    models = set()
+    for threads in "125":
+        settings = with_settings(f"strategy.cpu_threads={threads}", "data.batch_size=2048")
+        lockstep.train(job, tmp_path / threads, *settings)
+        models.add((tmp_path / threads / "model.safetensors").read_bytes())
+    assert len(models) == 1

@@ -170,3 +170,15 @@ def test_the_plan_of_a_large_model_saves_memory(lockstep, tmp_path):
     assert offloaded["state_bytes"] < 0.34 * plain["state_bytes"]
     assert offloaded["state_bytes"] + offloaded["offloaded_bytes"] == plain["state_bytes"]
     assert offloaded["peak_bytes"] < 0.6 * plain["peak_bytes"]
+
+
+def test_a_sharded_parameter_is_dumped_whole_and_once(lockstep, tmp_path):
+    job = click_job(tmp_path, click_rows(100, seed=1), epochs=1)
+    dump = with_settings("trainer.dump_fields_path=dumps", "trainer.dump_param=hidden1/weight")
+    lockstep.train(job, tmp_path / "out", *SMALL, *dump, *strategy("sharding=PARAMETERS"), ranks=3)
+    files = (tmp_path / "out/dumps").iterdir()
+    [line] = [line for path in files for line in path.read_text().splitlines()]
+    dumped = np.array(line.split(")")[1].split(","), float)
+    np.testing.assert_allclose(
+        dumped, tensors_of(tmp_path / "out")["hidden1/weight"].flat, rtol=1e-5
+    )

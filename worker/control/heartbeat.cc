@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "core/current_error.h"
 #include "core/log.h"
@@ -56,6 +57,9 @@ void Heartbeat::observe(const Progress& progress) {
     phase_ = name_of(progress.phase);
     signals_.wake();
   }
+  // The first step is reported at once.
+  if (progress_ && progress.step > progress_->step && !std::exchange(stepped_, true))
+    signals_.wake();
   progress_ = progress;
   ++activity_;
   if (first_orders_.assignment().rank() == 0) sampler_.observe(progress, Clock::now());

@@ -46,6 +46,7 @@ class Heartbeat {
   std::condition_variable changed_;
   std::string phase_ = "starting";
   std::optional<Progress> progress_;
+  bool stepped_ = false;
   int64_t activity_ = 0;
   MetricsSampler sampler_;
   control::Outcome outcome_;
