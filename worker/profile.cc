@@ -53,8 +53,10 @@ Profile::Profile(Device& device) {
 void Profile::add(const Plan& plan, const StepTimer& timer, int thread) {
   // The first step loads kernels and touches new memory, so it counts only while it is alone.
   if (++steps_ == 2) {
-    for (auto& [key, launch] : launches_) launch.microseconds = 0;
-    for (auto& [key, launch] : launches_) launch.runs = 0;
+    for (auto& [key, launch] : launches_) {
+      launch.microseconds = 0;
+      launch.runs = 0;
+    }
     step_microseconds_ = 0;
   }
   const double start = timer.start_->microseconds_since(*origin_);

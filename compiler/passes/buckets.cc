@@ -12,7 +12,10 @@ using namespace primitive;
 using Kind = Collective::Kind;
 
 Buckets::Buckets(const Graph& graph, const BucketRule& rule)
-    : bucket_of_(graph.size(), -1), live_(graph.live_nodes()), needs_(graph.size(), -1) {
+    : graph_(graph),
+      bucket_of_(graph.size(), -1),
+      live_(graph.live_nodes()),
+      needs_(graph.size(), -1) {
   std::vector<int64_t> bytes;
   std::map<int, int> open;
   for (int id = 0; id < graph.size(); ++id) {
@@ -37,7 +40,11 @@ Buckets::Buckets(const Graph& graph, const BucketRule& rule)
 }
 
 void Buckets::rewrite_up_to_last(int first, Rewriter& rewriter) const {
-  for (int id = first + 1; id < of(first)->back(); ++id) {
+  for (int id = first; id < of(first)->back(); ++id) {
+    if (bucket_of_[id] == bucket_of_[first]) {
+      rewriter.graph().set_source(graph_[id].source);
+      rewriter.copy(id);
+    }
     const bool shares_bucket = of(id) != nullptr && of(id)->size() > 1;
     if (live_[id] && !shares_bucket && needs_[id] < bucket_of_[first]) rewriter(id);
   }

@@ -27,11 +27,12 @@ class Buckets {
   const std::vector<int>* of(int id) const {
     return bucket_of_[id] < 0 ? nullptr : &members_[bucket_of_[id]];
   }
-  // Before a bucket is built, which pulls its members forward: rewrites whatever else lies among
-  // them, so that the order of the work stays as it was.
+  // Before a bucket is built, which pulls its members forward: copies them, and rewrites what lies
+  // among them, so that the order of the work stays as it was.
   void rewrite_up_to_last(int first, Rewriter& rewriter) const;
 
  private:
+  const Graph& graph_;
   std::vector<std::vector<int>> members_;
   std::vector<int> bucket_of_;
   std::vector<bool> live_;

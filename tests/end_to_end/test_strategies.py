@@ -10,6 +10,8 @@ from processes import SLOW, model_of, report_of
 from safetensors.numpy import load_file
 from small_jobs import click_job, click_rows, tensors_of, with_settings
 from test_launchers import rank_of, srun, two_hosts  # noqa: F401
+from test_paddle_agreement import assert_same_fetches, assert_same_weights, in_lanes, train, variant
+from test_paddle_collectives import fleet_case
 from test_real_data import ADULT_JOB
 
 OFFLOAD = ["offload.optimizer=true", "offload.parameters=true"]
@@ -182,3 +184,28 @@ def test_a_sharded_parameter_is_dumped_whole_and_once(lockstep, tmp_path):
     np.testing.assert_allclose(
         dumped, tensors_of(tmp_path / "out")["hidden1/weight"].flat, rtol=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    "name", ["dlrm", "slot_dnn", "mmoe", "click_model", "adam", "clip_global_norm", "scaled_adam"]
+)
+def test_imported_programs_agree_with_paddle_under_all_settings(
+    lockstep, paddle_cases, device, tmp_path, name
+):
+    case = in_lanes(paddle_cases / "trained" / name, tmp_path / "job")
+    settings = [f"strategy.{setting}" for setting in [*SETTINGS["all"][1], "bucket_bytes=2000"]]
+    train(lockstep, case, tmp_path / "out", device, *settings, ranks=2)
+    assert_same_weights(tmp_path / "out", case)
+    assert_same_fetches(tmp_path / "out", case)
+
+
+def test_a_program_that_paddle_sharded_can_be_offloaded_but_not_sharded_again(
+    lockstep, paddle_cases, device, tmp_path
+):
+    case = fleet_case(paddle_cases, "sharded_model", tmp_path, 2)
+    fields = [*variant("sharded", suffix=""), *(f"strategy.{setting}" for setting in OFFLOAD)]
+    train(lockstep, case, tmp_path / "out", device, *fields, ranks=2)
+    assert_same_weights(tmp_path / "out", case)
+    again = with_settings(*fields, "strategy.sharding=OPTIMIZER")
+    error = lockstep("plan", case / "job.pbtxt", "--ranks", 2, *again, status=2).stderr
+    assert "strategy.sharding and a paddle program with its own collectives" in error

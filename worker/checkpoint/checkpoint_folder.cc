@@ -9,6 +9,7 @@
 #include "core/file.h"
 #include "core/log.h"
 #include "worker/checksum.h"
+#include "worker/rank_io.h"
 
 namespace lockstep {
 namespace {
@@ -38,13 +39,6 @@ std::optional<CheckpointManifest> read_manifest(const fs::path& checkpoint) {
         checkpoint.string(), manifest.format(), kFormat);
   }
   return manifest;
-}
-
-// Its parent must be there: a staging folder that was taken away is never made again.
-void make_one_folder(const fs::path& path) {
-  std::error_code error;
-  fs::create_directory(path, error);
-  if (error) throw RecurringError("cannot make {}: {}", path.string(), error.message());
 }
 
 }  // namespace
@@ -118,7 +112,7 @@ void CheckpointFolder::commit(const TrainingPosition& position, bool at_end,
   const std::string name =
       fmt::format("step-{:012}{}{}", position.step(), revision, at_end ? "-end" : "");
   const fs::path draft = staging_ / name;
-  make_one_folder(draft);
+  make_output_folder(draft);
   write_safetensors(draft / kStateName, tensors, {});
   CheckpointManifest manifest;
   manifest.set_format(kFormat);
@@ -126,7 +120,7 @@ void CheckpointFolder::commit(const TrainingPosition& position, bool at_end,
   manifest.set_state_checksum(file_checksum(draft / kStateName, tick_));
   const std::string body = manifest.SerializeAsString();
   replace_file(draft / kManifestName, body + seal_of(body));
-  make_one_folder(folder_);
+  make_output_folder(folder_);
   move_into_place(draft, folder_ / name);
 
   const std::vector<std::string> all = names();

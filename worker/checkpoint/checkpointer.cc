@@ -6,18 +6,16 @@
 #include <cstring>
 #include <fstream>
 
-#include "comm/host_collectives.h"
+#include "comm/communicator.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "proto/job.pb.h"
 #include "worker/checkpoint/snapshot.h"
+#include "worker/rank_io.h"
 #include "worker/supervision.h"
 
 namespace lockstep {
 namespace {
-
-// Rank 0 may be reading a large checkpoint. The stall watchdog is the closer limit.
-constexpr auto kGatherLimit = std::chrono::hours(1);
 
 template <typename Future>
 bool is_ready(const Future& future) {
@@ -51,16 +49,12 @@ Checkpointer::Checkpointer(const Checkpointing& policy, const RankContext& conte
       context_(context),
       supervision_(context.supervision),
       state_(state),
-      writes_(context.communicator == nullptr || context.communicator->rank() == 0),
-      tick_([this] { ++supervision_.chores_done; }),
+      writes_(leads(context)),
+      tick_(chore_tick(context)),
       folder_(context.output, context.staging, tick_) {}
 
-std::vector<std::string> Checkpointer::gather(const std::string& bytes) const {
-  return all_gather_bytes(context_.device, context_.communicator, bytes, after(kGatherLimit));
-}
-
 std::optional<TrainingPosition> Checkpointer::find() {
-  found_ = gather(writes_ ? folder_.choose() : "").front();
+  found_ = gather(context_, writes_ ? folder_.choose() : "").front();
   if (found_.empty()) return std::nullopt;
   TrainingPosition position = folder_.position(found_);
   log_info("resuming from the checkpoint at step {}", position.step());
@@ -112,7 +106,7 @@ void Checkpointer::vote(int64_t step, Votes& votes) {
 
 void Checkpointer::save(TrainingPosition position, const std::string& cursor, Occasion occasion) {
   const Clock::time_point start = Clock::now();
-  const std::vector<std::string> cursors = gather(cursor);
+  const std::vector<std::string> cursors = gather(context_, cursor);
   finish_writing();
   if (occasion == Occasion::kEnd && policy_.keep() == 0) return;
   position.mutable_cursors()->Assign(cursors.begin(), cursors.end());

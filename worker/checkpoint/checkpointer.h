@@ -37,7 +37,6 @@ class Checkpointer {
   void save(TrainingPosition position, const std::string& cursor, Occasion occasion);
 
  private:
-  std::vector<std::string> gather(const std::string& bytes) const;
   bool wants_checkpoint() const;
   void prepare_memory();
   void write(const TrainingPosition& position, Occasion occasion);
