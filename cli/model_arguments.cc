@@ -60,7 +60,7 @@ std::vector<Argument> ModelArguments::arguments() {
        .placeholder = "N",
        .minimum = 1,
        .maximum = kMaxLocalRanks},
-      {.name = "--rank", .value = &rank},
+      {.name = "--as-rank", .value = &rank},
       {.name = "--meeting", .value = &meeting},
   };
 }
@@ -81,7 +81,7 @@ void ModelArguments::start_ranks(Mode mode) const {
     request.kind = chosen.kind;
     std::vector<std::string> words = {mode == Mode::kPredict ? "predict" : "eval",
                                       fmt::format("--ranks={}", ranks),
-                                      fmt::format("--rank={}", index), "--meeting=" + folder};
+                                      fmt::format("--as-rank={}", index), "--meeting=" + folder};
     for (const std::string& setting : settings) words.push_back("--set=" + setting);
     // An option that takes one value ends the list above.
     words.insert(words.end(), {"--device=" + to_string(chosen), "--", model});

@@ -56,7 +56,7 @@ def test_a_lost_rank_ends_the_command_and_leaves_nothing(host, model, tmp_path, 
     arguments = ["--device", "cpu", "--ranks", 2, "--set", "data.pipe_command=sleep 600; cat"]
     command = host.start("predict", model, model.parent / "eval.csv", *arguments, TMPDIR=scratch)
     wait_for(lambda: ["sleep", "600"] in host.processes().values())
-    ranks = [pid for pid, line in host.processes().items() if f"--rank={rank}" in line]
+    ranks = [pid for pid, line in host.processes().items() if f"--as-rank={rank}" in line]
     pid = command.pid if rank is None else ranks[0]
     os.kill(pid, fault)
     text = command.wait(3)
