@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from processes import model_of, report_of
-from small_jobs import click_job, click_rows, with_settings
+from small_jobs import click_job, click_rows, tensors_of, with_settings
 
 # So few rows that the model learns them by heart within a few epochs.
 ROWS = click_rows(600, seed=1)
@@ -43,6 +43,25 @@ def test_the_best_epoch_s_model_is_kept(lockstep, device, tmp_path, metric, name
     plain = with_settings(f"epochs={best['epoch']}")
     lockstep.train(job, tmp_path / "plain", *plain, device=device, ranks=2)
     assert model_of(output) == model_of(tmp_path / "plain")
+
+
+@pytest.mark.parametrize("tables", ["REPLICATED", "SHARDED"])
+def test_the_best_model_has_the_keys_that_it_had_then(lockstep, device, tmp_path, tables):
+    """After the first evaluation, which stays the best, keys are still admitted and evicted."""
+    job = overfitting_job(tmp_path)
+    job.write_text(job.read_text().replace("rows: 211", ""))
+    growth = ["growth={ admit_after: 3 max_rows: 130 sweep_steps: 1 }", f"strategy.tables={tables}"]
+
+    def train(name, *settings):
+        arguments = with_settings(*growth, *settings)
+        report = lockstep.train(job, tmp_path / name, *arguments, device=device, ranks=2)
+        return report["eval"], model_of(tmp_path / name)
+
+    early = train("early", "epochs=9", "early_stopping.min_delta=1")
+    assert early == train("first", "epochs=1")
+    assert train("watched", "epochs=3", "evaluation.every_steps=2") == train("last", "epochs=3")
+    keys = [tensors_of(tmp_path / name)["embedding/a/keys"].tolist() for name in ("first", "last")]
+    assert keys[0] != keys[1]
 
 
 def test_kills_and_a_stop_do_not_change_the_outcome(host, lockstep, tmp_path):

@@ -15,12 +15,20 @@ from small_jobs import exact_auc, predict, sigmoid, with_settings
 
 BATCH, ROWS, TABLE_ROWS = 20, 100, 4096
 RATE = 0.5
+TABLE = "embedding/id"
+FIXED = f"rows: {TABLE_ROWS}"
+
+
+def rows_of(tensors):
+    values = tensors[TABLE].tolist()
+    numbers = tensors.get(f"{TABLE}/rows", range(len(values)))
+    return dict(zip(tensors.get(f"{TABLE}/keys", numbers), values, strict=True))
 
 
 class Day:
     """Hourly partitions in which every row has an id of its own, and so a weight of its own."""
 
-    def __init__(self, host, table=f"rows: {TABLE_ROWS}"):
+    def __init__(self, host, table=FIXED):
         self.host = host
         self.folder = host.folder / "logs"
         self.folder.mkdir()
@@ -90,20 +98,36 @@ class Day:
         self.host.lockstep("merge", self.host.output, "--to", merged, *arguments)
         return merged
 
+    def check_deltas(self):
+        """Does what a server would, by the documented format alone."""
+        for version in self.versions():
+            (path,) = (self.published / version).glob("*.safetensors")
+            tensors = load_file(path)
+            if version.endswith("base"):
+                rows = rows_of(tensors)
+                continue
+            for key in tensors.get(f"{TABLE}/removed", []):
+                del rows[key]
+            rows |= rows_of(tensors)
+        whole = load_file(self.host.output / "model.safetensors")
+        assert rows == rows_of(whole)
+        for name in ("bias", "dense/weight"):
+            np.testing.assert_array_equal(tensors[name], whole[name])
+
     def check_trained_once(self, hours):
         """The bias stays 0, so one step takes a row's weight to RATE * (y - 1/2) / BATCH."""
         tensors = load_file(self.host.output / "model.safetensors")
-        (table,) = [name for name in tensors if tensors[name].ndim == 2]
-        weights = tensors[table][:, 0]
-        keys = tensors.get(f"{table}/keys", np.arange(len(weights)))
+        weights = tensors[TABLE][:, 0]
+        keys = tensors.get(f"{TABLE}/keys", np.arange(len(weights)))
         ids = np.concatenate([self.ids(hour) for hour in sorted(hours)])
         np.testing.assert_array_equal(keys[weights != 0], ids)
         expected = RATE * ((ids % 3 == 0) - 0.5) / BATCH
         np.testing.assert_allclose(weights[weights != 0], expected, rtol=1e-5)
 
 
-def test_a_day_with_a_late_hour_an_empty_one_and_three_kills(host, lockstep, device):
-    day, late, empty = Day(host), 9, 14
+@pytest.mark.parametrize("table", [FIXED, ""], ids=["fixed", "growing"])
+def test_a_day_with_a_late_hour_an_empty_one_and_three_kills(host, device, table):
+    day, late, empty = Day(host, table), 9, 14
     settings = day.settings(23, "checkpoint.every_steps=2", "partitions.base_every=10")
     run = host.run(*settings, device=device)
     for hour in range(6):
@@ -145,19 +169,33 @@ def test_a_day_with_a_late_hour_an_empty_one_and_three_kills(host, lockstep, dev
     kinds = {number: "base" if number % 10 == 1 else "delta" for number in range(11, 24)}
     assert day.versions() == [f"{number:06}-{kind}" for number, kind in kinds.items()]
     assert model_of(day.merge()) == model_of(host.output)
-    # What a server would do, by the documented format.
-    model = load_file(day.published / "000021-base/model.safetensors")
-    for number, hour in [(22, 22), (23, 23)]:
-        delta = load_file(day.published / f"{number:06}-delta/delta.safetensors")
-        for name in model:
-            if f"{name}/rows" in delta:
-                np.testing.assert_array_equal(delta[f"{name}/rows"], day.ids(hour))
-                model[name][delta[f"{name}/rows"]] = delta[name]
-            else:
-                assert model[name].size == 1
-                model[name] = delta[name]
-    for name, tensor in load_file(host.output / "model.safetensors").items():
-        np.testing.assert_array_equal(model[name], tensor)
+    day.check_deltas()
+    delta = load_file(day.published / "000023-delta/delta.safetensors")
+    changed = delta[f"{TABLE}/rows" if table else f"{TABLE}/keys"]
+    np.testing.assert_array_equal(changed, day.ids(23))
+
+
+@pytest.mark.parametrize(("tables", "ranks"), [("REPLICATED", 1), ("SHARDED", 2), ("HOST", 2)])
+def test_deltas_remove_the_rows_that_are_evicted(host, lockstep, device, tables, ranks):
+    """An hour takes 5 steps, so its keys are gone three hours later. Hour 0's then come back."""
+    day = Day(host, table="")
+    for hour in range(6):
+        day.write(hour, day.ids(hour % 5))
+    growth = "growth={ max_idle_steps: 9 sweep_steps: 1 }"
+    host.run(
+        *day.settings(5, growth, f"strategy.tables={tables}"), ranks=ranks, device=device
+    ).wait()
+
+    day.check_deltas()
+    deltas = [load_file(path) for path in sorted(day.published.glob("*/delta.safetensors"))]
+    removed = np.concatenate([delta[f"{TABLE}/removed"] for delta in deltas])
+    assert set(range(3 * ROWS)) <= set(removed) <= set(range(4 * ROWS))
+    np.testing.assert_array_equal(deltas[-1][f"{TABLE}/keys"], day.ids(0))
+    merged = day.merge()
+    assert model_of(merged) == model_of(host.output)
+    for hour, weight in [(0, RATE / BATCH), (1, 0), (4, RATE / BATCH)]:
+        scores = predict(lockstep, merged, day.folder / day.name(hour))
+        assert scores == pytest.approx(sigmoid(weight * ((day.ids(hour) % 3 == 0) - 0.5)))
 
 
 def test_a_partition_is_evaluated_by_the_version_before_it(host, lockstep, device):

@@ -30,14 +30,16 @@ std::optional<int64_t> next_minute(const Ledger& ledger, const Schedule& schedul
 // The first one from `next` on that is done, unless that means a gap and it is too soon to tell.
 std::optional<int64_t> first_done(int64_t next, const Schedule& schedule,
                                   std::span<const int64_t> present, const DoneFor& done_for) {
+  // A listing can miss a folder that is made meanwhile.
+  if (done_for(next)) return next;
   std::optional<int64_t> first;
   for (const int64_t minute : present) {
-    if (minute < next || (minute - next) % schedule.period != 0) continue;
-    if (minute > next && minute > schedule.horizon) break;
+    if (minute <= next || (minute - next) % schedule.period != 0) continue;
+    if (minute > schedule.horizon) break;
     const std::optional<double> seconds = done_for(minute);
     if (!seconds) continue;
     if (!first) first = minute;
-    if (minute == next || *seconds >= schedule.grace_seconds) return first;
+    if (*seconds >= schedule.grace_seconds) return first;
   }
   return std::nullopt;
 }
