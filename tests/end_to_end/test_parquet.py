@@ -17,7 +17,8 @@ data {
   dense { name: "price" transform: LOG1P standardize: true }
   dense { name: ["count", "cost"] }
   dense { name: "point" width: 2 }
-  sparse { name: ["city", "user", "code", "member", "day", "token"] rows: 101 }
+  sparse { name: ["city", "code", "member", "day", "token"] rows: 101 }
+  sparse { name: "user" }
   sparse { name: ["tags", "seen"] rows: 53 multi_valued: true }
   sparse { name: "topics" rows: 31 weighted: true }
   sparse { name: "shops" rows: 31 weights: "visits" }
