@@ -84,16 +84,9 @@ class Cutter {
  private:
   void classify(int id) {
     const Node& node = graph_[id];
-    const bool reads_keys =
-        node.as<Lookup>() &&
-        std::ranges::any_of(graph_.schema().sparse, [](const SparseField& field) {
-          return field.keyed && !field.is_group;
-        });
-    if (reads_keys || (node.type.batched && !keeps_to_its_rows(node))) {
-      throw InputError(
-          "strategy.micro_batches and strategy.tables cannot be combined here, since {} serves the "
-          "whole batch at once; use REPLICATED tables with fixed `rows`, or drop micro_batches",
-          quote(node.source));
+    if (node.type.batched && !keeps_to_its_rows(node)) {
+      throw InputError("strategy.micro_batches cannot be used with {}, which needs the whole batch",
+                       quote(node.source));
     }
     bool arrives = node.as<State>() && (spec_of(graph_, id).offloaded || spec_of(graph_, id).shard);
     for (int input : node.inputs) {

@@ -209,3 +209,43 @@ def test_a_program_that_paddle_sharded_can_be_offloaded_but_not_sharded_again(
     again = with_settings(*fields, "strategy.sharding=OPTIMIZER")
     error = lockstep("plan", case / "job.pbtxt", "--ranks", 2, *again, status=2).stderr
     assert "strategy.sharding and a paddle program with its own collectives" in error
+
+
+@pytest.mark.parametrize("tables", ["REPLICATED", "SHARDED", "HOST"])
+def test_dense_settings_leave_growing_tables_alone(lockstep, device, tmp_path, tables):
+    job = click_job(tmp_path, click_rows(301, seed=1))
+    job.write_text(job.read_text().replace("rows: 211", ""))
+    lockstep.train(job, tmp_path / "plain", *SMALL, device=device)
+    options = strategy(f"tables={tables}", "sharding=PARAMETERS", "rings=2", *OFFLOAD)
+    lockstep.train(job, tmp_path / "out", *SMALL, *options, device=device, ranks=2)
+    check_agreement(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "plain"))
+
+
+def test_n5_an_overflow_leaves_a_growing_sharded_table_alone(lockstep, device, tmp_path):
+    job = click_job(tmp_path, click_rows(301, seed=1), epochs=1)
+    job.write_text(job.read_text().replace("rows: 211", ""))
+    settings = ["tables=SHARDED", "sharding=PARAMETERS", "rings=2", "precision=FP16"]
+    options = [*SMALL, *strategy(*settings, f"loss_scaling.initial={2**32}")]
+
+    def train_for(epochs):
+        out = tmp_path / "out"
+        report = lockstep.train(
+            job, out, *options, "--set", f"epochs={epochs}", device=device, ranks=2
+        )
+        return report, last_checkpoint(out)
+
+    # At this scale, every step of the first epoch overflows.
+    first, state = train_for(1)
+    assert state["lockstep/loss_scale"] == 2 ** (32 - first["steps"])
+    assert state["lockstep/step"] == 0
+    assert not any(x.any() for name, x in state.items() if "/moment" in name and "keys" not in name)
+    later, state = train_for(8)
+    assert 0 < state["lockstep/step"] < later["steps"]
+    assert later["train"]["loss"] < first["train"]["loss"] - 0.01
+
+
+def test_micro_batches_and_growing_tables_are_refused(lockstep, tmp_path):
+    job = click_job(tmp_path, click_rows(10, seed=1))
+    job.write_text(job.read_text().replace("rows: 211", ""))
+    error = lockstep("plan", job, *strategy("micro_batches=2"), status=2).stderr
+    assert "strategy.micro_batches" in error and "cannot grow" in error
