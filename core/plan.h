@@ -97,7 +97,7 @@ struct Plan {
   bool looks_ahead = false;
 
   int64_t batch_bytes() const {
-    return batch_layout.bytes(ragged_id_capacity) +
+    return batch_offset + batch_layout.bytes(ragged_id_capacity) +
            (looks_ahead ? next_batch_offset(batch_layout, ragged_id_capacity) : 0);
   }
   const PlanOutput& output(const std::string& name) const;

@@ -38,7 +38,15 @@ def test_bench_writes_the_same_profile(lockstep, device, tmp_path):
     assert json.loads(result.stdout)["batch"] == 16
 
 
-@pytest.mark.parametrize("setting", ["debug.fuse=true", "debug.op_by_op=true"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "debug.fuse=true",
+        "debug.op_by_op=true",
+        "strategy.tables=HOST",
+        "strategy.sharding=PARAMETERS",
+    ],
+)
 def test_n4_all_ranks_name_the_tensor_and_keep_a_finite_checkpoint(
     lockstep, device, tmp_path, setting
 ):
