@@ -132,7 +132,11 @@ def _trainer_desc(
     fetch_info: Sequence[str],
     print_period: int,
 ) -> str:
-    trainer = TrainerFactory()._create_trainer(main._fleet_opt)
+    # Whatever worker fleet chose for its parameter server, Lockstep stands in for the Hogwild one.
+    options = dict(main._fleet_opt or {})
+    for key in ("trainer", "device_worker"):
+        options.pop(key, None)
+    trainer = TrainerFactory()._create_trainer(options)
     trainer._set_program(main)
     trainer._set_thread(dataset.thread_num)
     trainer._set_fetch_var_and_info(list(fetch_list), list(fetch_info), print_period)

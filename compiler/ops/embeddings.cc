@@ -5,9 +5,6 @@
 namespace lockstep::ops {
 namespace {
 
-// Show and click.
-constexpr int64_t kCounterColumns = 2;
-
 void lower_lookup(Op& op) {
   Scope& scope = op.scope();
   const Tensor table = op.in("W");
@@ -16,13 +13,15 @@ void lower_lookup(Op& op) {
     throw InputError("Ids must be integer slots of the input, at most reshaped, sliced or joined");
   }
   if (table.rank() != 2) throw InputError("W must be a matrix");
-  // Paddle's sparse gradient lists the padding row like any other; its dense one leaves it out.
+  // Paddle's sparse gradient lists the padding row like any other; its dense one leaves it out,
+  // as does a server.
+  const Growth* growth = scope.growth_of(table);
   const LookupOptions options{.padding_id = op.integer("padding_idx", -1),
-                              .trains_padding = op.flag("is_sparse")};
+                              .trains_padding = op.flag("is_sparse") && growth == nullptr};
   TensorType type = ids.type;
   // The older op's ids end in an axis of size 1, which the rows replace.
   if (op.type == "lookup_table" && type.rank() > 1 && type.dims.back() == 1) type.dims.pop_back();
-  type.dims.push_back(table.dim(1));
+  type.dims.push_back(table.dim(1) - (growth == nullptr ? 0 : growth->hidden_columns()));
 
   const std::vector<Ids::Column>& columns = ids.as<Ids>()->columns;
   if (columns.size() == 1 && scope.environment().slots[columns[0].slot].ragged) {
@@ -32,7 +31,7 @@ void lower_lookup(Op& op) {
   std::vector<Bag> bags;
   bags.reserve(columns.size());
   for (const Ids::Column column : columns) bags.push_back(scope.bag(column, table, false));
-  Value rows = value_of(reshape(lookup(table, bags, options), type.dims));
+  Value rows = value_of(reshape(scope.look_up(table, bags, options), type.dims));
   rows.folded = ids.folded;
   op.set("Out", rows);
 }
@@ -48,7 +47,7 @@ Pooled pool(const Op& op, const Value& x) {
     throw InputError("X must come straight from a lookup of one slot whose lod_level is 1");
   }
   const Bag bag = op.scope().bag({sequence->slot, 0}, sequence->table, true);
-  return {lookup(sequence->table, {bag}, sequence->options), bag_size(op.graph(), bag)};
+  return {op.scope().look_up(sequence->table, {bag}, sequence->options), bag_size(op.graph(), bag)};
 }
 
 void lower_sequence_pool(Op& op) {

@@ -157,26 +157,66 @@ Tensor Scope::tensor(const Value& value) {
   }
   if (const auto* sequence = value.as<Sequence>()) {
     const Bag one_id = bag({sequence->slot, 0}, sequence->table, false);
-    return reshape(lookup(sequence->table, {one_id}, sequence->options), value.type.dims);
+    return reshape(look_up(sequence->table, {one_id}, sequence->options), value.type.dims);
   }
   const auto* gradient = value.as<SparseGradient>();
   expect(gradient != nullptr, "read() refuses unreadable values");
+  if (gradient->grows) {
+    throw InputError(
+        "it needs the whole gradient of a table that grows; leave that table out of decay and "
+        "clipping, or make it a paddle.hashed_table");
+  }
   return to_dense(gradient->rows);
+}
+
+const StoredVariable* Scope::variable_of(Tensor state) const {
+  const auto* held = graph_[state.id].as<primitive::State>();
+  return held == nullptr ? nullptr : &environment_.stored.at(graph_.states()[held->index].name);
+}
+
+const Growth* Scope::growth_of(Tensor table) const {
+  const StoredVariable* variable = variable_of(table);
+  return variable != nullptr && variable->growth ? &*variable->growth : nullptr;
+}
+
+Tensor Scope::look_up(Tensor table, const std::vector<Bag>& bags, const LookupOptions& options) {
+  const Tensor rows = lookup(table, bags, options);
+  const Growth* growth = growth_of(table);
+  if (growth == nullptr || growth->hidden_columns() == 0) return rows;
+  const Tensor by_bag = reshape(rows, {rows.dim(0), std::ssize(bags), -1});
+  Tensor seen = slice(by_bag, 2, kCounterColumns, by_bag.dim(2));
+  if (training_) {
+    const TensorType column{DType::kF32, {rows.dim(0), std::ssize(bags), 1}, true};
+    // The backward pass reads these, so they may be computed after the lookup.
+    const auto count = [this, column](const std::string& name) {
+      return broadcast(reshape(tensor(read(name)), {-1, 1, 1}), column);
+    };
+    seen = with_gradient(seen, {by_bag}, [=](Tensor g) {
+      return std::vector<Tensor>{concat({count(growth->shows), count(growth->clicks), g}, 2)};
+    });
+  }
+  return reshape(seen, {rows.dim(0), -1});
 }
 
 Bag Scope::bag(Ids::Column column, Tensor table, bool pooled) {
   const int64_t rows = table.dim(0);
-  const auto* held = graph_[table.id].as<primitive::State>();
-  const bool hashed =
-      held != nullptr && environment_.stored.at(graph_.states()[held->index].name).hashed;
+  const bool hashed = variable_of(table) != nullptr && variable_of(table)->hashed;
+  const bool keyed = growth_of(table) != nullptr;
   const std::string& name = environment_.slots[column.slot].name;
   SlotUse& use = uses_[column.slot];
+  if (use.table_rows != 0 && use.keyed != keyed) {
+    throw InputError(
+        "slot {} indexes a table that grows and one that does not; name both in "
+        "paddle.growing_table",
+        name);
+  }
   if (use.table_rows != 0 && (use.hashed != hashed || (hashed && use.table_rows != rows))) {
     throw InputError("slot {} indexes several tables; hash all of them to the same rows, or none",
                      name);
   }
   use.table_rows = use.table_rows == 0 ? rows : std::min(use.table_rows, rows);
   use.hashed = hashed;
+  use.keyed = keyed;
   use.unpooled |= !pooled;
   return {.field = sparse_fields_.at(name), .position = column.position};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,9 @@
 #include "compiler/ops/value.h"
 
 namespace lockstep::ops {
+
+// Show and click.
+inline constexpr int64_t kCounterColumns = 2;
 
 // A variable that each row of the data fills.
 struct InputSlot {
@@ -28,6 +32,19 @@ struct SlotUse {
   // Of the smallest table that it indexes; 0 if there is none.
   int64_t table_rows = 0;
   bool hashed = false;
+  // It indexes tables that grow.
+  bool keyed = false;
+};
+
+// Of a table that is keyed by raw ids.
+struct Growth {
+  // Its first two columns count shows and clicks.
+  bool counts = false;
+  // If the program does not see those columns, the variables that they add up.
+  std::string shows;
+  std::string clicks;
+
+  int64_t hidden_columns() const { return shows.empty() ? 0 : kCounterColumns; }
 };
 
 struct StoredVariable {
@@ -36,6 +53,7 @@ struct StoredVariable {
   bool hashed = false;
   // Its value after the step is wanted whole.
   bool watched = false;
+  std::optional<Growth> growth;
 };
 
 // By ring_id.
@@ -88,8 +106,13 @@ class Scope {
   Tensor stored(const std::string& name);
   // The bag for a lookup of `column` in `table`.
   Bag bag(Ids::Column column, Tensor table, bool pooled);
+  // As lookup(), but of the columns that the program sees.
+  Tensor look_up(Tensor table, const std::vector<Bag>& bags, const LookupOptions& options);
+  // Null unless `table` is a stored one that grows.
+  const Growth* growth_of(Tensor table) const;
 
  private:
+  const StoredVariable* variable_of(Tensor state) const;
   Value first_value(const std::string& name);
   Tensor joined(const std::vector<Member>& members);
   void split(Tensor whole, const std::vector<Member>& members, const SourceOp& producer);

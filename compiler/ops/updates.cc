@@ -8,7 +8,7 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-// Which rows of a table a sparse gradient moves.
+// Which rows of a table a sparse gradient moves. In one that grows, it is always the listed ones.
 enum class Reach : uint8_t { kListedRows, kAllRows };
 
 // Nonzero in the rows that `gradient` lists.
@@ -47,7 +47,7 @@ void update(Op& op, const std::vector<std::string>& parameters, Tensors scalars,
                      to_string(gradient.type));
   }
   const auto* sparse = gradient.as<SparseGradient>();
-  const bool by_rows = sparse != nullptr && reach == Reach::kListedRows;
+  const bool by_rows = sparse != nullptr && (reach == Reach::kListedRows || sparse->grows);
   if (!by_rows || watched) {
     const Tensors next = rule(states, op.in("Grad"), scalars);
     for (size_t i = 0; i < next.size(); ++i) {
@@ -108,7 +108,7 @@ void adam_with_decay(Op& op, double decay, double rate_ratio) {
   const double epsilon = op.number("epsilon", 1e-8);
   const Value gradient = op.value("Grad");
   const auto* sparse = gradient.as<SparseGradient>();
-  const bool lazy = sparse != nullptr && op.flag("lazy_mode");
+  const bool lazy = sparse != nullptr && (op.flag("lazy_mode") || sparse->grows);
   if (lazy && decay != 0) throw InputError("weight decay with lazy_mode is not supported");
   const UpdateRule adam = sparse == nullptr || lazy
                               ? adam_rule(beta1, beta2, epsilon)

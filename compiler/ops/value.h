@@ -31,6 +31,8 @@ struct Sequence {
 // A SelectedRows gradient.
 struct SparseGradient {
   RowGradient rows;
+  // Its table is keyed by raw ids, so it has no dense form.
+  bool grows = false;
 };
 
 // A few integers that are known before the step runs, such as a shape.

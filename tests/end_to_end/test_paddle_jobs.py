@@ -81,8 +81,9 @@ def forward_only_job(data_dir, folder):
 
 def test_the_408_slot_forward_program_trains(lockstep, data_dir, device, tmp_path):
     job = forward_only_job(data_dir, tmp_path)
-    refused = lockstep("run", job, "--output", tmp_path / "strict", "--device", device, status=2)
-    assert "paddle.hashed_table" in refused.stderr
+    assert lockstep.train(job, tmp_path / "grown", device=device)["eval"]["auc"] == 1
+    keys = load_file(tmp_path / "grown/model.safetensors")["embedding/keys"].view("u8")
+    assert keys.tolist() == [0, 2**63, 2**63 + 1]
     text = job.read_text()
     job.write_text(text.replace("loss:", 'hashed_table { name: "embedding" rows: 101 } loss:'))
     assert lockstep.train(job, tmp_path / "out", device=device)["eval"]["auc"] == 1

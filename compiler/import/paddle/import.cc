@@ -6,6 +6,7 @@
 #include "compiler/import/job_optimizer.h"
 #include "compiler/import/paddle/dataflow.h"
 #include "compiler/import/paddle/descs.h"
+#include "compiler/import/paddle/parameter_server.h"
 #include "compiler/import/paddle/saved_values.h"
 #include "compiler/import/paddle/step.h"
 #include "compiler/ops/op_def.h"
@@ -55,7 +56,8 @@ BatchSchema schema_by_trial(const PaddleModel& model) {
 }
 
 void add_surprises(const Job& job, const PaddleModel& model, std::vector<std::string>& warnings) {
-  if (model.has_optimizer && (job.has_optimizer() || job.has_table_optimizer())) {
+  if (model.has_optimizer && model.server_updates.empty() &&
+      (job.has_optimizer() || job.has_table_optimizer())) {
     warnings.emplace_back("the job's optimizer has no effect, since the program has its own");
   }
   const auto is_half = [](const auto& entry) { return entry.second.is_half; };
@@ -64,18 +66,20 @@ void add_surprises(const Job& job, const PaddleModel& model, std::vector<std::st
         "the program's 16-bit variables are held in FP32; for 16-bit products, set "
         "strategy.precision to BF16");
   }
-  std::set<std::string> served_tables;
-  for (const ops::SourceOp& op : model.main.ops) {
-    const auto table = model.stored.used.find(op.input("W"));
-    if (table == model.stored.used.end() || table->second.hashed) continue;
-    const bool served = op.flag("is_distributed") ||
-                        (op.flag("remote_prefetch") && op.attributes.contains("entry"));
-    if (op.type == "lookup_table" && served && served_tables.insert(table->first).second) {
-      warnings.push_back(fmt::format(
-          "{} is a parameter server's table, but here its ids must be below {}; for raw 64-bit "
-          "ids, add it to paddle.hashed_table",
-          quote(table->first), table->second.spec.type.dims.at(0)));
-    }
+  for (const auto& [name, stored] : model.stored.used) {
+    if (!stored.growth || stored.spec.role != StateRole::kParameter) continue;
+    if (!job.paddle().has_params() || job.has_warm_start()) continue;
+    warnings.push_back(
+        fmt::format("paddle.params cannot fill {}, which grows, so it starts empty; use warm_start",
+                    quote(name)));
+  }
+  const auto filters = [](const ops::SourceOp& op) {
+    const std::string entry = is_lookup(op) ? op.text("entry") : "";
+    return entry.starts_with("count_filter_entry") || entry.starts_with("probability_entry");
+  };
+  if (std::ranges::any_of(model.main.ops, filters) && job.growth().admit_after() == 0) {
+    warnings.emplace_back(
+        "the lookups' entry has no effect; to admit keys by count, set growth.admit_after");
   }
 }
 

@@ -9,6 +9,7 @@ compiler_sources += files(
   'mixed_precision.cc',
   'model.cc',
   'parameter_folder.cc',
+  'parameter_server.cc',
   'program_file.cc',
   'rank_programs.cc',
   'rings.cc',

@@ -7,6 +7,7 @@
 #include "compiler/import/paddle/dataflow.h"
 #include "compiler/import/paddle/descs.h"
 #include "compiler/import/paddle/mixed_precision.h"
+#include "compiler/import/paddle/parameter_server.h"
 #include "compiler/import/paddle/support.h"
 #include "core/error.h"
 #include "core/suggest.h"
@@ -98,15 +99,24 @@ void take_printed_ids(PaddleModel& model) {
   }
 }
 
-void declare_states(const Paddle& options, const SourceProgram& startup, PaddleModel& model) {
+bool counts_shows(const Growth& growth) {
+  return growth.min_shows() > 0 || growth.count_decay() != 1;
+}
+
+void declare_states(const Job& job, const SourceProgram& startup, PaddleModel& model) {
   const auto [loss, scale] = split_loss_scale(model.main, model.loss);
   model.reported_loss = loss;
   std::vector<std::string> results = model.score_variables();
   results.push_back(loss);
-  model.stored =
-      stored_variables(options, model.main, startup, ancestry_of(model.main, results).variables);
+  model.stored = stored_variables(
+      job.paddle(), model.main, startup, ancestry_of(model.main, results).variables,
+      growing_tables(job.paddle(), model.main, counts_shows(job.growth())));
   for (auto& [name, stored] : model.stored.used) {
     stored.watched = model.watched.printed.contains(name) || model.watched.checked.contains(name);
+    if (stored.watched && stored.growth) {
+      throw InputError("the TrainerDesc names {}, which grows; name its looked-up rows instead",
+                       quote(name));
+    }
     if (name == scale) stored.spec.role = StateRole::kOptimizer;
   }
 }
@@ -134,6 +144,8 @@ PaddleModel read_paddle_model(const Job& job, int rank, int ranks) {
   }
   std::vector<std::string> names;
   for (RankProgram& program : programs) {
+    drop_parameter_server(program);
+    model.server_updates.merge(tables_without_optimizer(program.main));
     model.has_optimizer |= std::ranges::any_of(
         program.main.ops, [](const SourceOp& op) { return op.outputs.contains("ParamOut"); });
     skip_ops(trainer, program.main);
@@ -154,7 +166,7 @@ PaddleModel read_paddle_model(const Job& job, int rank, int ranks) {
   choose_loss(options, model);
   choose_scores(options, fetched, model);
   choose_watched(job, names, model);
-  declare_states(options, member.program.startup, model);
+  declare_states(job, member.program.startup, model);
   model.slots = find_slots(job, model.main, fed);
   take_printed_ids(model);
   model.environment = {model.slots.inputs, model.stored.used, model.slots.lane_rows,

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct PaddleModel {
   std::string reported_loss;
   // Whether it came with optimizer ops, even if the TrainerDesc skips them.
   bool has_optimizer = false;
+  // Tables that a server updated, whatever optimizer the program has.
+  std::set<std::string> server_updates;
   FleetRole fleet;
   // By parameter: the FP32 copy that Paddle saves beside a 16-bit one.
   std::map<std::string, std::string> masters;

@@ -6,6 +6,7 @@
 #include "compiler/import/paddle/tensor_file.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/log.h"
 #include "core/suggest.h"
 
 namespace lockstep {
@@ -16,6 +17,10 @@ int write_parameter_folder(const Job& job, const std::string& folder,
   int count = 0;
   for (const auto& [name, stored] : model.stored.used) {
     if (stored.spec.role != StateRole::kParameter) continue;
+    if (stored.growth) {
+      log_warning("{} is left out, since Paddle's tensor files have no keys", quote(name));
+      continue;
+    }
     const HostTensor tensor = parameter(name);
     if (tensor.type != stored.spec.type) {
       throw InputError("the saved {} is {}, but {} needs {}; use the program that was trained",

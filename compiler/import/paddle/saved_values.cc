@@ -15,7 +15,7 @@ using Values = std::map<std::string, HostTensor>;
 void keep(const PaddleModel& model, const std::string& path, const std::string& name,
           HostTensor tensor, Values& values) {
   const auto stored = model.stored.used.find(name);
-  if (stored == model.stored.used.end()) return;
+  if (stored == model.stored.used.end() || stored->second.growth) return;
   const TensorType& wanted = stored->second.spec.type;
   // Paddle's versions differ on whether a single number has an axis.
   if (tensor.type.elements() == 1 && wanted.elements() == 1) tensor.type.dims = wanted.dims;
@@ -65,6 +65,7 @@ void read_combined(const PaddleModel& model, const std::string& path, Values& va
 
 void read_folder(const PaddleModel& model, const std::string& folder, Values& values) {
   for (const auto& [name, stored] : model.stored.used) {
+    if (stored.growth) continue;
     std::string path = tensor_path(folder, name);
     std::error_code ignored;
     if (const auto master = model.masters.find(name); master != model.masters.end()) {

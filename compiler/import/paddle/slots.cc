@@ -131,16 +131,17 @@ BatchSchema schema_for_uses(const Slots& slots, const std::vector<ops::SlotUse>&
       schema.dense.push_back({.name = slot.name, .width = width_of(slot), .is_label = labels[i]});
     }
     // Scope finds the last field of a name, which must be the table's.
-    if (slots.printed.contains(slot.name)) {
+    if (slots.printed.contains(slot.name) && !uses[i].keyed) {
       schema.sparse.push_back(
           {.name = slot.name, .width = width_of(slot), .ragged = slot.ragged, .keyed = true});
     }
     if (uses[i].table_rows > 0) {
       schema.sparse.push_back({.name = slot.name,
-                               .rows = uses[i].table_rows,
+                               .rows = uses[i].keyed ? 0 : uses[i].table_rows,
                                .width = width_of(slot),
                                .ragged = slot.ragged && !uses[i].unpooled,
-                               .strict = !uses[i].hashed});
+                               .strict = !uses[i].hashed && !uses[i].keyed,
+                               .keyed = uses[i].keyed});
     }
   }
   return schema;

@@ -140,7 +140,7 @@ class TrainingStep {
       if (!gradients_) stop_gradients(op);
     }
     const Gradients& gradients = gradients_ ? *gradients_ : differentiate();
-    if (!model_.has_optimizer) update(gradients, trainable(gradients));
+    if (const auto left = left_to_the_job(gradients); !left.empty()) update(gradients, left);
     output_printed(model_, scope_, model_.watched.printed);
     output_checks(model_, scope_);
     output_training_scores(model_, scope_);
@@ -213,8 +213,10 @@ class TrainingStep {
       Tensor dense = gradients.dense(x);
       const RowGradient rows = gradients.rows(x);
       const ops::Variable* declared = model_.main.find(name);
-      if (!rows.terms.empty() && !dense && declared != nullptr && declared->selected_rows) {
-        scope_.replace(name, {ops::SparseGradient{rows}, x.type()});
+      const bool grows = scope_.growth_of(x) != nullptr;
+      if (!rows.terms.empty() && !dense &&
+          (grows || (declared != nullptr && declared->selected_rows))) {
+        scope_.replace(name, {ops::SparseGradient{rows, grows}, x.type()});
         return;
       }
       if (!rows.terms.empty()) dense = dense ? dense + to_dense(rows) : to_dense(rows);
@@ -222,11 +224,12 @@ class TrainingStep {
     });
   }
 
-  std::vector<Tensor> trainable(const Gradients& gradients) {
+  std::vector<Tensor> left_to_the_job(const Gradients& gradients) {
     std::vector<Tensor> parameters;
     for (const auto& [name, stored] : model_.stored.used) {
       if (stored.spec.role != StateRole::kParameter || scope_.written(name) ||
-          !passes_gradient(name)) {
+          !passes_gradient(name) ||
+          (model_.has_optimizer && !model_.server_updates.contains(name))) {
         continue;
       }
       const Tensor parameter = scope_.stored(name);
@@ -234,7 +237,7 @@ class TrainingStep {
         parameters.push_back(parameter);
       }
     }
-    if (parameters.empty()) {
+    if (parameters.empty() && !model_.has_optimizer) {
       throw InputError(
           "{}: the gradient of the loss, {}, reaches no parameter; check stop_gradient",
           model_.main.file, quote(model_.loss));
@@ -256,6 +259,13 @@ void lower_training_step(const PaddleModel& model, Scope& scope, const Parameter
   if (model.loss.empty()) {
     throw InputError("{}: has no backward ops; to train it, name its loss variable in paddle.loss",
                      model.main.file);
+  }
+  for (const auto& [name, stored] : model.stored.used) {
+    if (!model.fleet.world || !stored.growth) continue;
+    throw InputError(
+        "{}: runs as written, so ranks cannot share the growing table {}; set paddle.collectives "
+        "to REPLACED",
+        model.main.file, quote(name));
   }
   if (model.fleet.world && !model.has_optimizer) {
     throw InputError("{}: runs as written, so it needs optimizer ops; export it after minimize()",

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "compiler/import/paddle/dataflow.h"
+#include "compiler/import/paddle/parameter_server.h"
 #include "compiler/import/paddle/tensor_file.h"
 #include "compiler/ops/op_def.h"
 #include "core/error.h"
@@ -15,6 +17,9 @@ namespace {
 
 using ops::SourceOp;
 using ops::SourceProgram;
+
+// That of Paddle's servers, by default.
+constexpr double kServedRange = 1e-4;
 
 TensorType stored_type(const SourceProgram& program, const ops::Variable& variable) {
   try {
@@ -51,37 +56,49 @@ void declare_used(const SourceProgram& main, const std::set<std::string>& model_
   }
 }
 
-// Gives a table, and its optimizer's state, the rows that the job asks for.
+// Gives a table, and its optimizer's state, other dims.
+void resize_table(const std::string& table, const Dims& dims, const SourceProgram& main,
+                  StoredVariables& stored) {
+  const Dims declared = std::exchange(stored.used.at(table).spec.type.dims, dims);
+  for (const SourceOp& op : main.ops) {
+    if (op.input("Param") != table) continue;
+    for (const std::string& name : op.all_inputs()) {
+      const auto slot = stored.used.find(name);
+      if (slot == stored.used.end() || slot->second.spec.type.dims != declared) continue;
+      slot->second.spec.type.dims = dims;
+      slot->second.growth = stored.used.at(table).growth;
+    }
+  }
+}
+
+// A trainer's startup program may leave these to the server.
+void give_servers_first_values(const std::string& table, StoredVariables& stored) {
+  stored.used.at(table).spec.initializer = {Initializer::Kind::kUniform, -kServedRange,
+                                            kServedRange};
+  stored.uninitialized.erase(table);
+}
+
 void hash_table(const Paddle::HashedTable& table, const SourceProgram& main,
                 StoredVariables& stored) {
-  std::vector<std::string> tables;
-  for (const SourceOp& op : main.ops) {
-    if (op.type.starts_with("lookup_table")) tables.push_back(op.input("W"));
-  }
-  const auto found = stored.used.find(table.name());
-  if (std::ranges::count(tables, table.name()) == 0 || found == stored.used.end() ||
-      found->second.spec.type.rank() != 2) {
-    const std::set<std::string> distinct(tables.begin(), tables.end());
-    throw InputError("paddle.hashed_table: {} has no table {}. {}", main.file, quote(table.name()),
-                     suggest(table.name(), {distinct.begin(), distinct.end()}));
-  }
+  require_table(main, "paddle.hashed_table", table.name());
   constexpr int64_t kMaxRows = 0xFFFFFFFE;
   if (table.rows() < 1 || table.rows() > kMaxRows) {
     throw InputError("paddle.hashed_table: rows is {} for {}, but must be from 1 to {}",
                      table.rows(), quote(table.name()), kMaxRows);
   }
-  found->second.hashed = true;
-  const Dims declared = found->second.spec.type.dims;
-  found->second.spec.type.dims[0] = table.rows();
-  for (const SourceOp& op : main.ops) {
-    if (op.input("Param") != table.name()) continue;
-    for (const std::string& name : op.all_inputs()) {
-      const auto slot = stored.used.find(name);
-      if (slot != stored.used.end() && slot->second.spec.type.dims == declared) {
-        slot->second.spec.type.dims[0] = table.rows();
-      }
-    }
-  }
+  ops::StoredVariable& variable = stored.used.at(table.name());
+  variable.hashed = true;
+  resize_table(table.name(), {table.rows(), variable.spec.type.dims[1]}, main, stored);
+  give_servers_first_values(table.name(), stored);
+}
+
+void grow_table(const std::string& table, const ops::Growth& growth, const SourceProgram& main,
+                StoredVariables& stored) {
+  ops::StoredVariable& variable = stored.used.at(table);
+  variable.growth = growth;
+  variable.spec.counted_columns = growth.counts ? ops::kCounterColumns : 0;
+  resize_table(table, {1, variable.spec.type.dims[1] + growth.hidden_columns()}, main, stored);
+  give_servers_first_values(table, stored);
 }
 
 Initializer initializer_of(const SourceOp& op) {
@@ -146,10 +163,12 @@ const std::vector<std::string_view>& startup_op_types() {
 
 StoredVariables stored_variables(const Paddle& options, const SourceProgram& main,
                                  const SourceProgram& startup,
-                                 const std::set<std::string>& model_variables) {
+                                 const std::set<std::string>& model_variables,
+                                 const std::map<std::string, ops::Growth>& growing) {
   StoredVariables stored;
   declare_used(main, model_variables, stored);
   for (const Paddle::HashedTable& table : options.hashed_table()) hash_table(table, main, stored);
+  for (const auto& [name, growth] : growing) grow_table(name, growth, main, stored);
   run_startup(startup, stored);
   return stored;
 }

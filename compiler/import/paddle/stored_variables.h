@@ -27,6 +27,7 @@ const std::vector<std::string_view>& startup_op_types();
 // `model_variables` are those that the loss and the scores depend on.
 StoredVariables stored_variables(const Paddle& options, const ops::SourceProgram& main,
                                  const ops::SourceProgram& startup,
-                                 const std::set<std::string>& model_variables);
+                                 const std::set<std::string>& model_variables,
+                                 const std::map<std::string, ops::Growth>& growing);
 
 }  // namespace lockstep

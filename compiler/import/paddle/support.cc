@@ -6,6 +6,7 @@
 #include <map>
 
 #include "compiler/import/paddle/backward.h"
+#include "compiler/import/paddle/parameter_server.h"
 #include "compiler/import/paddle/rings.h"
 #include "compiler/import/paddle/stored_variables.h"
 #include "compiler/ops/op_def.h"
@@ -69,6 +70,10 @@ std::string paddle_op_table() {
       "| Left out, since waits are derived | `{}` |\n",
       fmt::join(renamed_op_types(), "`, `"), fmt::join(ring_setup_op_types(), "`, `"),
       fmt::join(ordering_op_types(), "`, `"));
+  page += fmt::format(
+      "\n## Parameter servers\n\n`{}`\n\nThe first three are lookups in a table that grows. The "
+      "job's optimizer does the work of the rest.\n",
+      fmt::join(server_op_types(), "`, `"));
   return page;
 }
 

@@ -86,8 +86,10 @@ def save_variants(variants, executor, main, dataset):
     paddle.static.io.save_vars(executor, "init", main, vars=main.all_parameters())
     for name, build in variants.items():
         for rank, build_rank in enumerate(build) if isinstance(build, list) else [(None, build)]:
-            with new_programs() as (variant, startup):
+            with new_programs():
                 build_rank(Inputs())
+                variant = paddle.static.default_main_program()
+                startup = paddle.static.default_startup_program()
             export_job(name, variant, startup, dataset, rank=rank)
             path = Path(name, "startup.pb" if rank is None else f"startup/{rank}.pb")
             desc = framework_pb2.ProgramDesc.FromString(path.read_bytes())

@@ -39,8 +39,13 @@ def sharded_model(data):
     )
 
 
-def fields_of(message):
-    return {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
+def readable_strategies():
+    """Paddle's own way to read a strategy's options needs an older protobuf."""
+
+    def fields_of(message):
+        return {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
+
+    return mock.patch.object(fleet.base.distributed_strategy, "get_msg_dict", fields_of)
 
 
 def raw_op(kind, **attributes):
@@ -77,8 +82,7 @@ def as_rank(rank, ranks, id_op):
     helper = meta_optimizers.common.CollectiveHelper
     with (
         mock.patch.dict(os.environ, environment),
-        # Paddle's own needs an older protobuf.
-        mock.patch.object(fleet.base.distributed_strategy, "get_msg_dict", fields_of),
+        readable_strategies(),
         mock.patch.object(helper, "_init_communicator", communicator_adder(id_op)),
         # With this flag, which a CPU build lacks, fleet does not wait for the other ranks.
         mock.patch.object(paddle, "get_flags", lambda name: {name: True}),

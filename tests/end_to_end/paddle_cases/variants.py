@@ -4,6 +4,7 @@ import paddle
 import paddle.nn.functional as F
 from paddle.incubate.layers.nn import fused_seqpool_cvm
 
+from . import servers
 from .amp import AMP_VARIANTS
 from .fleets import FLEET_VARIANTS
 from .models import IDS
@@ -14,14 +15,15 @@ def adagrad():
     return paddle.optimizer.Adagrad(0.05, epsilon=1e-10, initial_accumulator_value=0.1)
 
 
-def click_model(data, fused=False):
+def plain_lookups(slots):
+    shared = {"W": parameter([IDS, 6], 0.2, name="embedding")}
+    return [raw_op("lookup_table", {**shared, "Ids": slot}, {"is_sparse": True}) for slot in slots]
+
+
+def click_model(data, fused=False, look_up=plain_lookups):
     label = data.label()
     counts = paddle.concat([data.floats("show", 1), paddle.cast(label, "float32")], axis=1)
-    shared = {"W": parameter([IDS, 6], 0.2, name="embedding")}
-    rows = [
-        raw_op("lookup_table", {**shared, "Ids": data.bags(name, IDS)}, {"is_sparse": True})
-        for name in "abc"
-    ]
+    rows = look_up([data.bags(name, IDS) for name in "abc"])
     if fused:
         features = fused_seqpool_cvm(rows, "sum", counts, use_cvm=False)
     else:
@@ -52,9 +54,17 @@ def with_unsupported_op(data):
     adagrad().minimize(net.loss)
 
 
+def served(look_up, minimize=lambda loss: adagrad().minimize(loss)):
+    return lambda data: minimize(click_model(data, look_up=look_up).loss)
+
+
 VARIANTS = {
     click_model: {
-        build.__name__: build for build in (forward_only, backward_only, fused, with_unsupported_op)
+        **{f.__name__: f for f in (forward_only, backward_only, fused, with_unsupported_op)},
+        "trainer": served(servers.sparse_embeddings, servers.minimize_as_trainer),
+        "pull_box": served(servers.box_pulls),
+        "pull_gpups": served(servers.gpups_pulls),
+        "slot_dnn": servers.slot_dnn,
     },
     **FLEET_VARIANTS,
     **AMP_VARIANTS,
