@@ -8,6 +8,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import paddle
@@ -137,11 +138,12 @@ def _trainer_desc(
     for key in ("trainer", "device_worker"):
         options.pop(key, None)
     trainer = TrainerFactory()._create_trainer(options)
-    trainer._set_program(main)
+    trainer._set_program(SimpleNamespace(_fleet_opt=None))
     trainer._set_thread(dataset.thread_num)
     trainer._set_fetch_var_and_info(list(fetch_list), list(fetch_info), print_period)
     trainer._set_infer(False)
     trainer._gen_trainer_desc()
+    trainer.proto_desc.hogwild_param.stat_var_names.extend(options.get("stat_var_names") or [])
     return str(trainer.proto_desc)
 
 

@@ -22,7 +22,7 @@ def plain_lookups(slots):
 
 def click_model(data, fused=False, look_up=plain_lookups):
     label = data.label()
-    counts = paddle.concat([data.floats("show", 1), paddle.cast(label, "float32")], axis=1)
+    counts = paddle.concat([data.floats("views", 1), paddle.cast(label, "float32")], axis=1)
     rows = look_up([data.bags(name, IDS) for name in "abc"])
     if fused:
         features = fused_seqpool_cvm(rows, "sum", counts, use_cvm=False)
