@@ -1,5 +1,7 @@
 #include "comm/same_collectives.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <deque>
 #include <sstream>

@@ -1,4 +1,5 @@
 // How rank 0 reads tensors that other ranks hold: it asks for a piece, and the holder sends it.
+#include <fmt/format.h>
 #include <xxhash.h>
 
 #include <algorithm>

@@ -1,4 +1,6 @@
 // Programs that are written for one rank, and bring their own collectives.
+#include <fmt/format.h>
+
 #include <cstring>
 
 #include "compiler/autodiff.h"

@@ -1,4 +1,6 @@
 // Each strategy, and each mixture of them, against one process with none.
+#include <fmt/format.h>
+
 #include <cmath>
 #include <cstring>
 
