@@ -37,9 +37,7 @@ subdir('server')
 subdir('cli')
 lockstep_program = executable('lockstep', cli_sources, dependencies: cli_dependencies,
   override_options: control_build_options)
-if import('fs').is_dir('modules')
-  subdir('modules')
-endif
+subdir('modules')
 subdir('tests')
 
 summary('CUDA module', cuda_found, bool_yn: true)

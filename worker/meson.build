@@ -7,6 +7,7 @@ worker_sources = files(
   'model_file.cc',
   'profile.cc',
   'rank.cc',
+  'rank_io.cc',
   'report.cc',
   'safetensors.cc',
   'same_program.cc',

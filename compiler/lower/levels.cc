@@ -1,6 +1,7 @@
 #include "compiler/lower/levels.h"
 
 #include <algorithm>
+#include <map>
 
 namespace lockstep {
 namespace {
@@ -73,6 +74,26 @@ std::vector<bool> find_batch_free(const Lowered& lowered,
   return batch_free;
 }
 
+// Whether computing the rows later moves fewer bytes than keeping them until then. `fresh` says of
+// a buffer whether it would be stored only for that.
+template <typename Fresh>
+bool is_cheaper_later(const Lowered& lowered, const Operation& operation, const Fresh& fresh) {
+  int64_t saved = 0;
+  std::map<int, int64_t> costs;
+  for (const Stage& stage : operation.stages) {
+    if (stage.reduces()) return false;
+    saved +=
+        2 * element_count(stage.dims) * size_of(lowered.buffers[stage.stores[0].at.operand].dtype);
+    for (const Load& load : stage.loads) {
+      if (load.kind != Load::Kind::kMemory) return false;
+      costs[load.at.operand] =
+          lowered.buffers[load.at.operand].range.bytes * (fresh(load.at.operand) ? 2 : 1);
+    }
+  }
+  for (const auto& [buffer, bytes] : costs) saved -= bytes;
+  return saved > 0;
+}
+
 }  // namespace
 
 bool stays_in_row(const Stage& stage, const Access& access, const BufferInfo& buffer) {
@@ -101,10 +122,23 @@ std::vector<int> assign_levels(const Lowered& lowered) {
   // launch. What needs no batch, such as casts of weights, stays together at the start.
   const std::vector<bool> batch_free = find_batch_free(lowered, dependencies);
   std::vector<int> latest(levels.size(), last_level);
+  // The first level with a reader whose launch an operation could share.
+  std::vector<int> joinable(levels.size(), last_level + 1);
+  std::vector<int> written_at(lowered.buffers.size(), -1);
+  for (size_t index = 0; index < levels.size(); ++index) {
+    for (const Stage& stage : lowered.operations[index].stages)
+      written_at[stage.stores[0].at.operand] = levels[index];
+  }
   for (size_t index = levels.size(); index-- > 0;) {
     const Operation& operation = lowered.operations[index];
     if (!operation.task && !operation.batched && !batch_free[index]) levels[index] = latest[index];
+    const auto fresh = [&](int buffer) { return written_at[buffer] == levels[index]; };
+    if (operation.batched && joinable[index] == latest[index] &&
+        is_cheaper_later(lowered, operation, fresh)) {
+      levels[index] = latest[index];
+    }
     for (const auto& [on, gap] : dependencies[index]) {
+      if (gap == 0) joinable[on] = std::min(joinable[on], levels[index]);
       latest[on] = std::min(latest[on], levels[index] - gap);
     }
   }

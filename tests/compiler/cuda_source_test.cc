@@ -1,6 +1,7 @@
 // NVRTC needs no GPU, so the generated kernels are compiled wherever the CUDA toolkit is.
 
 #include "devices/cuda/kernels/nvrtc_compiler.h"
+#include "devices/cuda/kernels/product_source.h"
 #include "devices/cuda/kernels/source.h"
 #include "tests/compiler/preset_plans.h"
 #include "tests/support/test.h"
@@ -19,6 +20,10 @@ void compile_kernels(const Plan& plan) {
             CHECK(cuda::compile_cubin(cuda::write_source(body, *spec).text, 90)
                       .starts_with("\177ELF"));
             ++compiled;
+          } else if constexpr (std::is_same_v<std::decay_t<decltype(body)>, MatmulKernel>) {
+            const auto tiling = cuda::choose_tiling(*spec);
+            if (tiling) CHECK(cuda::compile_cubin(cuda::write_product(*spec, *tiling).text, 90).starts_with("\177ELF"));
+            if (body.gated) CHECK(cuda::compile_cubin(cuda::write_gate(body, *spec).text, 90).starts_with("\177ELF"));
           }
         },
         spec->body);

@@ -9,12 +9,12 @@
 namespace lockstep::test {
 namespace {
 
-constexpr CompileOptions kTwoGpus{.device = DeviceKind::kCuda,
-                                  .ranks = 2,
-                                  .row_capacity = 512,
-                                  .precision = Precision::kTf32,
-                                  .bucket_bytes = 1024,
-                                  .side_streams = 6};
+const CompileOptions kTwoGpus{.device = DeviceKind::kCuda,
+                              .ranks = 2,
+                              .row_capacity = 512,
+                              .precision = Precision::kTf32,
+                              .bucket_bytes = 1024,
+                              .side_streams = 6};
 
 // The instructions whose description has `text` in it.
 std::vector<size_t> find(const Plan& plan, const std::string& text) {
@@ -57,7 +57,8 @@ TEST_CASE("the verifier rejects wrong memory and wrong streams") {
 }
 
 TEST_CASE("a step opens with the vote, and buckets start during the backward pass") {
-  const Plan plan = preset_plan(kDeepFm, kTwoGpus);
+  const Plan plan =
+      preset_plan("model { deepfm { hidden: [32, 32, 16] } } optimizer { adam {} }", kTwoGpus);
   const std::vector<size_t> sums = find(plan, "allreduce");
   REQUIRE(sums.size() > 2);
   CHECK(describe(plan.instructions[sums[0]].work) == "allreduce i64[5]");

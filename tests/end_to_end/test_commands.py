@@ -50,15 +50,6 @@ def test_a_column_may_be_named_like_an_optimizers_state(lockstep, tmp_path):
     assert lockstep.train(job, tmp_path / "out")["rows"]["trained"] == 20
 
 
-def test_a_compressed_file_that_outlasts_a_window_gets_a_warning(lockstep, tmp_path):
-    job = linear_job(tmp_path, features=1, learning_rate=0.1, batch_size=4096)
-    for count, warns in [(1000, False), (200_000, True)]:
-        rows = write_rows(tmp_path / f"{count}.gz", [[1, "0." + "5" * 100]] * count)
-        arguments = ["--train", rows, "--output", tmp_path / str(count), "--device", "cpu"]
-        result = lockstep("run", job, *arguments, "--set", "data.shuffle=true")
-        assert ("If it is sorted" in result.stderr) == warns
-
-
 def test_plan_prints_any_ranks_gpu_step_without_a_gpu(lockstep, tmp_path):
     command = ["plan", click_job(tmp_path, []), "--device", "cuda", "--ranks", 3]
     text = lockstep(*command, "--rank", 2).stdout

@@ -100,7 +100,7 @@ void check_table(Device& device, int64_t width, int64_t live_rows, bool padded, 
   const Array table = Array::random({kTableRows, width}, generator);
   const Array first = Array::random(table.dims, generator);
   const Array second = Array::random(table.dims, generator, 0, 1);
-  // A GPU sorts many entries another way than few.
+  // With more room, a GPU sorts in more buckets.
   const auto results =
       run_graph(device, table_graph(width, padded), rows,
                 {{"table", table}, {"first", first}, {"second", second}},

@@ -9,4 +9,3 @@ worker_sources += files(
   'task_statistics.cc',
   'training_metrics.cc',
 )
-worker_sources += files('../rank_io.cc')

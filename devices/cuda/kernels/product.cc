@@ -66,13 +66,9 @@ class Product final : public Kernel {
     Arguments bound{.result = operands[2]};
     std::copy(operands.begin(), operands.end(), bound.operands.begin());
     if (parts_) bound.operands[2] = parts_.get();
-    if (!source_.transposes) {
-      const ProductTiling& tiling = source_.tiling;
-      bound.a =
-          describe(operands[0], dtype_, shape_.m, shape_.k, !shape_.transpose_a, tiling.rows());
-      bound.b =
-          describe(operands[1], dtype_, shape_.n, shape_.k, shape_.transpose_b, tiling.columns);
-    }
+    const ProductTiling& tiling = source_.tiling;
+    bound.a = describe(operands[0], dtype_, shape_.m, shape_.k, !shape_.transpose_a, tiling.rows());
+    bound.b = describe(operands[1], dtype_, shape_.n, shape_.k, shape_.transpose_b, tiling.columns);
     return std::make_unique<BoundKernel>(
         [this, bound](cudaStream_t stream) mutable { launch(bound, stream); });
   }
@@ -89,10 +85,8 @@ class Product final : public Kernel {
     std::array<void*, 6> arguments{};
     for (size_t i = 0; i < arguments.size(); ++i)
       arguments[i] = static_cast<void*>(&bound.operands[i]);
-    if (!source_.transposes) {
-      arguments[0] = &bound.a;
-      arguments[1] = &bound.b;
-    }
+    arguments[0] = &bound.a;
+    arguments[1] = &bound.b;
     launch_early(multiply_, source_.blocks, source_.threads, source_.shared_bytes, arguments.data(),
                  stream);
     if (!parts_) return;

@@ -1,8 +1,8 @@
 // One tile of a matrix product, on the tensor cores of compute capability 9.0. What comes before
 // this defines the shape, the tiling, the types In and Out, and `multiply`.
 //
-// Each group of four warps holds 64 rows of the tile. Operands pass through a ring of stages in
-// shared memory, in lines of 128 bytes that are swizzled as the tensor cores expect.
+// Each group of four warps holds 64 rows of the tile. One more warp has the copy engine bring the
+// operands into a ring of stages in shared memory, in swizzled lines of 128 bytes.
 
 struct alignas(64) TensorMap {
   u64 opaque[16];
@@ -15,8 +15,8 @@ constexpr u32 kTilesM = (kM + kTileM - 1) / kTileM;
 constexpr u32 kTilesN = (kN + kTileN - 1) / kTileN;
 constexpr u32 kAllSteps = (kK + kDepth - 1) / kDepth;
 constexpr u32 kBOffset = kTileM * 128;
-// A box of an operand that does not run along k: 64 lines.
-constexpr u32 kBoxBytes = 8192;
+// A box of an operand that does not run along k is square.
+constexpr u32 kBoxBytes = kDepth * 128;
 
 using Sums = f32[kTileN / 2];
 
@@ -44,18 +44,6 @@ LOCKSTEP_INLINE u64 describe(u32 address, u32 quarter) {
          1ULL << 62;
 }
 
-// Starts on one stage, and waits for the stage before.
-LOCKSTEP_INLINE void multiply_stage(Sums& sums, u32 stage) {
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-#pragma unroll
-  for (u32 quarter = 0; quarter < 4; ++quarter) {
-    multiply(sums,
-             describe < kAAlongK || kTransposes > (stage + threadIdx.x / 128 * kBoxBytes, quarter),
-             describe < kBAlongK || kTransposes > (stage + kBOffset, quarter));
-  }
-  asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 1;" ::: "memory");
-}
-
 LOCKSTEP_INLINE void finish_multiplying(Sums& sums) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 #pragma unroll
@@ -65,6 +53,81 @@ LOCKSTEP_INLINE void finish_multiplying(Sums& sums) {
 LOCKSTEP_INLINE u8* stage_memory() {
   extern __shared__ u8 memory[];
   return memory + (-(u32)__cvta_generic_to_shared(memory) & 1023);
+}
+
+LOCKSTEP_INLINE void await_phase(u32 barrier, u32 phase) {
+  asm volatile(
+      "{.reg .pred p;\nAGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n@!p bra "
+      "AGAIN;}" ::"r"(barrier),
+      "r"(phase % 2)
+      : "memory");
+}
+
+struct Ring {
+  LOCKSTEP_INLINE Ring() : memory(__cvta_generic_to_shared(stage_memory())) {
+    __shared__ u64 all_barriers[2 * kStages];
+    barriers = __cvta_generic_to_shared(all_barriers);
+  }
+
+  LOCKSTEP_INLINE u32 stage(u32 step) const { return memory + step % kStages * kStageBytes; }
+  LOCKSTEP_INLINE u32 filled(u32 step) const { return barriers + step % kStages * 16; }
+  LOCKSTEP_INLINE u32 emptied(u32 step) const { return filled(step) + 8; }
+
+  LOCKSTEP_INLINE void start() const {
+    if (threadIdx.x < kStages) {
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(filled(threadIdx.x)));
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(emptied(threadIdx.x)),
+                   "n"(kWarps));
+      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+    __syncthreads();
+  }
+
+  // Each warp that multiplies calls it.
+  LOCKSTEP_INLINE void release(u32 step) const {
+    if (threadIdx.x % 32 != 0) return;
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(emptied(step)) : "memory");
+  }
+
+  u32 memory;
+  u32 barriers;
+};
+
+template <bool kAlongK, u32 kExtent>
+LOCKSTEP_INLINE void copy_operand(const TensorMap& map, u32 to, u32 first, u32 k, u32 barrier) {
+#pragma unroll
+  for (u32 box = 0; box < (kAlongK ? 1 : kExtent / kDepth); ++box, to += kBoxBytes) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
+        "l"(&map), "r"(kAlongK ? k : first + box * kDepth), "r"(kAlongK ? first : k), "r"(barrier)
+        : "memory");
+  }
+}
+
+LOCKSTEP_INLINE void copy_operands(const TensorMap& a, const TensorMap& b, const Tile& tile,
+                                   const Ring& ring) {
+  for (u32 step = 0; step < tile.steps; ++step) {
+    if (step >= kStages) await_phase(ring.emptied(step), step / kStages - 1);
+    const u32 barrier = ring.filled(step);
+    const u32 k = (tile.first_step + step) * kDepth;
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
+                 "n"(kStageBytes)
+                 : "memory");
+    copy_operand<kAAlongK, kTileM>(a, ring.stage(step), tile.m, k, barrier);
+    copy_operand<kBAlongK, kTileN>(b, ring.stage(step) + kBOffset, tile.n, k, barrier);
+  }
+}
+
+// Gives whether this thread is one that multiplies. The others have then done their part.
+LOCKSTEP_INLINE bool start_copying(const TensorMap& a, const TensorMap& b, const Tile& tile,
+                                   const Ring& ring) {
+  if (threadIdx.x == kWarps * 32)
+    asm volatile("prefetch.tensormap [%0];\nprefetch.tensormap [%1];" ::"l"(&a), "l"(&b));
+  ring.start();
+  await_earlier_launches();
+  if (threadIdx.x == kWarps * 32) copy_operands(a, b, tile, ring);
+  return threadIdx.x < kWarps * 32;
 }
 
 // Reads 16 bytes, or gives zeros. Being volatile, it stays after await_earlier_launches.

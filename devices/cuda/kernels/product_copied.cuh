@@ -1,63 +1,14 @@
-// A product whose operands the copy engine brings. One more warp than those that multiply drives
-// it.
+// A product whose operands the tensor cores read as the copy engine leaves them.
 
-LOCKSTEP_INLINE void await_phase(u32 barrier, u32 phase) {
-  asm volatile(
-      "{.reg .pred p;\nAGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n@!p bra "
-      "AGAIN;}" ::"r"(barrier),
-      "r"(phase % 2)
-      : "memory");
-}
-
-struct Ring {
-  LOCKSTEP_INLINE u32 stage(u32 step) const { return memory + step % kStages * kStageBytes; }
-  LOCKSTEP_INLINE u32 filled(u32 step) const { return barriers + step % kStages * 16; }
-  LOCKSTEP_INLINE u32 emptied(u32 step) const { return filled(step) + 8; }
-
-  LOCKSTEP_INLINE void start() const {
-    if (threadIdx.x < kStages) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(filled(threadIdx.x)));
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(emptied(threadIdx.x)),
-                   "n"(kWarps));
-      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    }
-    __syncthreads();
-  }
-
-  // Each warp that multiplies calls it.
-  LOCKSTEP_INLINE void release(u32 step) const {
-    if (threadIdx.x % 32 != 0) return;
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(emptied(step)) : "memory");
-  }
-
-  u32 memory;
-  u32 barriers;
-};
-
-template <bool kAlongK, u32 kExtent>
-LOCKSTEP_INLINE void copy_operand(const TensorMap& map, u32 to, u32 first, u32 k, u32 barrier) {
+// Starts on one stage, and waits for the stage before.
+LOCKSTEP_INLINE void multiply_stage(Sums& sums, u32 stage) {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-  for (u32 box = 0; box < (kAlongK ? 1 : kExtent / 64); ++box, to += kBoxBytes) {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
-        "l"(&map), "r"(kAlongK ? k : first + box * 64), "r"(kAlongK ? first : k), "r"(barrier)
-        : "memory");
+  for (u32 quarter = 0; quarter < 4; ++quarter) {
+    multiply(sums, describe<kAAlongK>(stage + threadIdx.x / 128 * 64 * 128, quarter),
+             describe<kBAlongK>(stage + kBOffset, quarter));
   }
-}
-
-LOCKSTEP_INLINE void copy_operands(const TensorMap& a, const TensorMap& b, const Tile& tile,
-                                   const Ring& ring) {
-  for (u32 step = 0; step < tile.steps; ++step) {
-    if (step >= kStages) await_phase(ring.emptied(step), step / kStages - 1);
-    const u32 barrier = ring.filled(step);
-    const u32 k = (tile.first_step + step) * kDepth;
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
-                 "n"(kStageBytes)
-                 : "memory");
-    copy_operand<kAAlongK, kTileM>(a, ring.stage(step), tile.m, k, barrier);
-    copy_operand<kBAlongK, kTileN>(b, ring.stage(step) + kBOffset, tile.n, k, barrier);
-  }
+  asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
 
 // Results are handled as 32-bit words, of one or two elements.
@@ -200,20 +151,9 @@ LOCKSTEP_INLINE void store_tile(const Sums& sums, const u32 (&open)[kChunks], Ou
 extern "C" __global__ void __launch_bounds__(kWarps * 32 + 32)
     product(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, Out* result,
             const Out* extra, const i64* live, f32* column_sums) {
-  __shared__ u64 barriers[2 * kStages];
-  const Ring ring{(u32)__cvta_generic_to_shared(stage_memory()),
-                  (u32)__cvta_generic_to_shared(barriers)};
+  const Ring ring;
   const Tile tile;
-  if (threadIdx.x == kWarps * 32) {
-    asm volatile("prefetch.tensormap [%0];\nprefetch.tensormap [%1];" ::"l"(&a), "l"(&b));
-  }
-  ring.start();
-  await_earlier_launches();
-  if (threadIdx.x >= kWarps * 32) {
-    if (threadIdx.x == kWarps * 32) copy_operands(a, b, tile, ring);
-    return;
-  }
-
+  if (!start_copying(a, b, tile, ring)) return;
   u32 open[kChunks] = {};
   if (kGated) read_gate(open, extra, *live, tile);
   Sums sums;

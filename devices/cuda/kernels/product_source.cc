@@ -40,6 +40,10 @@ struct Product {
     return (tiling.rows() + tiling.columns) * kLineBytes;
   }
 
+  int64_t transposed_bytes(const ProductTiling& tiling) const {
+    return transposes ? 2 * tiling.columns * kLineBytes : 0;
+  }
+
   int64_t blocks(const ProductTiling& tiling) const {
     return ceil_div(shape.m, tiling.rows()) * ceil_div(shape.n, tiling.columns) * tiling.splits;
   }
@@ -47,9 +51,9 @@ struct Product {
   // In cycles. A step takes as long as the tensor cores or the reads from the second-level cache.
   int64_t estimated_time(const ProductTiling& tiling) const {
     const int64_t waves = ceil_div(blocks(tiling), kMultiprocessors);
-    const int64_t reading = stage_bytes(tiling) / (transposes ? 24 : 40);
+    const int64_t reading = stage_bytes(tiling) / (transposes ? 32 : 40);
     const int64_t step =
-        std::max(2 * tiling.groups * tiling.columns, reading) + (transposes ? 400 : 0);
+        std::max(2 * tiling.groups * tiling.columns, reading) + (transposes ? 200 : 0);
     const int64_t storing = (tiling.rows() + 64) * tiling.columns * size_of(out) / 32;
     const int64_t adding = tiling.splits == 1 ? 0 : 3000 + shape.m * shape.n * tiling.splits / 600;
     return waves * (2500 + ceil_div(steps, tiling.splits) * step + storing) + adding;
@@ -70,15 +74,21 @@ std::string multiply_function(const Product& product, int64_t columns) {
     outputs += fmt::format("{}\"+f\"(d[{}])", i == 0 ? "" : ", ", i);
   }
   const bool tf32 = product.in == DType::kF32;
+  const int64_t next = columns / 2;
+  const MatmulKernel& shape = product.shape;
+  const std::string rest =
+      product.transposes
+          ? fmt::format("{{%{}, %{}, %{}, %{}}}, %{}, 1, 1, 1", next + 1, next + 2, next + 3,
+                        next + 4, next)
+          : fmt::format("%{}, %{}, 1, 1, 1", next + 1, next) +
+                (tf32 ? "" : fmt::format(", {:d}, {:d}", shape.transpose_a, !shape.transpose_b));
   return fmt::format(
-      "LOCKSTEP_INLINE void multiply(f32 (&d)[{0}], u64 a, u64 b) {{\n"
-      "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n{1}k{2}.f32.{3}.{3} {{{4}}}, %{0}, %{5}, "
-      "1, 1, 1{6};\" : {7} : \"l\"(a), \"l\"(b));\n}}\n",
-      columns / 2, columns, tf32 ? 8 : 16, tf32 ? "tf32" : name_of(product.in), registers,
-      columns / 2 + 1,
-      tf32 ? ""
-           : fmt::format(", {:d}, {:d}", product.shape.transpose_a, !product.shape.transpose_b),
-      outputs);
+      "LOCKSTEP_INLINE void multiply(f32 (&d)[{0}], {1} a, u64 b) {{\n"
+      "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n{2}k{3}.f32.{4}.{4} {{{5}}}, {6};\"\n"
+      "      : {7} : \"l\"(b), {8});\n}}\n",
+      next, product.transposes ? "const uint2*" : "u64", columns, tf32 ? 8 : 16,
+      tf32 ? "tf32" : name_of(product.in), registers, rest, outputs,
+      product.transposes ? R"("r"(a[0].x), "r"(a[0].y), "r"(a[1].x), "r"(a[1].y))" : R"("l"(a))");
 }
 
 }  // namespace
@@ -92,7 +102,7 @@ std::optional<ProductTiling> choose_tiling(const KernelSpec& spec) {
   int64_t best_time = std::numeric_limits<int64_t>::max();
   for (int64_t groups = 1; groups <= 2; ++groups) {
     // More would not fit the registers.
-    const int64_t most_columns = product.transposes ? 128 * groups : 256;
+    const int64_t most_columns = product.transposes ? 224 : 256;
     for (int64_t columns = unit; columns <= most_columns; columns += unit) {
       for (int64_t splits = 1; splits <= most_splits; ++splits) {
         const ProductTiling tiling{groups, columns, splits};
@@ -102,10 +112,10 @@ std::optional<ProductTiling> choose_tiling(const KernelSpec& spec) {
       }
     }
   }
-  if (product.transposes) return best;
-  best.stages =
-      std::clamp<int64_t>(ceil_div(product.steps, best.splits), 2,
-                          std::min<int64_t>(kMostRingBytes / product.stage_bytes(best), 6));
+  best.stages = std::clamp<int64_t>(
+      ceil_div(product.steps, best.splits), 2,
+      std::min<int64_t>(
+          (kMostRingBytes - product.transposed_bytes(best)) / product.stage_bytes(best), 6));
   return best;
 }
 
@@ -116,12 +126,11 @@ ProductSource write_product(const KernelSpec& spec, const ProductTiling& tiling)
       "using In = {};\nusing Out = {};\n"
       "constexpr u32 kM = {}, kN = {}, kK = {}, kGroups = {}, kTileN = {}, kSplits = {};\n"
       "constexpr u32 kStages = {}, kStageBytes = {};\n"
-      "constexpr bool kAAlongK = {}, kBAlongK = {}, kTransposes = {};\n"
+      "constexpr bool kAAlongK = {}, kBAlongK = {};\n"
       "constexpr bool kBias = {}, kRelu = {}, kGated = {}, kSumsColumns = {};\n",
       name_of(product.in), name_of(product.out), shape.m, shape.n, shape.k, tiling.groups,
       tiling.columns, tiling.splits, tiling.stages, product.stage_bytes(tiling), !shape.transpose_a,
-      shape.transpose_b, product.transposes, shape.bias, shape.relu, shape.gated,
-      shape.sums_columns);
+      shape.transpose_b, shape.bias, shape.relu, shape.gated, shape.sums_columns);
   text += fmt::format("#define LOCKSTEP_PAIR \"{}x2\"\n#define LOCKSTEP_RELU \"{}\"\n",
                       product.out == DType::kF16 ? "f16" : "bf16", shape.relu ? "relu." : "");
   text += multiply_function(product, tiling.columns) + kProductText;
@@ -135,9 +144,9 @@ ProductSource write_product(const KernelSpec& spec, const ProductTiling& tiling)
   return {.text = text,
           .tiling = tiling,
           .blocks = product.blocks(tiling),
-          .threads = 128 * tiling.groups + (product.transposes ? 0 : 32),
-          .shared_bytes = tiling.stages * product.stage_bytes(tiling) + 1024,
-          .transposes = product.transposes};
+          .threads = 128 * tiling.groups + 32,
+          .shared_bytes = tiling.stages * product.stage_bytes(tiling) +
+                          product.transposed_bytes(tiling) + 1024};
 }
 
 }  // namespace lockstep::cuda

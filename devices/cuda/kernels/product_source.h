@@ -28,8 +28,6 @@ struct ProductSource {
   int64_t blocks = 0;
   int64_t threads = 0;
   int64_t shared_bytes = 0;
-  // The kernel takes pointers to a and b, and not descriptions for the copy engine.
-  bool transposes = false;
 };
 
 // From the shape alone, so that sums keep their order. Gives nothing for what is left to cuBLASLt.

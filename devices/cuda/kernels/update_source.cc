@@ -36,9 +36,8 @@ class UpdateWriter {
     out_.line("{}", kUpdateRowsText);
     if (kernel_.clears) write_clear();
     out_.open_entry_point(
-        "update_rows",
-        long_blocks + medium_blocks +
-            std::min<int64_t>(grid_blocks(entries_ * kernel_.width / vector_), 1056));
+        "update_rows", long_blocks + medium_blocks +
+                           std::min<int64_t>(grid_blocks(entries_ * kernel_.width / vector_), 528));
     if (kernel_.gated)
       out_.line("if (*o{} == 0) return;", Layout::kFirstState + kernel_.states + scalars_);
     std::string members;
@@ -74,6 +73,12 @@ class UpdateWriter {
     out_.open("LOCKSTEP_INLINE void read(u64 row, u32 column)");
     for (int i = 0; !kernel_.clears && i < wide_states_; ++i) {
       out_.line("load(x{0}, state{0} + row * kWidth + column);", i);
+    }
+    out_.close();
+    out_.open("LOCKSTEP_INLINE void prefetch(u64 row, u32 column)");
+    for (int i = 0; !kernel_.clears && i < wide_states_; ++i) {
+      out_.line(
+          R"(asm volatile("prefetch.global.L2 [%0];" ::"l"(state{} + row * kWidth + column));)", i);
     }
     out_.close();
     write_apply(arguments);
