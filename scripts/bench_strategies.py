@@ -8,6 +8,7 @@ import argparse
 import json
 import random
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -68,7 +69,7 @@ class Bench:
             try:
                 self.train(ranks, [*settings, "epochs=2"])
             finally:
-                smi.terminate()
+                smi.send_signal(signal.SIGINT)
             return max(map(float, smi.communicate()[0].split()))
 
     def memory(self, ranks: int, settings: list[str]) -> Record:

@@ -71,8 +71,10 @@ def test_sharded_weights_score_rows_that_all_reach_one_rank(lockstep, device, tm
     sharded = lockstep.train(job, tmp_path / "out", *options, device=device, ranks=3)
     assert sharded["eval"]["rows"] == plain["eval"]["rows"]
     assert sharded["eval"]["logloss"] == pytest.approx(plain["eval"]["logloss"], rel=1e-4)
+    rows = [tmp_path / "eval.csv", "--device", device]
     scores = [
-        lockstep("predict", tmp_path / out, tmp_path / "eval.csv") for out in ("plain", "out")
+        lockstep("predict", tmp_path / "plain", *rows),
+        lockstep("predict", tmp_path / "out", *rows, "--ranks", 3),
     ]
     np.testing.assert_allclose(*(np.array(x.stdout.split(), float) for x in scores), atol=1e-4)
 
