@@ -254,9 +254,9 @@ void Executor::upload(std::span<const std::byte> batch, std::span<const std::byt
   upload_->copy(slot.batch.get() + plan_.batch_offset, batch.data(), std::ssize(batch));
   if (!next_ids.empty()) {
     const BatchLayout& layout = plan_.batch_layout;
-    upload_->copy(
-        slot.batch.get() + next_batch_offset(layout, plan_.ragged_id_capacity) + layout.ids,
-        next_ids.data(), std::ssize(next_ids));
+    upload_->copy(slot.batch.get() + plan_.batch_offset +
+                      next_batch_offset(layout, plan_.ragged_id_capacity) + layout.ids,
+                  next_ids.data(), std::ssize(next_ids));
   }
   upload_->record(*slot.uploaded);
 }

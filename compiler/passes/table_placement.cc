@@ -178,7 +178,6 @@ class Placer {
 std::string general_obstacle(const Graph& graph, const CompileOptions& options,
                              const TableLayout& table) {
   if (graph.for_one_rank() && options.ranks > 1) return "the program brings its own collectives";
-  if (options.micro_batches > 1) return "strategy.micro_batches is set";
   if (std::ssize(table.states) > kMaxTableStates) return "its optimizer has too many states";
   const StateSpec& weights = table.states[0];
   if (weights.type.dims[0] > (table.grows ? kMaxTableParts : kMaxManagedRows * options.ranks)) {

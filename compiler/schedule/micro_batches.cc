@@ -144,6 +144,17 @@ class Cutter {
     return !part.rows && (passes_[id] == part.passes || !feeds_rows_[id]);
   }
 
+  // A managed table's lookup reads ids that were resolved for the whole batch.
+  Primitive op_in(const Part& part, const Node& node) const {
+    if (!node.as<Lookup>() || node.inputs.size() == 1) return node.op;
+    Lookup lookup = *node.as<Lookup>();
+    for (BagSource& bag : lookup.bags) {
+      if (!bag.ragged)
+        bag.column += static_cast<int>(part.rows->first_row) * graph_.schema().id_columns();
+    }
+    return lookup;
+  }
+
   // Computes what the part lacks in graph order, as lowering would have.
   Tensor compute(Part& part, int end) {
     std::set<int> lacking{end};
@@ -167,7 +178,7 @@ class Cutter {
       TensorType type = node.type;
       if (type.batched) type.dims[0] = part.graph.row_capacity();
       part.graph.set_source(node.source);
-      part.values[id] = part.graph.add(node.op, inputs, type);
+      part.values[id] = part.graph.add(op_in(part, node), inputs, type);
     }
     return {&part.graph, part.values.at(end)};
   }
@@ -195,17 +206,36 @@ std::vector<MicroBatch> cut_rows(int64_t capacity, int pieces) {
   return all;
 }
 
-// The piece's sections, from its header. Ragged ids are found through the offsets.
+// The piece's sections, from its header. Ragged ids are found through the offsets, and resolved
+// ones through the whole batch's capacity.
 BatchLayout layout_of(const MicroBatch& piece, const Graph& graph, int64_t batch_offset) {
   const BatchSchema& schema = graph.schema();
   BatchLayout layout(schema, graph.row_capacity());
   const int64_t start = batch_offset - piece.header;
-  layout.row_capacity = piece.rows;
   layout.dense += start + piece.first_row * schema.dense_columns() * 4;
   layout.ids += start + piece.first_row * schema.id_columns() * 4;
   layout.offsets += start + piece.first_row * schema.ragged_slots() * 4;
   layout.ragged_ids += start;
   return layout;
+}
+
+// If a task makes what is copied to `buffer`, drops the copy and gives the task's own buffer.
+// Beside the time, a stage would cost the last digits of 32-bit ids.
+int without_copy(Lowered& lowered, int buffer) {
+  std::vector<Operation>& operations = lowered.operations;
+  const auto writer_of = [&](int written) {
+    return std::ranges::find_if(operations, [&](const Operation& operation) {
+      return std::ranges::any_of(operation.uses(), [&](const BufferUse& use) {
+        return use.writes && use.buffer == written;
+      });
+    });
+  };
+  const auto copy = writer_of(buffer);
+  if (copy == operations.end()) return buffer;
+  const int source = copy->stages[0].loads[0].at.operand;
+  if (!lowered.buffers[source].in_arena() || !writer_of(source)->task) return buffer;
+  operations.erase(copy);
+  return source;
 }
 
 // Joins the parts' tasks and buffers.
@@ -222,12 +252,13 @@ class Linker {
     Lowered lowered = lower(part.graph, options);
     std::map<int, int> shared;
     for (int buffer = 0; buffer < std::ssize(lowered.buffers); ++buffer) {
-      Range& range = lowered.buffers[buffer].range;
+      const Range range = lowered.buffers[buffer].range;
       if (range.space != Space::kState || range.state < std::ssize(graph_.states())) continue;
       const StateSpec& spec = part.graph.states()[range.state];
-      shared[buffer] = carried(spec.name, spec.type);
+      const int holder = without_copy(lowered, buffer);
+      shared[holder] = carried(spec.name, spec.type);
       // Within the part it passes for an output, which any stage may store.
-      range = {Space::kOutput, 0, 0, range.bytes};
+      lowered.buffers[holder].range = {Space::kOutput, 0, 0, range.bytes};
     }
     const auto first = static_cast<int>(linked_.buffers.size());
     for (Task& task : make_tasks(lowered, options)) {

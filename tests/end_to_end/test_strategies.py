@@ -214,12 +214,21 @@ def test_a_program_that_paddle_sharded_can_be_offloaded_but_not_sharded_again(
 
 
 @pytest.mark.parametrize("tables", ["REPLICATED", "SHARDED", "HOST"])
-def test_dense_settings_leave_growing_tables_alone(lockstep, device, tmp_path, tables):
-    job = click_job(tmp_path, click_rows(301, seed=1))
-    job.write_text(job.read_text().replace("rows: 211", ""))
+@pytest.mark.parametrize("ranks, pieces", [(2, 1), (2, 3), (1, 3)])
+def test_dense_settings_leave_growing_tables_alone(
+    lockstep, device, tmp_path, tables, ranks, pieces
+):
+    rows = [
+        [*row[:-1], "|".join(row[3 : 4 + row[0] + i % 2])]
+        for i, row in enumerate(click_rows(301, seed=1))
+    ]
+    job = click_job(tmp_path, rows)
+    slots = 'name: ["a", "b"] } sparse { name: "c" separator: "|"'
+    job.write_text(job.read_text().replace('name: ["a", "b", "c"] rows: 211', slots))
     lockstep.train(job, tmp_path / "plain", *SMALL, device=device)
     options = strategy(f"tables={tables}", "sharding=PARAMETERS", "rings=2", *OFFLOAD)
-    lockstep.train(job, tmp_path / "out", *SMALL, *options, device=device, ranks=2)
+    options += strategy(f"micro_batches={pieces}")
+    lockstep.train(job, tmp_path / "out", *SMALL, *options, device=device, ranks=ranks)
     check_agreement(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "plain"))
 
 
@@ -244,10 +253,3 @@ def test_n5_an_overflow_leaves_a_growing_sharded_table_alone(lockstep, device, t
     later, state = train_for(8)
     assert 0 < state["lockstep/step"] < later["steps"]
     assert later["train"]["loss"] < first["train"]["loss"] - 0.01
-
-
-def test_micro_batches_and_growing_tables_are_refused(lockstep, tmp_path):
-    job = click_job(tmp_path, click_rows(10, seed=1))
-    job.write_text(job.read_text().replace("rows: 211", ""))
-    error = lockstep("plan", job, *strategy("micro_batches=2"), status=2).stderr
-    assert "strategy.micro_batches" in error and "cannot grow" in error
