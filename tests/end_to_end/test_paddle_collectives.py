@@ -24,7 +24,7 @@ def fleet_case(paddle_cases, model, folder, lanes):
     return case
 
 
-@pytest.mark.parametrize("name", ["fused", "separate", "xpu"])
+@pytest.mark.parametrize("name", ["fused", "separate", "one_host", "xpu"])
 @pytest.mark.parametrize(("ranks", "fields"), [(2, [AS_WRITTEN]), (2, []), (1, ["data.lanes=2"])])
 def test_a_data_parallel_program_agrees_with_one_rank(
     lockstep, paddle_cases, device, tmp_path, name, ranks, fields
@@ -32,6 +32,13 @@ def test_a_data_parallel_program_agrees_with_one_rank(
     case = fleet_case(paddle_cases, "fleet_model", tmp_path, 2)
     train(lockstep, case, tmp_path / "out", device, *variant(name), *fields, ranks=ranks)
     assert_same_weights(tmp_path / "out", case)
+
+
+def test_a_batch_norm_keeps_a_program_as_written(lockstep, paddle_cases):
+    job = paddle_cases / "trained/fleet_model/batch_norm/job.pbtxt"
+    options = ["--ranks", 3]
+    assert "batch_norm sees its own rows" in lockstep("plan", job, *options, status=2).stderr
+    lockstep("plan", job, *options, *settings("paddle.collectives=REPLACED"))
 
 
 @pytest.mark.parametrize(("name", "ranks"), [("sharded", 2), ("hybrid", 4), ("amp", 2)])

@@ -1,7 +1,9 @@
 #include "compiler/import/paddle/data_parallel.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -66,6 +68,15 @@ std::string why_not_plain(const SourceProgram& main) {
     }
   }
   return "";
+}
+
+int ranks_by_gradient(SourceProgram main) {
+  constexpr double kMaxRanks = 4096;
+  const std::optional<Backward> backward = extract_backward(main);
+  const double ranks = backward ? 1 / backward->seed : 0;
+  const bool whole =
+      ranks > 1.5 && ranks <= kMaxRanks && std::abs(ranks - std::round(ranks)) < 1e-3;
+  return whole ? static_cast<int>(std::round(ranks)) : 0;
 }
 
 bool normalizes_by_batch(const SourceProgram& main) {

@@ -11,6 +11,10 @@ namespace lockstep {
 // Says why not; "" if the program's only collectives sum every parameter's gradient over all ranks.
 std::string why_not_plain(const ops::SourceProgram& main);
 
+// The N of a loss whose gradient starts at 1/N, as fleet's does on N ranks; 0 unless N is 2 or
+// more.
+int ranks_by_gradient(ops::SourceProgram main);
+
 // Whether the joined batch would give other numbers than the ranks' own, even if they are equally
 // long.
 bool normalizes_by_batch(const ops::SourceProgram& main);

@@ -28,26 +28,37 @@ void drop_setup(RankProgram& program) {
   });
 }
 
+bool has_collectives(const RankProgram& program) {
+  return std::ranges::any_of(program.main.ops, ops::is_collective);
+}
+
+// c_comm_init_all does not say how many ranks there are, but the loss's gradient may.
+int fleet_size(const std::vector<RankProgram>& programs) {
+  const int written = written_ranks(programs);
+  return written == 0 && has_collectives(programs[0]) ? ranks_by_gradient(programs[0].main)
+                                                      : written;
+}
+
 // Why the programs' collectives cannot be replaced; "" if they can.
-std::string obstacle_to_replacing(const std::vector<RankProgram>& programs, int written) {
+std::string obstacle_to_replacing(const std::vector<RankProgram>& programs) {
   if (programs.size() > 1) return "each rank has its own program";
-  if (std::ranges::none_of(programs[0].main.ops, ops::is_collective)) return "";
-  if (written == 0) return "no op says how many ranks it was written for";
-  return why_not_plain(programs[0].main);
+  return has_collectives(programs[0]) ? why_not_plain(programs[0].main) : "";
 }
 
 // Why the job runs as written; "" if it does not.
 std::string reason_to_keep(const Paddle& options, const std::vector<RankProgram>& programs,
                            int written) {
   if (options.collectives() == Paddle::AS_WRITTEN) return "paddle.collectives says so";
-  std::string obstacle = obstacle_to_replacing(programs, written);
+  std::string obstacle = obstacle_to_replacing(programs);
   if (options.collectives() == Paddle::REPLACED && !obstacle.empty()) {
     throw InputError("paddle.collectives: REPLACED needs a plain data-parallel program, but {}",
                      obstacle);
   }
-  if (options.collectives() == Paddle::AUTO && obstacle.empty() && written > 1 &&
-      normalizes_by_batch(programs[0].main)) {
-    return "each rank's batch_norm sees its own rows, unless paddle.collectives is REPLACED";
+  if (options.collectives() == Paddle::AUTO && obstacle.empty() && has_collectives(programs[0])) {
+    if (written == 0) return "no op says how many ranks it was written for";
+    if (written > 1 && normalizes_by_batch(programs[0].main)) {
+      return "each rank's batch_norm sees its own rows, unless paddle.collectives is REPLACED";
+    }
   }
   return obstacle;
 }
@@ -77,7 +88,7 @@ void find_holders(const std::vector<RankProgram>& programs, int rank, FleetMembe
 
 FleetMember join_fleet(const Paddle& options, std::vector<RankProgram> programs, int rank,
                        int ranks) {
-  const int written = written_ranks(programs);
+  const int written = fleet_size(programs);
   const std::string reason = reason_to_keep(options, programs, written);
   if (!reason.empty() && ranks != 0 && written != 0 && ranks != written) {
     throw InputError("{}: is for {} ranks, not {}; pass --ranks {}. It runs as written, since {}",

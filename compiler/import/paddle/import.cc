@@ -66,6 +66,11 @@ void add_surprises(const Job& job, const PaddleModel& model, std::vector<std::st
         "the program's 16-bit variables are held in FP32; for 16-bit products, set "
         "strategy.precision to BF16");
   }
+  if (model.reported_loss != model.loss && job.strategy().precision() == Strategy::FP16) {
+    warnings.emplace_back(
+        "strategy.precision FP16 scales a loss that the program has scaled already, so more steps "
+        "overflow; use BF16");
+  }
   for (const auto& [name, stored] : model.stored.used) {
     if (!stored.growth || stored.spec.role != StateRole::kParameter) continue;
     if (!job.paddle().has_params() || job.has_warm_start()) continue;

@@ -60,6 +60,9 @@ def communicator_adder(id_op):
     """Stands in for the ops that Paddle's CPU build cannot add."""
 
     def add(_helper, program, endpoint, endpoints, rank, ring_id, *_arguments, **_options):
+        if id_op == "c_comm_init_all":
+            program.communicator_ops = [raw_op(id_op, ring_id=ring_id)]
+            return
         others = [each for each in endpoints if each != endpoint]
         make = raw_op(id_op, rank=rank, endpoint=endpoint, other_endpoints=others, ring_id=ring_id)
         make.outputs.add(parameter="Out", arguments=[f"comm_id_{ring_id}"])
@@ -110,6 +113,14 @@ def data_parallel(fuses, id_op="c_gen_nccl_id"):
     return build
 
 
+def with_batch_norm(data):
+    rows = paddle.reshape(table(IDS, 4, sparse=False)(data.ids("ids", IDS, 3)), [-1, 12])
+    score = F.sigmoid(linear(paddle.nn.BatchNorm1D(12)(rows), 1))
+    loss, strategy = log_loss(score, data.label()), fleet.DistributedStrategy()
+    with as_rank(0, 2, "c_gen_nccl_id") as roles:
+        minimize(meta_optimizers.RawProgramOptimizer, lazy_adam(), loss, roles, strategy)
+
+
 def sharded(shards, copies, amp=False):
     def for_rank(rank):
         def build(data):
@@ -138,6 +149,8 @@ FLEET_VARIANTS = {
     fleet_model: {
         "fused": data_parallel(True),
         "separate": data_parallel(False),
+        "one_host": data_parallel(False, "c_comm_init_all"),
+        "batch_norm": with_batch_norm,
         "xpu": data_parallel(True, "c_gen_bkcl_id"),
     },
     sharded_model: {"sharded": sharded(2, 1), "hybrid": sharded(2, 2), "amp": sharded(2, 1, True)},
