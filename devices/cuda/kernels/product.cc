@@ -12,6 +12,7 @@ namespace lockstep::cuda {
 namespace {
 
 constexpr int64_t kAddingThreads = 128;
+constexpr int64_t kLargestEarlyProduct = 1 << 29;
 
 // Tells the copy engine how to bring `extent` rows or columns of a [size, k] or [k, size] operand.
 CUtensorMap describe(std::byte* data, DType dtype, int64_t size, int64_t k, bool along_k,
@@ -35,13 +36,13 @@ CUtensorMap describe(std::byte* data, DType dtype, int64_t size, int64_t k, bool
   return map;
 }
 
-// The kernel may start before the one ahead of it ends, and waits for that itself.
-void launch_early(cudaKernel_t function, int64_t blocks, int64_t threads, int64_t shared_bytes,
-                  void** arguments, cudaStream_t stream) {
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
+// If `early`, the kernel may start before the one ahead of it ends; it waits for that itself.
+void launch_kernel(bool early, cudaKernel_t function, int64_t blocks, int64_t threads,
+                   int64_t shared_bytes, void** arguments, cudaStream_t stream) {
+  cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = early ? 1 : 0;
   const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), static_cast<size_t>(shared_bytes),
-                                  stream,       &early,        1};
+                                  stream,       &overlap,      1};
   check(cudaLaunchKernelExC(&config, function, arguments), "launch a product");
 }
 
@@ -87,12 +88,14 @@ class Product final : public Kernel {
       arguments[i] = static_cast<void*>(&bound.operands[i]);
     arguments[0] = &bound.a;
     arguments[1] = &bound.b;
-    launch_early(multiply_, source_.blocks, source_.threads, source_.shared_bytes, arguments.data(),
-                 stream);
+    // A large one would hold whole multiprocessors while it waits.
+    const bool early = shape_.m * shape_.n * shape_.k <= kLargestEarlyProduct;
+    launch_kernel(early, multiply_, source_.blocks, source_.threads, source_.shared_bytes,
+                  arguments.data(), stream);
     if (!parts_) return;
     std::array adding{arguments[2], static_cast<void*>(&bound.result)};
-    launch_early(add_parts_, ceil_div(shape_.m * shape_.n / 4, kAddingThreads), kAddingThreads, 0,
-                 adding.data(), stream);
+    launch_kernel(early, add_parts_, ceil_div(shape_.m * shape_.n / 4, kAddingThreads),
+                  kAddingThreads, 0, adding.data(), stream);
   }
 
   MatmulKernel shape_;

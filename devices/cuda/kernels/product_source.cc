@@ -11,7 +11,10 @@ namespace lockstep::cuda {
 namespace {
 
 constexpr int64_t kMultiprocessors = 132;
-constexpr int64_t kLargestPlainProduct = 1 << 28;
+constexpr int64_t kLargestPlainProduct = int64_t{1} << 31;
+// Split products are weight gradients, which run beside other work. Fewer parts are less work in
+// all.
+constexpr int64_t kMostSplitBlocks = kMultiprocessors / 3;
 constexpr int64_t kLineBytes = 128;
 constexpr int64_t kMostRingBytes = 196 << 10;
 
@@ -106,6 +109,7 @@ std::optional<ProductTiling> choose_tiling(const KernelSpec& spec) {
     for (int64_t columns = unit; columns <= most_columns; columns += unit) {
       for (int64_t splits = 1; splits <= most_splits; ++splits) {
         const ProductTiling tiling{groups, columns, splits};
+        if (splits > 1 && product.blocks(tiling) > kMostSplitBlocks) break;
         if (product.estimated_time(tiling) >= best_time) continue;
         best = tiling;
         best_time = product.estimated_time(tiling);

@@ -22,7 +22,10 @@ constexpr uint64_t kEmpty = ~uint64_t{0};
 using Scan = cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
 struct Shared {
-  uint32_t places[kWarps][kThreads];
+  union {
+    uint32_t places[kWarps][kThreads];
+    uint64_t staged[kTile];
+  };
   Scan::TempStorage scan;
   uint32_t totals[4];
 };
@@ -83,7 +86,8 @@ __device__ uint32_t distribute(const uint64_t* from, uint64_t* to, uint32_t coun
 
   uint32_t place = 0;
   for (const auto& counts : shared.places) place += counts[threadIdx.x];
-  Scan(shared.scan).ExclusiveSum(place, place);
+  uint32_t kept = 0;
+  Scan(shared.scan).ExclusiveSum(place, place, kept);
   for (auto& counts : shared.places) {
     const uint32_t in_warp = counts[threadIdx.x];
     counts[threadIdx.x] = place;
@@ -91,8 +95,11 @@ __device__ uint32_t distribute(const uint64_t* from, uint64_t* to, uint32_t coun
   }
   __syncthreads();
 
+  // What fits one tile leaves through shared memory, since scattered stores are slow.
+  const bool fits = count <= kTile;
+  uint32_t targets[kItems];
   for (uint32_t first = begin; first < end; first += kItems * 32) {
-    if (span > kItems * 32) load(first);
+    if (!fits) load(first);
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
       if (first + i * 32 >= end) break;
@@ -102,11 +109,20 @@ __device__ uint32_t distribute(const uint64_t* from, uint64_t* to, uint32_t coun
       const uint32_t before = __popc(peers & ((1U << lane) - 1));
       const uint32_t next = places[digit];
       __syncwarp();
-      if (present) to[next + before] = items[i];
+      targets[i] = next + before;
+      if (present && !fits) to[targets[i]] = items[i];
       if (present && before == 0) places[digit] = next + __popc(peers);
       __syncwarp();
     }
   }
+  __syncthreads();
+  if (!fits) return place;
+#pragma unroll
+  for (int i = 0; i < kItems; ++i) {
+    if (begin < end && items[i] != kEmpty) shared.staged[targets[i]] = items[i];
+  }
+  __syncthreads();
+  for (uint32_t at = threadIdx.x; at < kept; at += kThreads) to[at] = shared.staged[at];
   __syncthreads();
   return place;
 }

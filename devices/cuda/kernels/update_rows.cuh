@@ -128,26 +128,13 @@ LOCKSTEP_INLINE void update_runs(u32 block, u32 blocks, const u32* runs, const G
   constexpr u32 kGroup = kSlice * kLanes;
   constexpr u32 kSlices = kRowWise ? 1 : (kRowThreads + kSlice - 1) / kSlice;
   const u64 threads = (u64)runs[kKind] * kSlices * kGroup;
-  const u32 stride = blocks * kBlockThreads;
-  const auto run_at = [&](u64 t) {
-    const u32 place = lockstep::cuda::place_of_run(kKind, t / (kGroup * kSlices), kEntries);
-    return t < threads ? reinterpret_cast<const Run*>(runs)[place] : Run{};
-  };
-  const auto column_at = [](u64 t) {
-    return u32(t / kGroup % kSlices * kSlice + t % kSlice) * kVector;
-  };
-  u64 t = block * kBlockThreads + threadIdx.x;
-  // While one run is updated, the next one's rows are on their way, and the one after is being
-  // read.
-  for (Run run = run_at(t), next = run_at(t + stride), later; t < threads;
-       t += stride, run = next, next = later) {
-    later = run_at(t + 2 * stride);
-    if (kKind == RunKind::kShortRun && next.count > 0)
-      rule.prefetch(next.row, min(column_at(t + stride), kWidth - 1));
+  for (u64 t = block * kBlockThreads + threadIdx.x; t < threads; t += blocks * kBlockThreads) {
+    const Run run = reinterpret_cast<const Run*>(
+        runs)[lockstep::cuda::place_of_run(kKind, t / (kGroup * kSlices), kEntries)];
     if constexpr (kRowWise) {
       update_whole_row<kSlice, kLanes>(run, gradients, rule);
     } else {
-      const u32 column = column_at(t);
+      const u32 column = (t / kGroup % kSlices * kSlice + t % kSlice) * kVector;
       const bool applies = t % kGroup < kSlice && column < kWidth;
       if (applies) rule.read(run.row, column);
       f32 total[kVector];

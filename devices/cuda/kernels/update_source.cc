@@ -27,6 +27,8 @@ class UpdateWriter {
   KernelSource write() {
     const int64_t long_blocks = std::clamp<int64_t>(entries_ / (4 * kLongestMediumRun), 1, 528);
     const int64_t medium_blocks = std::clamp<int64_t>(entries_ / (32 * kLongestShortRun), 1, 528);
+    // The number of runs is known only on the device, so fixed grids stride over them.
+    const int64_t short_blocks = entries_ > 1 << 19 ? 4096 : 528;
     out_.line("constexpr u32 kWidth = {}, kVector = {}, kEntries = {}, kCountedColumns = {};",
               kernel_.width, vector_, entries_, kernel_.counted_columns);
     out_.line("constexpr u32 kBlockThreads = {}, kLongBlocks = {}, kMediumBlocks = {};",
@@ -36,8 +38,9 @@ class UpdateWriter {
     out_.line("{}", kUpdateRowsText);
     if (kernel_.clears) write_clear();
     out_.open_entry_point(
-        "update_rows", long_blocks + medium_blocks +
-                           std::min<int64_t>(grid_blocks(entries_ * kernel_.width / vector_), 528));
+        "update_rows",
+        long_blocks + medium_blocks +
+            std::min<int64_t>(grid_blocks(entries_ * kernel_.width / vector_), short_blocks));
     if (kernel_.gated)
       out_.line("if (*o{} == 0) return;", Layout::kFirstState + kernel_.states + scalars_);
     std::string members;
@@ -73,12 +76,6 @@ class UpdateWriter {
     out_.open("LOCKSTEP_INLINE void read(u64 row, u32 column)");
     for (int i = 0; !kernel_.clears && i < wide_states_; ++i) {
       out_.line("load(x{0}, state{0} + row * kWidth + column);", i);
-    }
-    out_.close();
-    out_.open("LOCKSTEP_INLINE void prefetch(u64 row, u32 column)");
-    for (int i = 0; !kernel_.clears && i < wide_states_; ++i) {
-      out_.line(
-          R"(asm volatile("prefetch.global.L2 [%0];" ::"l"(state{} + row * kWidth + column));)", i);
     }
     out_.close();
     write_apply(arguments);
