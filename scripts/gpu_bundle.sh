@@ -3,7 +3,7 @@
 # Usage: scripts/gpu_bundle.sh [EXTRA...]
 # Writes bundle/lockstep.tar.gz, which unpacks to lockstep/: the checkout's files, the programs in
 # build/, their libraries in lib/, LOCKSTEP_TEST_DATA in data/, and each EXTRA in extra/.
-# The host supplies the C and C++ runtimes, OpenBLAS, CUDA and NCCL, none older than here.
+# The host supplies the C and C++ runtimes, CUDA and NCCL, none older than here.
 set -euo pipefail
 extras=()
 for extra in "$@"; do [[ $extra == -* ]] || extras+=("$(realpath -e "$extra")"); done
@@ -39,7 +39,7 @@ for program in "${programs[@]}"; do
   patchelf --force-rpath --set-rpath "\$ORIGIN/$to_lib" "$root/$program"
 done
 
-from_host='/lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s|gfortran|quadmath|openblas|cudart|cublas'
+from_host='/lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s|cudart|cublas'
 from_host+='|cublasLt|nvrtc|nccl)\.so'
 ldd "${programs[@]}" | awk '$2 == "=>" { print $3 }' | sort -u | grep -vE "$from_host" |
   xargs cp -L -t "$root/lib"
