@@ -71,12 +71,12 @@ def runtime(request, lockstep):
         python = request.getfixturevalue("paddle_python")
     else:
         pytest.importorskip("onnxruntime")
-    command = ["timeout", "900", python, "-B", "-c", SERVER]
+    # It ends with its input. Paddle's handler of other signals can deadlock.
+    command = ["timeout", "--signal=KILL", "900", python, "-B", "-c", SERVER]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as peer:
         yield Runtime(lockstep, request.param, python, peer)
-        peer.terminate()
 
 
 @pytest.fixture(scope="module")
@@ -161,6 +161,51 @@ def test_paddles_executor_loads_it_too(lockstep, trained, rows, paddle_python, t
     np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), expected, rtol=0, atol=TOLERANCE)
 
 
+def untidy_rows(path, seed):
+    """Each seed has some categories of its own."""
+    random = np.random.default_rng(seed)
+    cities = ["Zürich", "Zu\u0308rich", " Paris ", '"a;b"', "NA", "", "39.0", "39", "Yes", "1"]
+    cities += ["New York", "New\xa0York"]
+    lines = ["y;price;pair;städte;tags;terms;items;counts"]
+    for _ in range(200):
+        tags = random.choice(["u", "v", " w", "null", f"t{seed}"], random.integers(4))
+        cells = [
+            random.integers(2),
+            random.choice(["", "?", "true", "2.5", *random.normal(0, 9, 4).round(1)]),
+            random.choice(["", "1.5|2", "0|-1", "[3|0.25]"]),
+            random.choice([*cities, f"c{seed}", f"c{random.integers(100)}"]),
+            random.choice(["{}", "[{}]"]).format(",".join(tags)),
+            "|".join(random.choice(["p:0.5", "q", "r:s:-1", f"s{seed}:2"], random.integers(3))),
+            "|".join(tags),
+            "|".join(map(str, random.integers(3, size=len(tags) * (list(tags) != ["null"])))),
+        ]
+        lines.append(";".join(map(str, cells)))
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+@pytest.mark.parametrize("size", ["rows: 97", ""], ids=["hashed", "growing"])
+def test_transforms_and_unseen_categories(runtime, trained, tmp_path_factory, tmp_path, size):
+    model = trained(f"""
+        data {{
+          train: "{untidy_rows(tmp_path_factory.getbasetemp() / "untidy.csv", 1)}"
+          label {{ name: "y" }}
+          dense {{ name: "price" transform: LOG1P standardize: true }}
+          dense {{ name: "pair" width: 2 standardize: true }}
+          sparse {{ name: "städte" {size} }}
+          sparse {{ name: "tags" separator: "," {size} }}
+          sparse {{ name: "terms" weighted: true {size} }}
+          sparse {{ name: "items" weights: "counts" rows: 13 }}
+          bucket {{ name: "price" boundaries: [-3, 1, 2.5] }}
+          cross {{ name: ["städte", "price_bucket"] {size} }}
+          cross {{ name: ["terms", "tags"] {size} }}
+          batch_size: 50
+        }}
+        model {{ deepfm {{ embedding_dim: 3 hidden: 8 }} }}
+    """)
+    runtime.check(model, untidy_rows(tmp_path / "new.csv", 2), tmp_path / "served")
+
+
 SLOT_FIELDS = 'label { name: "y" } dense { name: "x" width: 2 } sparse { name: "ids" rows: 13 }'
 SLOT_LIST = 'slot { name: "y" } slot { name: "x" type: FLOAT } slot { name: "ids" }'
 # The job's `data`, and a line from a label, two numbers and some ids.
@@ -172,6 +217,10 @@ FORMATS = {
     "value_slot": (
         f"value_slot {{}} {SLOT_FIELDS}",
         lambda y, x, ids: " ".join([f"{y}:y", *(f"{i}:ids" for i in ids), *(f"{v}:x" for v in x)]),
+    ),
+    "libsvm": (
+        "libsvm {} sparse { rows: 13 }",
+        lambda y, x, ids: " ".join([str(y), *(f"{i}:{x[0]}" for i in ids)]),
     ),
     "criteo": (
         "criteo {} dense { transform: LOG1P } sparse { rows: 13 }",
@@ -191,6 +240,30 @@ def test_format(runtime, trained, tmp_path_factory, tmp_path, name):
             print(line(label, random.normal(size=2).round(2), ids), file=file)
     model = trained(f'data {{ train: "{path}" {data} batch_size: 25 }} model {{ dnn {{}} }}')
     runtime.check(model, path, tmp_path)
+
+
+def test_growing_tables_of_any_size(runtime, tmp_path):
+    """The search finds the first and the last key, on both sides of 2^63, and no key between."""
+    all_keys = [1, 5, 2**63 - 1, 2**63, 2**63 + 7, 2**64 - 2, 9]
+    asked = [*all_keys, 0, 2, 2**63 + 1, 2**64 - 1]
+    (tmp_path / "rows").write_text("".join(f"1 0 1 {key}\n" for key in asked))
+    (tmp_path / "job.pbtxt").write_text("""
+        data {
+          multislot { slot { name: ["y", "id"] } }
+          label { name: "y" numeric: true }
+          sparse { name: "id" }
+        }
+        model { layer { name: "e" embedding { dim: 1 pooling: MEAN } } }
+    """)
+    for keys in (sorted(all_keys[:count]) for count in range(len(all_keys) + 1)):
+        rows = 1 + np.arange(len(keys), dtype="f4")[:, None]
+        bits = np.array(keys, "u8").view("i8")
+        save_file({"e/id": rows, "e/id/keys": bits}, tmp_path / "model.safetensors")
+        runtime.export(tmp_path, tmp_path / "served")
+        served = runtime.scores(tmp_path / "served", tmp_path / "rows")
+        assert served[:, 0].tolist() == [1 + keys.index(k) if k in keys else 0 for k in asked]
+    (tmp_path / "rows").write_text("1 0 2 1 9\n1 0 0\n1 0 3 5 2 5\n")
+    runtime.check(tmp_path, tmp_path / "rows", tmp_path / "served")
 
 
 def test_a_table_over_2_gb(runtime, tmp_path):
@@ -245,6 +318,19 @@ def test_imported_program(runtime, paddle_cases, tmp_path, name):
     case = paddle_cases / "trained" / name
     (tmp_path / "rows").write_bytes(gzip.decompress((case / "predict.gz").read_bytes()))
     runtime.check(case / "job.pbtxt", tmp_path / "rows", tmp_path / "served")
+
+
+def test_a_parameter_servers_table(runtime, paddle_cases, data_dir, tmp_path):
+    """PaddleRec's slot_dnn, on its sample of raw 64-bit ids in 408 slots."""
+    program = paddle_cases / "trained/click_model/slot_dnn"
+    sample = data_dir / "paddle/slot-dnn-sample/demo_10"
+    (tmp_path / "job.pbtxt").write_text(f"""
+        paddle {{ main_program: "{program}/main.pb" startup_program: "{program}/startup.pb" }}
+        data {{ train: "{sample}" batch_size: 2 value_slot {{ ones: "show" }} }}
+        epochs: 2
+    """)
+    runtime.lockstep.train(tmp_path / "job.pbtxt", tmp_path / "out")
+    runtime.check(tmp_path / "out", sample, tmp_path / "served")
 
 
 LIST_RESULTS = """

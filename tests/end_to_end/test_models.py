@@ -57,6 +57,7 @@ OPTIMIZERS = {
     ),
     # Without penalties, it is Adagrad.
     "ftrl": ("ftrl { learning_rate: 0.05 beta: 0.02 }", "Adagrad", {"lr": 0.05, "eps": 0.02}),
+    "rowwise": ("rowwise_adagrad { epsilon: 0.001 }", "Rowwise", {"lr": 0.01, "eps": 0.001}),
     "sparse_ftrl": (
         "ftrl { learning_rate: 0.3 beta: 0.1 l1: 0.15 l2: 0.5 }",
         "Ftrl",
@@ -117,7 +118,9 @@ def compare(lockstep, device, train_in_torch, data, tmp_path):
     """Trains a model with both, checks that they agree, and returns Lockstep's tensors."""
     path, rows = data
 
-    def run(model, optimizer, tables=None, *, labels=ONE_LABEL, dropout=0, from_zeros=False):
+    def run(
+        model, optimizer, tables=None, *, labels=ONE_LABEL, dropout=0, from_zeros=False, slots=SLOTS
+    ):
         weighs_rows = len(labels) > 1
         train_in_torch(
             {
@@ -130,12 +133,14 @@ def compare(lockstep, device, train_in_torch, data, tmp_path):
                 "dropout": dropout,
                 "from_zeros": from_zeros,
                 "rows": rows,
-                "slots": SLOTS,
+                "slots": slots,
                 "table_rows": TABLE_ROWS,
                 "batch_size": BATCH_SIZE,
             }
         )
         extra = 'weight: "weight"' if weighs_rows else ""
+        if "terms" in slots:
+            extra += f'sparse {{ name: "terms" rows: {TABLE_ROWS} weighted: true }}'
         text = job_text(path, model, labels, data=extra, dropout=dropout)
         text += f'warm_start: "first.safetensors" optimizer {{ {optimizer.text} }}'
         text += f"table_optimizer {{ {tables.text} }}" if tables else ""
@@ -168,13 +173,23 @@ def test_model_with_three_labels_weighted_rows_and_dropout(compare, model):
     compare(model, Optimizer("adagrad"), labels=THREE_LABELS, dropout=0.2)
 
 
+def test_a_weighted_slot(compare):
+    compare("deepfm", ADAM, slots=[*SLOTS, "terms"])
+
+
 def test_regression_alone(compare):
     compare("deepfm", ADAM, labels={"spend": 1})
 
 
-@pytest.mark.parametrize("name", [name for name in OPTIMIZERS if name != "sparse_ftrl"])
+@pytest.mark.parametrize(
+    "name", [name for name in OPTIMIZERS if name not in ("rowwise", "sparse_ftrl")]
+)
 def test_optimizer(compare, name):
     compare("wide_deep", Optimizer(name))
+
+
+def test_rowwise_adagrad_on_tables(compare):
+    compare("deepfm", ADAM, Optimizer("rowwise"))
 
 
 def test_ftrl_leaves_exact_zeros(compare, data, tmp_path):

@@ -31,6 +31,17 @@ class Ftrl(torch.optim.Optimizer):
             weight.copy_(-F.softshrink(z, l1) / ((beta + n.sqrt()) / rate + l2))
 
 
+class RowwiseAdagrad(torch.optim.Optimizer):
+    def __init__(self, parameters, **settings):
+        super().__init__(parameters, settings)
+
+    def step(self):
+        for table in self.param_groups[0]["params"]:
+            squares = self.state[table].setdefault("squares", torch.zeros(len(table), 1))
+            squares += table.grad.square().mean(1, keepdim=True)
+            table -= self.defaults["lr"] * table.grad / (squares.sqrt() + self.defaults["eps"])
+
+
 def warm_up(optimizer):
     return lr_scheduler.LinearLR(optimizer, start_factor=1 / 10, total_iters=9)
 
@@ -62,7 +73,7 @@ class Updater:
     def __init__(self, net, names, kind, settings, schedule=None, clip_norm=None, clip_value=None):
         self.net, self.clip_norm, self.clip_value = net, clip_norm, clip_value
         self.weights = {name: net.tensors[name] for name in names}
-        make = Ftrl if kind == "Ftrl" else getattr(torch.optim, kind)
+        make = getattr(torch.optim, kind, None) or {"Ftrl": Ftrl, "Rowwise": RowwiseAdagrad}[kind]
         self.optimizer = make(self.weights.values(), **settings)
         self.scheduler = SCHEDULERS[schedule](self.optimizer)
 

@@ -130,6 +130,8 @@ class Model:
 
             config = inference.Config(f"{folder}/model.pdmodel", f"{folder}/model.pdiparams")
             config.disable_glog_info()
+            # With hundreds of slots, Paddle's optimising passes take minutes.
+            config.switch_ir_optim(len(self.description["inputs"]) < 100)
             self.predictor = inference.create_predictor(config)
 
     def score(self, rows: list[Row]) -> Any:

@@ -20,7 +20,7 @@ std::vector<std::string> export_model(const Job& job, const Program& program,
                                       const std::string& parameters, const std::string& format,
                                       const std::string& folder) {
   const SavedModel saved(program, parameters);
-  const ServedModel model = translate(program, saved);
+  const ServedModel model = translate(program, saved, format == "paddle");
   const std::string description = describe_inputs(job, program, model, format);
 
   std::error_code error;

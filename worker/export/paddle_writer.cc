@@ -90,6 +90,7 @@ const char* parameter_of(Kind kind, size_t input) {
     case Kind::kSlice: return "Input";
     case Kind::kWhere: return std::array{"Condition", "X", "Y"}.at(input);
     case Kind::kRows: return input == 0 ? "W" : "Ids";
+    case Kind::kSearch: return input == 0 ? "SortedSequence" : "Values";
     case Kind::kKeys: return input == 0 ? "X" : "Index";
     default: return input == 0 ? "X" : "Y";
   }
@@ -125,6 +126,10 @@ void add_attributes(OpWriter& writer, const ServedOp& op) {
       writer.flag("trans_y", false);
       break;
     case Kind::kRows: writer.long_integer("padding_idx", -1); break;
+    case Kind::kSearch:
+      writer.flag("out_int32", false);
+      writer.flag("right", op.numbers[0] == 1);
+      break;
     case Kind::kKeys: break;
     default:
       if (op.inputs.size() == 2) writer.integer("axis", -1);

@@ -93,9 +93,13 @@ Value ServedBuilder::less(const Value& a, const Value& b, Type type) {
 }
 
 // Paddle's own test of equality has a tolerance.
+Value ServedBuilder::differs(const Value& a, const Value& b) {
+  return map(Kind::kAdd, {less(a, b), less(b, a)});
+}
+
 Value ServedBuilder::equal(const Value& a, const Value& b) {
-  const Value differs = map(Kind::kAdd, {less(a, b), less(b, a)});
-  return map(Kind::kSub, {number(1, differs), differs});
+  const Value differences = differs(a, b);
+  return less(differences, number(1, differences));
 }
 
 Value ServedBuilder::cast(const Value& x, Type type) {

@@ -27,6 +27,7 @@ class ServedBuilder {
   Value map(Kind kind, std::vector<Value> operands);
   // a < b, as 1 or 0.
   Value less(const Value& a, const Value& b, Value::Type type = Value::Type::kFloat);
+  Value differs(const Value& a, const Value& b);
   Value equal(const Value& a, const Value& b);
   Value cast(const Value& x, Value::Type type);
   Value reshape(const Value& x, const Dims& dims);

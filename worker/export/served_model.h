@@ -53,7 +53,8 @@ struct ServedValue {
   X(kReduceProduct, "ReduceProd", "reduce_prod")                                \
   X(kMatmul, "MatMul", "matmul_v2")                                             \
   X(kRows, "Gather", "lookup_table_v2") /* a table at ids, in a new axis */     \
-  X(kKeys, "GatherND", "gather_nd")     /* i64[n, 1] at places, [..., 1] */
+  X(kKeys, "GatherND", "gather_nd")     /* i64[n, 1] at places, [..., 1] */     \
+  X(kSearch, "", "searchsorted")        /* how many keys are below each id; if 1, or equal to it */
 
 struct ServedOp {
   enum class Kind : uint8_t {

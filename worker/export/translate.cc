@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "core/error.h"
@@ -39,8 +40,12 @@ int scores_node(const Graph& graph) {
 // Every value is f32. A broadcast is put off until an operation needs all the elements.
 class Translator {
  public:
-  Translator(const Graph& graph, const SavedModel& saved)
-      : graph_(graph), schema_(graph.schema()), saved_(saved), values_(graph.size()) {}
+  Translator(const Graph& graph, const SavedModel& saved, bool has_search)
+      : graph_(graph),
+        schema_(graph.schema()),
+        saved_(saved),
+        has_search_(has_search),
+        values_(graph.size()) {}
 
   ServedModel run() && {
     const int scores = scores_node(graph_);
@@ -154,7 +159,8 @@ class Translator {
     if (!field.keyed) return tables_[spec.name] = {stored(spec)};
     const auto [entry, is_new] = tables_.try_emplace(spec.name);
     if (is_new) {
-      const SavedModel::GrownTable grown = saved_.grown_table(spec.name, spec.type.dims[1]);
+      SavedModel::GrownTable grown = saved_.grown_table(spec.name, spec.type.dims[1]);
+      if (has_search_) grown.keys.type.dims.pop_back();
       entry->second.rows = out_.stored(grown.rows);
       entry->second.keys = out_.stored(grown.keys);
     }
@@ -171,8 +177,8 @@ class Translator {
     return out_.add(Kind::kKeys, {keys, places}, Type::kInt64, places.dims);
   }
 
-  // A binary search, since ONNX has no operator for it. Gives the place of each id that is a key.
-  Value search(const Value& keys, const Value& ids) {
+  // Gives the place of each id that is a key.
+  Value binary_search(const Value& keys, const Value& ids) {
     Value places = out_.map(Kind::kMul, {ids, out_.number(0, ids)});
     for (int64_t span = keys.dims[0]; span > 1; span -= span / 2) {
       const int64_t half = span / 2;
@@ -186,6 +192,20 @@ class Translator {
     return places;
   }
 
+  // Each id's row, and 1 if it is a key. Otherwise any row, and 0.
+  std::pair<Value, Value> find(const Value& keys, const Value& ids) {
+    if (has_search_) {
+      const Value below = out_.add(Kind::kSearch, {keys, ids}, Type::kInt64, ids.dims, {0});
+      const Value up_to = out_.add(Kind::kSearch, {keys, ids}, Type::kInt64, ids.dims, {1});
+      const Value last = out_.number(static_cast<double>(keys.dims[0] - 1), ids);
+      return {out_.map(Kind::kMin, {below, last}), out_.less(below, up_to)};
+    }
+    const Value wanted = out_.reshape(ids, {kAnySize, ids.dims[1], 1});
+    const Value places = binary_search(keys, wanted);
+    const Value found = out_.equal(keys_at(keys, places), wanted);
+    return {out_.reshape(places, ids.dims), out_.reshape(found, ids.dims)};
+  }
+
   // [rows, width]
   Value pooled(const StateSpec& spec, const BagSource& bag) {
     const int index = field_at(bag.column, bag.ragged);
@@ -196,24 +216,23 @@ class Translator {
       const int position = (bag.column - schema_.sparse_column(index)) / field.words();
       ids = out_.slice(ids, 1, position, position + 1);
     }
-    const Dims one_an_id{kAnySize, ids.dims[1], 1};
-    std::vector<Value> factors;
-    if (bag.ragged) factors.push_back(out_.reshape(weights_of(index), one_an_id));
+    std::optional<Value> weights;
+    const auto scale_by = [&](const Value& factor) {
+      weights = weights ? out_.map(Kind::kMul, {*weights, factor}) : factor;
+    };
+    if (bag.ragged) scale_by(weights_of(index));
     if (bag.padding_id >= 0) {
-      const Value pads = out_.equal(ids, out_.number(static_cast<double>(bag.padding_id), ids));
-      factors.push_back(
-          out_.reshape(out_.map(Kind::kSub, {out_.number(1, pads), pads}), one_an_id));
+      scale_by(out_.differs(ids, out_.number(static_cast<double>(bag.padding_id), ids)));
     }
     if (field.keyed) {
-      const Value wanted = out_.reshape(ids, one_an_id);
-      const Value places = search(table.keys, wanted);
-      factors.push_back(out_.equal(keys_at(table.keys, places), wanted));
-      ids = out_.reshape(places, ids.dims);
+      const auto [places, found] = find(table.keys, ids);
+      ids = places;
+      scale_by(found);
     }
+    const int64_t length = ids.dims[1];
     const int64_t width = table.rows.dims[1];
-    Value rows =
-        out_.add(Kind::kRows, {table.rows, ids}, Type::kFloat, {kAnySize, ids.dims[1], width});
-    for (const Value& factor : factors) rows = out_.map(Kind::kMul, {rows, factor});
+    Value rows = out_.add(Kind::kRows, {table.rows, ids}, Type::kFloat, {kAnySize, length, width});
+    if (weights) rows = out_.map(Kind::kMul, {rows, out_.reshape(*weights, {kAnySize, length, 1})});
     if (bag.ragged) rows = out_.reduce(Kind::kReduceSum, rows, {1});
     return out_.reshape(rows, {kAnySize, width});
   }
@@ -227,7 +246,10 @@ class Translator {
   }
 
   Value translate(const BagSize& op) {
-    return out_.reduce(Kind::kReduceSum, weights_of(field_at(op.column, true)), {1});
+    const int field = field_at(op.column, true);
+    const Value ids = out_.reduce(Kind::kReduceSum, weights_of(field), {1});
+    // The primitive counts the words that the ids take in a batch.
+    return out_.map(Kind::kMul, {ids, out_.number(schema_.sparse[field].words(), ids)});
   }
 
   Value translate(const Input&) {
@@ -337,6 +359,7 @@ class Translator {
   const Graph& graph_;
   const BatchSchema& schema_;
   const SavedModel& saved_;
+  bool has_search_;
   ServedBuilder out_;
   std::vector<Value> values_;
   std::map<std::string, Value> stored_;
@@ -347,11 +370,11 @@ class Translator {
 
 }  // namespace
 
-ServedModel translate(const Program& program, const SavedModel& saved) {
+ServedModel translate(const Program& program, const SavedModel& saved, bool has_search) {
   Graph graph(program.schema(),
               program.lane_batch_size() > 0 ? program.lane_batch_size() : kNominalRows);
   program.build(graph, Mode::kPredict);
-  return Translator(graph, saved).run();
+  return Translator(graph, saved, has_search).run();
 }
 
 }  // namespace lockstep

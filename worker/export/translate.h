@@ -8,6 +8,7 @@ namespace lockstep {
 
 // What the program's scores need of its kPredict step. The result reads from `saved`.
 // Throws InputError if a row's score depends on other rows, or on chance.
-ServedModel translate(const Program& program, const SavedModel& saved);
+// `has_search` says whether the runtime has kSearch.
+ServedModel translate(const Program& program, const SavedModel& saved, bool has_search);
 
 }  // namespace lockstep
