@@ -1,7 +1,7 @@
 """Measures what sharding, offload and mixed precision save and cost. Prints one JSON line a case.
 
 Memory is the most that nvidia-smi sees during a run, less what it sees during a run of a tiny model
-with the same settings, which is CUDA's and NCCL's own. Nothing else may use the GPU meanwhile.
+on as many ranks, which is CUDA's and NCCL's own. Nothing else may use the GPU meanwhile.
 """
 
 import argparse
@@ -31,6 +31,7 @@ class Bench:
         self.options = options
         self.folder = folder
         self.job = folder / "job.pbtxt"
+        self.own_mib: dict[int, float] = {}
         names = [f"x{i}" for i in range(FEATURES)]
         rng = random.Random(0)
         rows = [[rng.randrange(2), *(rng.random() for _ in names)] for _ in range(options.batch)]
@@ -50,7 +51,7 @@ class Bench:
         return done.stdout
 
     def train(self, ranks: int, settings: list[str]) -> Path:
-        """Trains for one step an epoch, and returns the output folder."""
+        """Returns the output folder."""
         output = self.folder / "out"
         shutil.rmtree(output, ignore_errors=True)
         self.lockstep("run", self.job, "--output", output, "--ranks", ranks, settings=settings)
@@ -67,20 +68,24 @@ class Bench:
         ]
         with subprocess.Popen(["nvidia-smi", *query], stdout=subprocess.PIPE, text=True) as smi:
             try:
-                self.train(ranks, [*settings, "epochs=2"])
+                self.train(ranks, settings)
             finally:
                 smi.send_signal(signal.SIGINT)
             return max(map(float, smi.communicate()[0].split()))
 
     def memory(self, ranks: int, settings: list[str]) -> Record:
         large, tiny = ([*settings, layers_of(width)] for width in (self.options.width, 16))
+        # So that the tiny model's run lasts long enough to be seen.
+        tiny.append("data.pipe_command=cat; sleep 0.3")
         plan = json.loads(
             self.lockstep("plan", self.job, "--memory", "--ranks", ranks, settings=large)
         )
         record: Record = {"ranks": ranks, "settings": settings}
         record |= {name.replace("_bytes", "_mib"): size // MIB for name, size in plan.items()}
         if self.options.device != "cpu":
-            measured = (self.most_mib(ranks, large) - self.most_mib(ranks, tiny)) / ranks
+            if ranks not in self.own_mib:
+                self.own_mib[ranks] = self.most_mib(ranks, tiny)
+            measured = (self.most_mib(ranks, large) - self.own_mib[ranks]) / ranks
             record["measured_peak_mib"] = round(measured)
             record["plan_error"] = round(record["peak_mib"] / measured - 1, 3)
         return record

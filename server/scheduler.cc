@@ -210,10 +210,7 @@ void Scheduler::supervise(JobRecord& job, Time now) {
     const bool finished = worker != nullptr && worker->report.group() == group_of(job) &&
                           worker->report.outcome().kind() != Outcome::NONE;
     if (finished) note(job, rank, worker->report.outcome(), now);
-    // Rank 0 stops alone in the middle of evaluating.
-    const bool abandoned = worker != nullptr && job.outcome().kind() == Outcome::STOPPED &&
-                           worker->report.progress().phase() == "evaluating";
-    all_finished = all_finished && (finished || abandoned);
+    all_finished = all_finished && finished;
   }
   if (all_finished) begin_ending(job, now);
   if (!job.ending()) watch_for_stall(job, now);

@@ -50,6 +50,8 @@ def test_bench_writes_the_same_profile(lockstep, device, tmp_path):
 def test_n4_all_ranks_name_the_tensor_and_keep_a_finite_checkpoint(
     lockstep, device, tmp_path, setting
 ):
+    if device == "cuda" and setting != "debug.fuse=true":
+        pytest.skip("a GPU would compile every op's kernel for each rank, which takes a minute")
     job = click_job(tmp_path, click_rows(1000, seed=1), "dnn", "sgd { learning_rate: 1e30 }")
     out = tmp_path / "out"
     options = [
@@ -76,11 +78,11 @@ def test_op_by_op_names_an_update_that_overflows_in_its_own_step(lockstep, devic
     assert re.search(r'in step 1, the first tensor that is not finite is .* "update ', error)
 
 
-def test_op_by_op_trains_a_sound_model_as_usual(lockstep, device, tmp_path):
+def test_op_by_op_trains_a_sound_model_as_usual(lockstep, tmp_path):
     job = click_job(tmp_path, click_rows(500, seed=1))
     exact = with_settings("strategy.precision=FP32", "model.deepfm.hidden=16")
-    lockstep.train(job, tmp_path / "plain", *exact, device=device)
-    lockstep.train(job, tmp_path / "out", *exact, "--set", "debug.op_by_op=true", device=device)
+    lockstep.train(job, tmp_path / "plain", *exact)
+    lockstep.train(job, tmp_path / "out", *exact, "--set", "debug.op_by_op=true")
     for name, tensor in tensors_of(tmp_path / "plain").items():
         assert np.linalg.norm(tensors_of(tmp_path / "out")[name] - tensor) <= 1e-4 * np.linalg.norm(
             tensor

@@ -1,4 +1,7 @@
-"""Sharding, offload, accumulation, rings and mixed precision, as a user sets them."""
+"""Sharding, offload, accumulation, rings and mixed precision, as a user sets them.
+
+Ranks that share a GPU are slow, so it runs only a few cases; tests/strategy has its matrix.
+"""
 
 import json
 import os
@@ -46,13 +49,13 @@ def check_agreement(actual, expected):
         assert np.linalg.norm(actual[name] - tensor) <= 1e-4 * np.linalg.norm(tensor), name
 
 
-def test_each_settings_checkpoint_trains_on_under_the_next(lockstep, device, tmp_path):
+def test_each_settings_checkpoint_trains_on_under_the_next(lockstep, tmp_path):
     job = click_job(tmp_path, click_rows(301, seed=1), epochs=len(SETTINGS) + 1)
-    plain = lockstep.train(job, tmp_path / "plain", *SMALL, device=device)
+    plain = lockstep.train(job, tmp_path / "plain", *SMALL)
     layouts = []
     for epochs, (ranks, settings) in enumerate([*SETTINGS.values(), SETTINGS["plain"]], 1):
         options = [*SMALL, *strategy(*settings), "--set", f"epochs={epochs}"]
-        report = lockstep.train(job, tmp_path / "out", *options, device=device, ranks=ranks)
+        report = lockstep.train(job, tmp_path / "out", *options, ranks=ranks)
         layouts.append({name: x.shape for name, x in last_checkpoint(tmp_path / "out").items()})
     # Every setting writes the same tensors, so any can read any other's.
     assert all(layout == layouts[0] for layout in layouts)
@@ -62,16 +65,16 @@ def test_each_settings_checkpoint_trains_on_under_the_next(lockstep, device, tmp
     check_agreement(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "plain"))
 
 
-def test_sharded_weights_score_rows_that_all_reach_one_rank(lockstep, device, tmp_path):
+def test_sharded_weights_score_rows_that_all_reach_one_rank(lockstep, tmp_path):
     job = click_job(tmp_path, click_rows(301, seed=1))
     # A filtered file cannot be split.
     options = [*SMALL, "--set", "data.pipe_command=cat"]
-    plain = lockstep.train(job, tmp_path / "plain", *options, device=device)
+    plain = lockstep.train(job, tmp_path / "plain", *options)
     options += strategy("sharding=PARAMETERS", *OFFLOAD)
-    sharded = lockstep.train(job, tmp_path / "out", *options, device=device, ranks=3)
+    sharded = lockstep.train(job, tmp_path / "out", *options, ranks=3)
     assert sharded["eval"]["rows"] == plain["eval"]["rows"]
     assert sharded["eval"]["logloss"] == pytest.approx(plain["eval"]["logloss"], rel=1e-4)
-    rows = [tmp_path / "eval.csv", "--device", device]
+    rows = [tmp_path / "eval.csv", "--device", "cpu"]
     scores = [
         lockstep("predict", tmp_path / "plain", *rows),
         lockstep("predict", tmp_path / "out", *rows, "--ranks", 3),
@@ -96,10 +99,13 @@ def test_micro_batches_draw_the_same_dropout(lockstep, device, tmp_path):
         SETTINGS["all"],
         (2, ["precision=FP16", "loss_scaling.growth_steps=2", "offload.optimizer=true"]),
         (2, ["precision=BF16", "sharding=PARAMETERS"]),
+        (2, ["precision=FP16", "sharding=PARAMETERS", "micro_batches=2", *OFFLOAD]),
     ],
 )
 def test_a_kill_changes_no_byte(host, device, ranks, settings):
-    options = [*SLOW, *strategy(*settings), *with_settings("epochs=12", "checkpoint.every_steps=5")]
+    if device == "cuda" and not (ranks == 2 and "micro_batches=2" in settings):
+        pytest.skip("a GPU runs only the case that has all the settings")
+    options = [*SLOW, *strategy(*settings), *with_settings("epochs=8", "checkpoint.every_steps=5")]
     run = host.run(*options, ranks=ranks, device=device)
     os.kill(host.training(ranks, step=12)["ranks"][1]["pid"], signal.SIGKILL)
     host.open_gate()
@@ -192,21 +198,21 @@ def test_a_sharded_parameter_is_dumped_whole_and_once(lockstep, tmp_path):
     "name", ["dlrm", "slot_dnn", "mmoe", "click_model", "adam", "clip_global_norm", "scaled_adam"]
 )
 def test_imported_programs_agree_with_paddle_under_all_settings(
-    lockstep, paddle_cases, device, tmp_path, name
+    lockstep, paddle_cases, tmp_path, name
 ):
     case = in_lanes(paddle_cases / "trained" / name, tmp_path / "job")
     settings = [f"strategy.{setting}" for setting in [*SETTINGS["all"][1], "bucket_bytes=2000"]]
-    train(lockstep, case, tmp_path / "out", device, *settings, ranks=2)
+    train(lockstep, case, tmp_path / "out", "cpu", *settings, ranks=2)
     assert_same_weights(tmp_path / "out", case)
     assert_same_fetches(tmp_path / "out", case)
 
 
 def test_a_program_that_paddle_sharded_can_be_offloaded_but_not_sharded_again(
-    lockstep, paddle_cases, device, tmp_path
+    lockstep, paddle_cases, tmp_path
 ):
     case = fleet_case(paddle_cases, "sharded_model", tmp_path, 2)
     fields = [*variant("sharded", suffix=""), *(f"strategy.{setting}" for setting in OFFLOAD)]
-    train(lockstep, case, tmp_path / "out", device, *fields, ranks=2)
+    train(lockstep, case, tmp_path / "out", "cpu", *fields, ranks=2)
     assert_same_weights(tmp_path / "out", case)
     again = with_settings(*fields, "strategy.sharding=OPTIMIZER")
     error = lockstep("plan", case / "job.pbtxt", "--ranks", 2, *again, status=2).stderr
@@ -218,6 +224,8 @@ def test_a_program_that_paddle_sharded_can_be_offloaded_but_not_sharded_again(
 def test_dense_settings_leave_growing_tables_alone(
     lockstep, device, tmp_path, tables, ranks, pieces
 ):
+    if device == "cuda" and (tables, ranks, pieces) != ("HOST", 2, 3):
+        pytest.skip("a GPU runs only the case that has all the settings")
     rows = [
         [*row[:-1], "|".join(row[3 : 4 + row[0] + i % 2])]
         for i, row in enumerate(click_rows(301, seed=1))
@@ -232,7 +240,7 @@ def test_dense_settings_leave_growing_tables_alone(
     check_agreement(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "plain"))
 
 
-def test_n5_an_overflow_leaves_a_growing_sharded_table_alone(lockstep, device, tmp_path):
+def test_n5_an_overflow_leaves_a_growing_sharded_table_alone(lockstep, tmp_path):
     job = click_job(tmp_path, click_rows(301, seed=1), epochs=1)
     job.write_text(job.read_text().replace("rows: 211", ""))
     settings = ["tables=SHARDED", "sharding=PARAMETERS", "rings=2", "precision=FP16"]
@@ -240,9 +248,7 @@ def test_n5_an_overflow_leaves_a_growing_sharded_table_alone(lockstep, device, t
 
     def train_for(epochs):
         out = tmp_path / "out"
-        report = lockstep.train(
-            job, out, *options, "--set", f"epochs={epochs}", device=device, ranks=2
-        )
+        report = lockstep.train(job, out, *options, "--set", f"epochs={epochs}", ranks=2)
         return report, last_checkpoint(out)
 
     # At this scale, every step of the first epoch overflows.

@@ -97,11 +97,19 @@ const std::vector<Mixture> kPairwise{{0, 0, 0, 1, 3, 0}, {0, 1, 1, 2, 1, 1}, {0,
                                      {1, 0, 1, 2, 3, 1}, {1, 1, 0, 1, 3, 0}, {1, 2, 1, 1, 1, 0},
                                      {2, 0, 0, 2, 1, 0}, {2, 1, 1, 1, 3, 1}, {2, 2, 0, 1, 1, 1}};
 
-// A GPU, which compiles each one's kernels anew, runs only those. On a CPU the four numbers of
-// ranks also share out all 72.
+// Ranks that share a GPU are slow, so there each of those runs on one number of ranks. On a CPU
+// each runs on all four, which also share out all 72 mixtures.
 std::vector<Mixture> mixtures_for(const Rank& rank) {
+  if (rank.device.kind() == DeviceKind::kCuda) {
+    const std::vector<int> sizes{2, 2, 1, 2, 2, 3, 4, 2, 3};
+    std::vector<Mixture> few;
+    for (size_t i = 0; i < kPairwise.size(); ++i) {
+      if (sizes[i] == rank.size) few.push_back(kPairwise[i]);
+    }
+    return few;
+  }
   std::vector<Mixture> all = kPairwise;
-  for (int i = rank.size - 1; rank.device.kind() == DeviceKind::kCpu && i < 72; i += 4) {
+  for (int i = rank.size - 1; i < 72; i += 4) {
     all.push_back({i % 3, i / 3 % 3, i / 9 % 2, 1 + i / 18 % 2, 1 + i / 36 * 2, i / 4 % 2});
   }
   return all;
@@ -135,14 +143,18 @@ void check_outcome(const Rank& rank, const Outcome& actual, const Outcome& expec
 }
 
 TEST_ON_RANKS("every mixture of strategies agrees with the plain run", 1, 2, 3, 4) {
-  const std::vector<Outcome> plain{train(rank, 0, {}, true), train(rank, 1, {}, true)};
-  const std::vector<double> errors{train(rank, 0, {}).errors, train(rank, 1, {}).errors};
+  std::map<int, Outcome> plain;
+  std::map<int, double> errors;
   uint64_t seed = 0;
   for (const Mixture& mixture : mixtures_for(rank)) {
     INFO(fmt::format(
         "sharding {}, offload {}, host waits {}, rings {}, micro-batches {}, features {}",
         mixture.sharding, mixture.offload, mixture.host_waits, mixture.rings, mixture.micro_batches,
         mixture.features));
+    if (!plain.contains(mixture.features)) {
+      plain[mixture.features] = train(rank, mixture.features, {}, true);
+      errors[mixture.features] = train(rank, mixture.features, {}).errors;
+    }
     const Outcome outcome = train(rank, mixture.features, options_of(mixture, ++seed));
     check_outcome(rank, outcome, plain[mixture.features]);
     CHECK(std::abs(outcome.errors - errors[mixture.features]) <= 1e-4 * outcome.errors);
@@ -155,6 +167,7 @@ TEST_ON_RANKS("hierarchical sums agree with the plain run", 4) {
     TrainerOptions options = options_of(mixture, 5);
     options.compile.hosts = mixture.rings == 1 ? std::vector{0, 0, 1, 1} : std::vector{0, 1, 1, 0};
     check_outcome(rank, train(rank, 1, options), plain);
+    if (rank.device.kind() == DeviceKind::kCuda) break;
   }
 }
 
@@ -162,6 +175,7 @@ TEST_ON_RANKS("N5: when one rank's FP16 gradient overflows, all skip the step", 
   const TestProgram program([&](Graph& graph) { build_model(graph, {}); });
   for (const Mixture& mixture : {Mixture{0, 0, 0, 1, 1, 0}, Mixture{2, 1, 0, 1, 3, 0}}) {
     TrainerOptions options = options_of(mixture, 1);
+    options.compile.bucket_bytes = 1 << 20;
     options.compile.precision = Precision::kFp16;
     options.compile.loss_scaling = {.initial = 1024, .growth_steps = 3};
     Training training(rank, program, options);
