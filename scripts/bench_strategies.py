@@ -76,7 +76,7 @@ class Bench:
     def memory(self, ranks: int, settings: list[str]) -> Record:
         large, tiny = ([*settings, layers_of(width)] for width in (self.options.width, 16))
         # So that the tiny model's run lasts long enough to be seen.
-        tiny.append("data.pipe_command=cat; sleep 0.3")
+        tiny += ["epochs=5", "data.pipe_command=cat; sleep 0.3"]
         plan = json.loads(
             self.lockstep("plan", self.job, "--memory", "--ranks", ranks, settings=large)
         )
