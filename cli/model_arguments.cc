@@ -11,7 +11,9 @@
 #include "proto/job.pb.h"
 #include "worker/evaluation.h"
 #include "worker/job/job_file.h"
+#include "worker/job/paths.h"
 #include "worker/model_file.h"
+#include "worker/partitions/versions.h"
 
 namespace lockstep {
 
@@ -20,6 +22,11 @@ namespace fs = std::filesystem;
 Job load_job_of_model(const std::string& model, const JobOptions& options) {
   if (!fs::is_directory(model)) return load_job(model, options);
   if (!fs::exists(fs::path(model) / kModelFileName)) {
+    const bool is_delta = fs::exists(fs::path(model) / kDeltaFileName);
+    if (is_delta || !list_versions(model).empty()) {
+      throw InputError("{} holds {}; `lockstep merge` adds up a base and its deltas to a model",
+                       model, is_delta ? "only a delta" : "published versions");
+    }
     throw InputError("{} holds no {}; give the output folder of a run that has finished", model,
                      kModelFileName);
   }
@@ -66,6 +73,8 @@ std::vector<Argument> ModelArguments::arguments() {
 }
 
 Job ModelArguments::load(Mode mode) const {
+  // The job would blame a missing file on --train and --eval.
+  for (const std::string& file : files) expand_path(file, ".");
   // The training files may be long gone, so the files to score stand in for them.
   Job job = load_job_of_model(model, {.set = settings, .train = files, .eval = files});
   // Scores are matched with rows by their order, so no row may be skipped.

@@ -209,8 +209,13 @@ ExitStatus run(const Options& options) {
   const std::string& output = submission.output();
   if (const std::optional<std::string> report = finished_report(job, output)) {
     if (!share.leads) return ExitStatus::kDone;
-    log_info("{} holds this job, and it is finished; raise `{}` to train on", output,
-             job.has_partitions() ? "partitions.last" : "epochs");
+    if (report->find(R"("early_stopping": {"stopped": true)") != std::string::npos) {
+      log_info("{} holds this job, and it has stopped early; use it as a `warm_start` to train on",
+               output);
+    } else {
+      log_info("{} holds this job, and it is finished; raise `{}` to train on", output,
+               job.has_partitions() ? "partitions.last" : "epochs");
+    }
     fmt::print("{}", *report);
     return ExitStatus::kDone;
   }

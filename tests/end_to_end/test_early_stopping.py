@@ -45,6 +45,14 @@ def test_the_best_epoch_s_model_is_kept(lockstep, device, tmp_path, metric, name
     assert model_of(output) == model_of(tmp_path / "plain")
 
 
+def test_a_job_that_stopped_early_says_how_to_go_on(lockstep, tmp_path):
+    job, output = overfitting_job(tmp_path), tmp_path / "out"
+    lockstep.train(job, output, *with_settings(*EARLY))
+    assert (
+        "stopped early" in lockstep("run", job, "--output", output, *with_settings(*EARLY)).stderr
+    )
+
+
 @pytest.mark.parametrize("tables", ["REPLICATED", "SHARDED"])
 def test_the_best_model_has_the_keys_that_it_had_then(lockstep, device, tmp_path, tables):
     """After the first evaluation, which stays the best, keys are still admitted and evicted."""

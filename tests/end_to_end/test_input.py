@@ -190,3 +190,15 @@ def test_a_bare_criteo_block_is_a_whole_job(lockstep, data_dir, tmp_path):
     report = lockstep.train(tmp_path / "job.pbtxt", tmp_path / "out", "--train", rows)
     assert report["rows"]["trained"] == 10000
     assert len(tensors_of(tmp_path / "out")) == 26 + 2
+
+
+@pytest.mark.parametrize("size", [100, 100_000])
+def test_init_then_run_predicts_a_large_label(lockstep, tmp_path, size):
+    random = np.random.default_rng(1)
+    x, shop = random.normal(size=2000), random.integers(10, size=2000)
+    noise = 0.1
+    y = size * (2 + x / 2 + np.sin(shop) + random.normal(0, noise, 2000))
+    rows = "".join(f"{row[0]:.2f},{row[1]:.3f},s{row[2]}\n" for row in zip(y, x, shop, strict=True))
+    (tmp_path / "rows.csv").write_text("y,x,shop\n" + rows)
+    _, report = init_and_run(lockstep, tmp_path / "rows.csv", "--label", "y")
+    assert report["eval"]["rmse"] < 1.5 * noise * size

@@ -41,6 +41,16 @@ def test_bad_input_on_one_rank_is_told_once(lockstep, model, tmp_path, command):
     assert text.count("error") == 1 and "rows.csv:901" in text
 
 
+def test_a_missing_file_is_named_once(lockstep, model, tmp_path):
+    text = lockstep("predict", model, tmp_path / "gone.csv", status=2).stderr
+    assert text.count("gone.csv") == 1 and "--train" not in text
+
+
+def test_a_delta_is_no_model(lockstep, model, tmp_path):
+    (tmp_path / "delta.safetensors").touch()
+    assert "merge" in lockstep("predict", tmp_path, model.parent / "eval.csv", status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("rank", "fault", "words"),
     [

@@ -179,6 +179,31 @@ def test_init_finds_the_format(lockstep, data_dir, tmp_path, name, label, found)
     assert found in lockstep("check", job).stdout
 
 
+def test_init_does_not_take_amounts_for_categories_or_lists(lockstep, tmp_path):
+    rows = (f'{n % 2},{n / 7:.1f}%,"${n * 99:,}.50",{n % 3 * 10}%\n' for n in range(300))
+    (tmp_path / "rows.csv").write_text("y,share,price,discount\n" + "".join(rows))
+    job = lockstep("init", tmp_path / "rows.csv", "--label", "y").stdout
+    assert 'name: ["discount"]' in job
+    for name in ("share", "price"):
+        assert f'Left out: "{name}" holds numbers with a % or a currency sign' in job
+
+
+@pytest.mark.parametrize(
+    ("option", "column", "words"),
+    [("--weight", "city", "holds text"), ("--weight", "Y", "twice"), ("--label", "y", "twice")],
+)
+def test_init_refuses_a_column_that_cannot_play_its_part(lockstep, job, option, column, words):
+    arguments = ["init", job.parent / "parts", "--label", "y", option, column]
+    assert words in lockstep(*arguments, status=2).stderr
+
+
+def test_init_allows_for_the_evaluation_file_s_bad_rows(lockstep, job):
+    held_out = job.parent / "eval.csv"
+    held_out.write_text("y,x,city\n1,2,Rome\n0,4,Oslo\nend of report\n")
+    job = draft(lockstep, job.parent, job.parent / "parts", "--label", "y", "--eval", held_out)
+    assert "data.eval: 2 rows and 1 bad row" in lockstep("check", job).stdout
+
+
 def test_init_then_run_on_adult(lockstep, data_dir, tmp_path):
     train, test = tmp_path / "train.csv", tmp_path / "test.csv"
     train.write_text(ADULT_HEADER + (data_dir / "adult/adult.data").read_text())

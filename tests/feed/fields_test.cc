@@ -111,6 +111,19 @@ TEST_CASE_METHOD(FeedFixture, "libsvm and libFM lines are a label and one weight
         Rows{{{4.5, 2}, {9, 0}, bags}, {{-1, 1}, {8, 0}, bags}});
 }
 
+TEST_CASE_METHOD(FeedFixture, "a libsvm feature is not taken for a label and its weight") {
+  use(R"(libsvm {} weight: "weight")");
+  CHECK_THAT(refusal_of("1:2 7:1\n3:0.5 7:1\n"), ContainsSubstring("rows.txt:2: the line opens"));
+  options.labels_optional = true;
+  for (const char* text : {"3:0.5 7:-2\n", "# no labels\n1:0.5 7:-2\n0:1 7:1\n"}) {
+    CHECK_THAT(refusal_of(text), ContainsSubstring("may be LABEL:WEIGHT or a feature"));
+  }
+  const Row row = {{0, 0}, {}, {{1, bits_of(0.5), 7, bits_of(-2)}}};
+  for (const std::string label : {"0", "-1:2", "+1:2", "1:2", "0:2 qid:4"}) {
+    CHECK(read_text("0:3 1:0.5 7:-2\n" + label + " 1:0.5 7:-2\n") == Rows(2, row));
+  }
+}
+
 TEST_CASE_METHOD(FeedFixture, "a category is the same in each Unicode form and truth spelling") {
   use(R"(csv {} label { name: "y" positive: "sí" } sparse { name: "café" rows: 1000 })");
   CHECK(read_text("y,cafe\u0301\nsi\u0301,Zu\u0308rich\nsí,Zürich\n") ==

@@ -30,6 +30,9 @@ constexpr int64_t kRowsToHoldOutLess = 10'000'000;
 // The job skips bad rows only if the sample has no more than one in this many.
 constexpr int64_t kRowsPerBadRow = 20;
 constexpr float kLargestUsualWeight = 100;
+// Labels are not scaled, so the weights must grow further for these.
+constexpr double kLargeLabel = 10;
+constexpr double kHugeLabel = 1000;
 
 // ">50K." and ">50k" are one class.
 std::string class_of(std::string_view text) {
@@ -66,10 +69,20 @@ class LabelValues {
                       : "Above 0 is positive."};
     }
     if (numbers_.size() <= 2) return {fmt::format(R"( positive: ["{}"])", most), "The larger."};
-    return {" numeric: true", "Its value is predicted. For a yes or no, use --positive."};
+    return {kNumeric, "Its value is predicted. For a yes or no, use --positive."};
+  }
+
+  // The mean magnitude of a label whose value is predicted, and otherwise 0.
+  double size() const {
+    if (!all_numbers_ || rule().first != kNumeric) return 0;
+    double sum = 0;
+    for (const auto& [value, count] : numbers_) sum += std::abs(value) * static_cast<double>(count);
+    return sum / static_cast<double>(values_);
   }
 
  private:
+  static constexpr const char* kNumeric = " numeric: true";
+
   std::pair<std::string, std::string> named_class() const {
     if (classes_.size() != 2) {
       std::vector<std::string> names;
@@ -116,20 +129,42 @@ FileSample sample_files(const std::string& pattern, const std::vector<std::strin
   return sample;
 }
 
-// `names` are those that `sample` was taken with: the labels, and any weight and group.
-std::string roles_text(const DraftRequest& request, const std::vector<std::string>& names,
-                       const FileSample& sample) {
-  const FileSample eval =
-      request.eval_file.empty() ? FileSample() : sample_files(request.eval_file, names);
+// The samples' named columns are the labels, and then any weight and group.
+std::vector<LabelValues> label_values(const DraftRequest& request, const FileSample& sample,
+                                      const FileSample& eval) {
+  std::vector<LabelValues> labels;
+  for (size_t i = 0; i < request.labels.size(); ++i) {
+    const SampledColumn& column = sample.columns[sample.named[i]];
+    labels.emplace_back(column.name).add(column, sample.decimal_mark);
+    if (eval.rows > 0) labels.back().add(eval.columns[eval.named[i]], eval.decimal_mark);
+  }
+  return labels;
+}
+
+void check_roles(const DraftRequest& request, const FileSample& sample) {
+  const size_t labels = request.labels.size();
+  std::set<size_t> taken;
+  for (size_t i = 0; i < labels + (request.weight.empty() ? 0 : 1); ++i) {
+    const SampledColumn& column = sample.columns[sample.named[i]];
+    if (!taken.insert(sample.named[i]).second) {
+      throw InputError("{} is named twice. Each label and the weight needs a column of its own.",
+                       quote(column.name));
+    }
+    if (i == labels && column.numbers * 2 < column.values) {
+      throw InputError("the weight {} holds text, not numbers. Choose another --weight.",
+                       quote(column.name));
+    }
+  }
+}
+
+std::string roles_text(const DraftRequest& request, const FileSample& sample,
+                       const std::vector<LabelValues>& labels) {
   const auto name_at = [&](size_t i) { return sample.columns[sample.named[i]].name; };
   std::string text;
-  for (size_t i = 0; i < request.labels.size(); ++i) {
-    LabelValues values(name_at(i));
-    values.add(sample.columns[sample.named[i]], sample.decimal_mark);
-    if (eval.rows > 0) values.add(eval.columns[eval.named[i]], eval.decimal_mark);
+  for (size_t i = 0; i < labels.size(); ++i) {
     const auto [rule, comment] =
         i > 0 || request.positive.empty()
-            ? values.rule()
+            ? labels[i].rule()
             : std::pair<std::string, std::string>(" positive: " + job_list(request.positive),
                                                   "Every other value is negative.");
     text += fmt::format("  label {{ name: {}{} }}  # {}\n", job_literal(name_at(i)), rule, comment);
@@ -138,7 +173,7 @@ std::string roles_text(const DraftRequest& request, const std::vector<std::strin
     text += fmt::format("  weight: {}\n", job_literal(name_at(request.labels.size())));
   }
   if (!request.group.empty()) {
-    text += fmt::format("  group: {}\n", job_literal(name_at(names.size() - 1)));
+    text += fmt::format("  group: {}\n", job_literal(name_at(sample.named.size() - 1)));
   }
   return text;
 }
@@ -154,15 +189,22 @@ std::string evaluation_text(const DraftRequest& request, int64_t rows) {
       rows < kRowsToHoldOutLess ? 0.1 : 0.01);
 }
 
-std::string warnings_text(const FileSample& sample, const DraftInputs& inputs) {
+// Those of the wrong shape, or without a label.
+int64_t bad_rows(const FileSample& sample) {
+  if (sample.rows == 0) return 0;
+  return sample.odd_rows +
+         std::max<int64_t>(sample.rows - sample.columns[sample.named[0]].values, 0);
+}
+
+std::string warnings_text(const FileSample& sample, const FileSample& eval,
+                          const DraftInputs& inputs) {
   std::string text;
   if (sample.largest_weight > kLargestUsualWeight) {
     text +=
         fmt::format("  # Values reach {:g}. Scale them to about 1, or the model will be poor.\n",
                     sample.largest_weight);
   }
-  const int64_t bad = sample.odd_rows + inputs.bad_values() +
-                      std::max<int64_t>(sample.rows - sample.columns[sample.named[0]].values, 0);
+  const int64_t bad = bad_rows(sample) + inputs.bad_values() + bad_rows(eval);
   if (bad == 0) return text;
   return text + fmt::format(
                     "  # {} sampled rows are bad. `lockstep check` lists them, and this skips "
@@ -176,6 +218,22 @@ int64_t choose_batch_size(int64_t rows) {
   if (rows < kFewestRowsToStopEarly) return 64;
   if (rows < 1'000'000) return 256;
   return rows < 30'000'000 ? 2048 : 8192;
+}
+
+std::string optimizer_text(const DraftRequest& request, const std::vector<LabelValues>& labels) {
+  double size = 0;
+  for (size_t i = request.positive.empty() ? 0 : 1; i < labels.size(); ++i) {
+    size = std::max(size, labels[i].size());
+  }
+  if (size <= kLargeLabel) return "optimizer { adam { learning_rate: 0.001 } }\n";
+  return fmt::format(
+      "# A high rate, since a label is about {:.3g} in size. One near 1 would train more "
+      "steadily{}.\n"
+      "optimizer {{ adam {{ learning_rate: {} }} }}\n",
+      size,
+      labels.size() > 1 ? ",\n# and would not outweigh the other labels; see model.loss_weight"
+                        : "",
+      size <= kHugeLabel ? 0.01 : 0.1);
 }
 
 std::string epochs_text(int64_t rows, const DraftInputs& inputs) {
@@ -202,23 +260,27 @@ std::string draft_job(DraftRequest request) {
     if (!name.empty()) names.push_back(name);
   }
   const FileSample sample = sample_files(request.file, names);
+  check_roles(request, sample);
   const DraftInputs inputs(
       sample, request.group.empty() ? std::vector<size_t>() : std::vector{sample.named.back()});
   if (inputs.empty()) {
     throw InputError("no column of {} can be an input:\n{}", request.file, inputs.text());
   }
   const int64_t rows = sample.estimated_file_rows;
+  const FileSample eval =
+      request.eval_file.empty() ? FileSample() : sample_files(request.eval_file, names);
+  const std::vector<LabelValues> labels = label_values(request, sample, eval);
 
   std::string job = fmt::format("# Drafted by lockstep init from {} of about {} rows.\ndata {{\n",
                                 sample.rows, rows);
   job += fmt::format("  train: {}\n", job_literal(absolute_path(request.file, ".")));
   job += evaluation_text(request, rows);
   job += fmt::format("  {}\n", sample.format);
-  job += roles_text(request, names, sample) + inputs.text() + warnings_text(sample, inputs);
+  job += roles_text(request, sample, labels) + inputs.text() + warnings_text(sample, eval, inputs);
   job += fmt::format("  batch_size: {}\n}}\n", choose_batch_size(rows));
   job += request.labels.size() > 1 ? "model { mmoe { embedding_dim: 8 } }\n"
                                    : "model { deepfm { embedding_dim: 8 hidden: [64, 32] } }\n";
-  job += "optimizer { adam { learning_rate: 0.001 } }\n";
+  job += optimizer_text(request, labels);
   return job + epochs_text(rows, inputs) + "seed: 1\n";
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "worker/feed/formats/column_row.h"
@@ -12,6 +14,8 @@ namespace {
 // Of the cells that are not missing.
 constexpr double kShareWithBars = 0.02;
 constexpr double kShareWithOtherSeparators = 0.2;
+// So few amounts serve well as categories.
+constexpr size_t kMostAmountsAsCategories = 50;
 
 bool has_weight(std::string_view item, DecimalMark mark) {
   const size_t colon = item.rfind(':');
@@ -48,6 +52,24 @@ bool is_list(const SampledColumn& whole, const SampledColumn& split) {
   return split.counts.size() < whole.counts.size() || whole.singletons() * 2 > whole.values;
 }
 
+// Such as "12.5%" or "-$1,200.00".
+bool is_amount(std::string_view cell) {
+  for (const std::string_view sign : {"%", "$", "€", "£", "¥", "₹"}) {
+    const size_t at = cell.find(sign);
+    if (at == std::string_view::npos) continue;
+    const std::string rest = std::string(cell).erase(at, sign.size());
+    return parse_number(trim(rest), DecimalMark::kPoint).fault == nullptr ||
+           parse_number(trim(rest), DecimalMark::kComma).fault == nullptr;
+  }
+  return false;
+}
+
+bool holds_amounts(const SampledColumn& column) {
+  int64_t amounts = 0;
+  for (const auto& [cell, times] : column.counts) amounts += is_amount(cell) ? times : 0;
+  return amounts * 2 > column.values;
+}
+
 }  // namespace
 
 void SampledColumn::add(std::string_view text, DecimalMark decimal_mark, int64_t times) {
@@ -75,6 +97,12 @@ int64_t SampledColumn::singletons() const {
 SampledColumn with_cells_split(SampledColumn column, DecimalMark decimal_mark) {
   if (!column.separator.empty()) return split_at(column, column.separator, decimal_mark);
   if (column.numbers == column.values) return column;
+  if (holds_amounts(column)) {
+    if (column.counts.size() > kMostAmountsAsCategories) {
+      column.fault = "holds numbers with a % or a currency sign. Remove the signs to use it";
+    }
+    return column;
+  }
   for (const char* separator : {"|", ";", ",", " "}) {
     const auto has_it = [&](const auto& entry) {
       return entry.first.find(separator) != std::string::npos;

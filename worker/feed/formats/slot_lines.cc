@@ -306,7 +306,9 @@ class LibSvmParser final : public SlotParser {
   LibSvmParser(const Data& data, const BatchSchema& schema, bool labels_optional)
       : SlotParser(data, schema, labels_optional),
         labels_optional_(labels_optional),
-        has_weights_(data.has_weight()) {}
+        has_weights_(data.has_weight()),
+        label_is_sign_(!data.label().empty() && !data.label(0).numeric() &&
+                       data.label(0).positive().empty()) {}
 
  private:
   // As libsvm_slots() lists them.
@@ -322,6 +324,13 @@ class LibSvmParser final : public SlotParser {
       const bool is_weighted = after_label != std::string_view::npos;
       if (!add(kLabel, token.substr(0, after_label)) ||
           !add(kWeight, is_weighted ? token.substr(after_label + 1) : "1")) {
+        return false;
+      }
+      if (is_weighted && label_is_sign_ && line.values[kLabel].number(0) > 1) {
+        reason = fmt::format(
+            "the line opens with {}, which looks like a feature. With data.weight, "
+            "it must open with a label of 1, 0 or -1",
+            quote(token));
         return false;
       }
       token = tokens.next();
@@ -348,19 +357,55 @@ class LibSvmParser final : public SlotParser {
 
   bool labels_optional_;
   bool has_weights_;
+  bool label_is_sign_;
 };
+
+// Whether a libsvm line's first word cannot be a feature: it has no index, or one that recurs.
+bool surely_has_label(std::string_view line) {
+  Tokens tokens(line);
+  const std::string_view first = tokens.next();
+  const size_t colon = first.find(':');
+  if (colon == std::string_view::npos) return true;
+  if (first.find_first_not_of("0123456789") < colon) return !first.starts_with("qid:");
+  for (std::string_view token = tokens.next(); !token.empty(); token = tokens.next()) {
+    if (token.starts_with(first.substr(0, colon + 1)) || token.starts_with("qid:")) return true;
+  }
+  return false;
+}
+
+// LABEL:WEIGHT looks like INDEX:VALUE, so rows that need no label must show that they have one.
+void require_labels(std::string_view head, const std::string& name) {
+  if (head.starts_with(kUtf8Bom)) head.remove_prefix(kUtf8Bom.size());
+  std::string_view first;
+  while (!head.empty()) {
+    const std::string_view whole = head.substr(0, head.find('\n'));
+    head.remove_prefix(std::min(whole.size() + 1, head.size()));
+    const std::string_view line = trim(whole.substr(0, whole.find('#')));
+    if (line.empty()) continue;
+    if (surely_has_label(line)) return;
+    if (first.empty()) first = Tokens(line).next();
+  }
+  if (first.empty()) return;
+  throw InputError(
+      "{} opens with {}, which may be LABEL:WEIGHT or a feature, since the job has data.weight. "
+      "Open each line with a label alone, such as 0; the scores do not depend on it.",
+      name, quote(first));
+}
 
 // Files of slots have no header, so one parser serves them all.
 class SlotFormat final : public RowFormat {
  public:
-  explicit SlotFormat(std::shared_ptr<const RowParser> parser) : parser_(std::move(parser)) {}
+  explicit SlotFormat(std::shared_ptr<const RowParser> parser, bool labels_in_doubt = false)
+      : parser_(std::move(parser)), labels_in_doubt_(labels_in_doubt) {}
 
-  FileLayout inspect(std::string_view /*head*/, const std::string& /*name*/) const override {
+  FileLayout inspect(std::string_view head, const std::string& name) const override {
+    if (labels_in_doubt_) require_labels(head, name);
     return {parser_, 0};
   }
 
  private:
   std::shared_ptr<const RowParser> parser_;
+  bool labels_in_doubt_;
 };
 
 }  // namespace
@@ -370,7 +415,8 @@ std::unique_ptr<RowFormat> make_slot_format(const Data& data, const BatchSchema&
   if (schema.line_slots.empty()) throw InputError("neither the job nor its program lists any slot");
   if (data.has_libsvm() || data.has_libfm()) {
     return std::make_unique<SlotFormat>(
-        std::make_shared<LibSvmParser>(data, schema, labels_optional));
+        std::make_shared<LibSvmParser>(data, schema, labels_optional),
+        labels_optional && data.has_weight());
   }
   if (data.has_slot_value() || data.has_value_slot()) {
     return std::make_unique<SlotFormat>(
