@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <filesystem>
@@ -7,6 +8,7 @@
 #include "core/suggest.h"
 #include "proto/job.pb.h"
 #include "worker/job/job_file.h"
+#include "worker/metrics/json_text.h"
 #include "worker/workloads/benchmark.h"
 #include "worker/workloads/workloads.h"
 
@@ -19,6 +21,7 @@ struct Options {
   std::string device = "auto";
   int64_t rounds = 7;
   bool growing = false;
+  std::string ids_of;
   std::string profile;
 };
 
@@ -27,15 +30,19 @@ struct Case {
   Job job;
 };
 
-Case parse_case(const std::string& text, DeviceKind device,
-                const std::vector<std::string>& settings) {
-  const size_t colon = text.find(':');
+Case parse_case(const std::string& text, DeviceKind device, std::vector<std::string> settings) {
+  const size_t colon = text.rfind(':');
   const char* end = text.data() + text.size();
   int64_t batch = 0;
   if (colon == std::string::npos || std::from_chars(&text[colon] + 1, end, batch).ptr != end) {
-    throw InputError("{} is not WORKLOAD:BATCH; write, for example, deepfm:512", quote(text));
+    throw InputError("{} is not WORKLOAD:BATCH or JOB:BATCH; write, for example, deepfm:512",
+                     quote(text));
   }
   const std::string workload = text.substr(0, colon);
+  if (workload.find_first_of("./") != std::string::npos) {
+    settings.push_back(fmt::format("data.batch_size={}", batch));
+    return {workload, load_job(workload, {.set = settings, .needs_data = false})};
+  }
   return {workload,
           resolve_job(workload_job(workload, batch, device), std::filesystem::current_path(),
                       {.set = settings, .needs_data = false})};
@@ -62,17 +69,21 @@ ExitStatus bench(Options options) {
   for (const auto& [workload, job] : cases) {
     const int batch = job.data().batch_size();
     std::filesystem::path folder = options.profile;
-    if (!folder.empty()) folder /= fmt::format("{}-{}", workload, batch);
-    const BenchmarkResult result =
-        run_benchmark(job, *device, static_cast<int>(options.rounds), options.growing, folder);
+    if (!folder.empty()) {
+      std::string name = workload;
+      std::ranges::replace(name, '/', '_');
+      folder /= fmt::format("{}-{}", name, batch);
+    }
+    const BenchmarkResult result = run_benchmark(
+        job, *device, {static_cast<int>(options.rounds), options.growing, options.ids_of, folder});
     fmt::print(stderr, "{}", result.profile);
-    fmt::print(R"({{"workload": "{}", "batch": {}, "step_us": {:.1f}, "fastest_us": {:.1f}, )"
+    fmt::print(R"({{"workload": {}, "batch": {}, "step_us": {:.1f}, "fastest_us": {:.1f}, )"
                R"("slowest_us": {:.1f}, "samples_per_s": {:.0f}, "precision": "{}", )"
                R"("first_loss": {:.4f}, "loss": {:.4f}, "ids": {}, "distinct_ids": {}, )"
                R"("first_step_s": {:.2f}, "first_round_us": {:.1f}, )"
                R"("threads": {}, "device": "{}"}})"
                "\n",
-               workload, batch, result.step_us, result.fastest_us, result.slowest_us,
+               json_string(workload), batch, result.step_us, result.fastest_us, result.slowest_us,
                batch * 1e6 / result.step_us, precision_name(job, id.kind), result.first_loss,
                result.loss, result.ids, result.distinct_ids, result.first_step_s,
                result.first_round_us, result.threads, device->description());
@@ -91,7 +102,9 @@ Command bench_command() {
       {
           {.name = "CASE",
            .value = &options->cases,
-           .help = "WORKLOAD:BATCH, with deepfm, dlrm or slotdnn. Default: deepfm:512 deepfm:8192"},
+           .help =
+               "WORKLOAD:BATCH, with deepfm, dlrm, slotdnn or the path of a job file, which gets "
+               "synthetic rows. Default: deepfm:512 deepfm:8192"},
           {.name = "--device",
            .value = &options->device,
            .help = "auto, cpu, cuda or cuda:N",
@@ -109,9 +122,13 @@ Command bench_command() {
           {.name = "--growing",
            .value = &options->growing,
            .help = "Use tables that grow, with 64-bit keys"},
+          {.name = "--ids-of",
+           .value = &options->ids_of,
+           .help = "Give a Paddle job this workload's ids, each slot in its own range of the table",
+           .placeholder = "WORKLOAD"},
           {.name = "--set",
            .value = &options->settings,
-           .help = "Change a field of the workloads' jobs",
+           .help = "Change a field of the cases' jobs",
            .placeholder = "FIELD=VALUE"},
       },
       [options] { return bench(*options); }};

@@ -91,9 +91,10 @@ class Inliner {
  public:
   explicit Inliner(Lowered& lowered) : lowered_(lowered) {}
 
-  // Views and constants go first, so that the rest see their true readers.
+  // Views and constants go first, so that the rest see their true readers. The last pass finds
+  // values whose several readers have since become one.
   void run() {
-    for (bool views_only : {true, false}) {
+    for (bool views_only : {true, false, false}) {
       remove_dead_operations();
       index_readers();
       for (const Operation& operation : lowered_.operations) {
@@ -227,6 +228,9 @@ class Inliner {
 
 }  // namespace
 
-void inline_stages(Lowered& lowered) { Inliner(lowered).run(); }
+void inline_stages(Lowered& lowered) {
+  Inliner(lowered).run();
+  pad_in_place(lowered);
+}
 
 }  // namespace lockstep

@@ -59,6 +59,9 @@ struct Lowered {
 Lowered lower(const Graph& graph, const CompileOptions& options);
 // Computes values where they are used, when that adds no work.
 void inline_stages(Lowered& lowered);
+// Where rows are copied only to be padded, computes them in the padded buffer, and reads them
+// there.
+void pad_in_place(Lowered& lowered);
 // Joins stages into as few launches as their dependencies allow, in a valid order.
 std::vector<Task> form_kernels(Lowered& lowered, const CompileOptions& options);
 

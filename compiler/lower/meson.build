@@ -5,4 +5,5 @@ compiler_sources += files(
   'lower.cc',
   'lower_rows.cc',
   'merge_stages.cc',
+  'pad_in_place.cc',
 )

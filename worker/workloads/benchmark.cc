@@ -5,9 +5,11 @@
 #include <unordered_set>
 #include <utility>
 
+#include "core/error.h"
 #include "proto/job.pb.h"
 #include "worker/job_setup.h"
 #include "worker/workloads/synthetic_rows.h"
+#include "worker/workloads/workloads.h"
 
 namespace lockstep {
 namespace {
@@ -15,7 +17,8 @@ namespace {
 // The same batches, round after round.
 class Rounds final : public BatchSource {
  public:
-  Rounds(const BatchSchema& schema, const BatchLayout& layout, Device& device, int rounds)
+  Rounds(const BatchSchema& schema, bool stacked, const BatchLayout& layout, Device& device,
+         int rounds)
       : batches_(device.kind() == DeviceKind::kCuda ? 256 : 32), steps_(rounds * size()) {
     const int64_t bytes =
         layout.bytes(SyntheticRows(schema, 0).max_ragged_ids(layout.row_capacity));
@@ -23,7 +26,7 @@ class Rounds final : public BatchSource {
     for (int64_t seed = 0; seed < size(); ++seed) {
       std::byte* data = memory_.emplace_back(device.allocate_pinned(bytes)).get();
       drawn.push_back(std::async(std::launch::async, [&, seed, data] {
-        return SyntheticRows(schema, seed).fill(layout, data);
+        return SyntheticRows(schema, seed, stacked).fill(layout, data);
       }));
     }
     for (int64_t i = 0; i < size(); ++i) batches_[i] = drawn[i].get();
@@ -70,21 +73,46 @@ void count_ids(const Batch& batch, const BatchSchema& schema, const BatchLayout&
   result.distinct_ids = std::ssize(distinct);
 }
 
+void take_slot_sizes(BatchSchema& schema, const std::string& workload) {
+  const std::vector<SparseField> model = import_program(workload_job(workload, 1))->schema().sparse;
+  if (model.size() != schema.sparse.size()) {
+    throw InputError("the job has {} slots of ids, and {} has {}; drop --ids-of",
+                     schema.sparse.size(), workload, model.size());
+  }
+  int64_t end = 0;
+  for (size_t i = 0; i < model.size(); ++i) {
+    SparseField& field = schema.sparse[i];
+    end += model[i].rows;
+    if (!field.keyed && field.rows < end) {
+      throw InputError("the table of {} has {} rows, and the ids of {} need {}; drop --ids-of",
+                       field.name, field.rows, workload, end);
+    }
+    field.rows = model[i].rows;
+  }
+}
+
 }  // namespace
 
-BenchmarkResult run_benchmark(Job job, Device& device, int rounds, bool growing,
-                              const std::filesystem::path& profile_folder) {
+BenchmarkResult run_benchmark(Job job, Device& device, const BenchmarkOptions& settings) {
   // Growing tables get as many keys as the fixed ones have rows.
   BatchSchema drawn = import_program(job)->schema();
-  if (growing) {
+  const bool stacked = !settings.ids_of.empty() && job.has_paddle();
+  if (stacked) take_slot_sizes(drawn, settings.ids_of);
+  if (settings.growing) {
+    if (job.has_paddle()) {
+      throw InputError("--growing is for presets; name a Paddle job's in paddle.growing_table");
+    }
     for (SparseField& field : drawn.sparse) field.keyed = true;
     for (Data::Sparse& sparse : *job.mutable_data()->mutable_sparse()) sparse.clear_rows();
   }
   const std::unique_ptr<Program> program = import_program(job);
   TrainerOptions options = trainer_options(job, *program, Mode::kTrain, {device.kind()});
-  options.profile_folder = profile_folder;
+  options.profile_folder = settings.profile_folder;
+  if (options.hogwild.threads > 1) {
+    throw InputError("bench times one batch at a time; add --set trainer.thread_num=1");
+  }
   const BatchLayout layout(program->schema(), options.compile.row_capacity);
-  Rounds source(drawn, layout, device, rounds + 1);
+  Rounds source(drawn, stacked, layout, device, settings.rounds + 1);
   BenchmarkResult result{.threads = set_cpu_threads(job, device, nullptr)};
   count_ids(source.front(), program->schema(), layout, result);
 
@@ -110,6 +138,7 @@ BenchmarkResult run_benchmark(Job job, Device& device, int rounds, bool growing,
   };
   trainer.run(source, {.observe = observe});
   if (trainer.profile()) result.profile = trainer.profile()->table();
+  if (times.empty()) throw InputError("the job stopped before a round was timed");
   std::sort(times.begin(), times.end());
   result.step_us = times[times.size() / 2];
   result.fastest_us = times.front();

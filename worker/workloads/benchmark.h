@@ -31,9 +31,18 @@ struct BenchmarkResult {
   std::string profile;
 };
 
-// Trains a workload's job on one rank, through the step loop that runs take. Different batches
-// (256, or 32 on a CPU) wait in host memory, and a round trains each once. One round is not timed.
-BenchmarkResult run_benchmark(Job job, Device& device, int rounds, bool growing,
-                              const std::filesystem::path& profile_folder = {});
+struct BenchmarkOptions {
+  int rounds = 1;
+  // Tables grow, and have 64-bit keys.
+  bool growing = false;
+  // A workload whose ids the job's slots get, each in its own range of one shared table. By default
+  // each slot draws from its whole table.
+  std::string ids_of;
+  std::filesystem::path profile_folder;
+};
+
+// Trains a job on one rank, through the step loop that runs take. Synthetic batches (256, or 32 on
+// a CPU) wait in host memory, and a round trains each once. One round is not timed.
+BenchmarkResult run_benchmark(Job job, Device& device, const BenchmarkOptions& settings);
 
 }  // namespace lockstep

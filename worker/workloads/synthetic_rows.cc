@@ -45,12 +45,14 @@ uint32_t* write_ids(const SparseField& field, std::span<const uint32_t> ids, uin
 
 }  // namespace
 
-SyntheticRows::SyntheticRows(BatchSchema schema, uint64_t seed)
+SyntheticRows::SyntheticRows(BatchSchema schema, uint64_t seed, bool stacked)
     : schema_(std::move(schema)), random_({seed}) {
-  expect(!schema_.dense.empty() && schema_.dense[0].is_label, "the label is dense field 0");
+  int64_t first_id = 0;
   double ids = 0;
   for (const SparseField& field : schema_.sparse) {
     log_rows_.push_back(std::log(static_cast<double>(values_of(field)) + 1));
+    first_ids_.push_back(first_id);
+    if (stacked) first_id += values_of(field);
     ids += field.ragged ? kMeanBagSize : field.width;
   }
   id_weight_scale_ = kIdSignal / std::sqrt(std::max(ids, 1.0));
@@ -88,7 +90,7 @@ const SyntheticRow& SyntheticRows::next() {
     const SparseField& field = schema_.sparse[i];
     for (int left = field.ragged ? draw_bag_size() : field.width; left > 0; --left) {
       const uint64_t rank = static_cast<uint64_t>(std::exp(log_rows_[i] * random_.uniform())) - 1;
-      row_.ids.push_back(rank * kScatter % values_of(field));
+      row_.ids.push_back(first_ids_[i] + rank * kScatter % values_of(field));
       logit += id_weight_scale_ * hidden_weight(i, rank);
     }
     row_.ends.push_back(row_.ids.size());
@@ -115,10 +117,15 @@ Batch SyntheticRows::fill(const BatchLayout& layout, std::byte* data) {
   *offset++ = 0;
   for (int64_t i = 0; i < batch.rows; ++i) {
     const SyntheticRow& row = next();
+    const float* value = row.dense.data();
     for (const DenseField& field : schema_.dense) {
-      if (field.is_label || field.is_weight) *dense++ = field.is_weight || row.label ? 1 : 0;
+      if (field.is_label || field.is_weight) {
+        dense = std::fill_n(dense, field.width, field.is_weight || row.label ? 1.0F : 0.0F);
+      } else {
+        dense = std::copy_n(value, field.width, dense);
+        value += field.width;
+      }
     }
-    dense = std::ranges::copy(row.dense, dense).out;
     for (size_t field = 0, begin = 0; field < row.ends.size(); begin = row.ends[field++]) {
       const auto bag = std::span(row.ids).subspan(begin, row.ends[field] - begin);
       if (!schema_.sparse[field].ragged) {

@@ -18,13 +18,14 @@ struct SyntheticRow {
   std::vector<uint32_t> ends;
 };
 
-// Seeded clicks for a preset's schema. An id's rank in its table is log-uniform (Zipf, with an
+// Seeded clicks for a schema. An id's rank in its table is log-uniform (Zipf, with an
 // exponent of about 1), and a ragged slot holds a Poisson number of ids, 3 on average. About a
 // quarter of the labels are 1, by a hidden logistic model of the row that every seed shares.
 // All of a row's labels are the same, and its weight is 1.
 class SyntheticRows {
  public:
-  SyntheticRows(BatchSchema schema, uint64_t seed);
+  // If `stacked`, each sparse field's ids follow those of the one before, as in a shared table.
+  SyntheticRows(BatchSchema schema, uint64_t seed, bool stacked = false);
 
   // Valid until the next call.
   const SyntheticRow& next();
@@ -41,6 +42,7 @@ class SyntheticRows {
   BatchSchema schema_;
   Random random_;
   std::vector<double> log_rows_;
+  std::vector<int64_t> first_ids_;
   std::vector<double> dense_weights_;
   double id_weight_scale_ = 0;
   SyntheticRow row_;

@@ -1,0 +1,71 @@
+"""`bench` on job files, and the scripts that measure with it. No figure is judged here."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
+SMALL = ["--set", "data.sparse.rows=50", "--set", "model.deepfm.hidden=16"]
+
+
+def script(name, *arguments, python=sys.executable):
+    command = [python, "-B", SCRIPTS / name, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def bench(lockstep, *arguments, device="cpu"):
+    lines = lockstep("bench", *arguments, "--rounds", 1, "--device", device).stdout
+    return map(json.loads, lines.splitlines())
+
+
+def test_a_workloads_job_file_trains_as_the_workload(lockstep, device, tmp_path):
+    folder = tmp_path / 'a "b":c'
+    lockstep("synth", "deepfm", "--rows", 1, "--to", folder)
+    job = folder / "job.pbtxt"
+    named, from_file = bench(lockstep, "deepfm:8", f"{job}:8", *SMALL, device=device)
+    assert from_file["workload"] == str(job)
+    for field in ("batch", "ids", "distinct_ids", "first_loss", "loss"):
+        assert from_file[field] == named[field]
+
+
+def test_an_exported_deepfm_gets_the_presets_ids(lockstep, paddle_python, tmp_path):
+    script("bench_paddle_export.py", tmp_path, "--auc", python=paddle_python)
+    case = f"{tmp_path}/job.pbtxt:8"
+    preset, exported = bench(lockstep, "deepfm:8", case, "--ids-of", "deepfm")
+    assert (exported["ids"], exported["distinct_ids"]) == (preset["ids"], preset["distinct_ids"])
+    assert exported["loss"] < exported["first_loss"]
+    refused = lockstep("bench", case, "--ids-of", "dlrm", "--device", "cpu", status=2)
+    assert "drop --ids-of" in refused.stderr
+
+
+def test_the_first_layers_input_is_stored_only_padded(lockstep, tmp_path):
+    lockstep("synth", "deepfm", "--rows", 1, "--to", tmp_path)
+    plan = lockstep("plan", tmp_path / "job.pbtxt", "--device", "cuda").stdout
+    assert f"+{512 * 352 * 4}]" in plan
+    assert f"+{512 * 351 * 4}]" not in plan
+
+
+def test_a_chart_is_drawn_to_scale_and_again_from_saved_results(lockstep, tmp_path):
+    peer = tmp_path / "peer.py"
+    peer.write_text("""print('{"workload": "deepfm", "batch": 1, "step_us": 5000}')""")
+    saved, chart, again = (tmp_path / name for name in ("saved.json", "a.svg", "b.svg"))
+    options = ["--lockstep", lockstep.path, "--device", "cpu", "--save", saved, "--chart", chart]
+    table = script("benchmark.py", "deepfm:1", "--peer", peer, *options)
+    assert script("benchmark.py", "--load", saved, "--chart", again) == table
+    assert again.read_text() == chart.read_text()
+    own, other = ElementTree.parse(chart).findall("{*}rect")[-2:]
+    ratio = json.loads(saved.read_text())[0]["step_us"] / 5000
+    assert float(own.get("width")) / float(other.get("width")) == pytest.approx(ratio, rel=0.05)
+
+
+def test_whole_runs_are_measured(lockstep):
+    options = ["--lockstep", lockstep.path, "--device", "cpu", "--rows", 200, "--seconds", 0.05]
+    table = script("bench_files.py", "deepfm:16", *options, *SMALL)
+    for measure in ("from text", "from the cache", "first step", "Peak host memory"):
+        assert measure in table
