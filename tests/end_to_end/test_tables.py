@@ -52,7 +52,9 @@ def write_lines(path, rows):
     return path
 
 
-def write_job(folder, files, *, rows="", table_optimizer="adagrad", share=SHARE, more=""):
+def write_job(
+    folder, files, *, rows="", table_optimizer="adagrad", share=SHARE, width=WIDTH, more=""
+):
     for number, lines in enumerate(files):
         write_lines(folder / f"part-{number}.gz", lines)
     path = folder / "job.pbtxt"
@@ -64,7 +66,7 @@ def write_job(folder, files, *, rows="", table_optimizer="adagrad", share=SHARE,
           sparse {{ name: {SLOTS} {rows} }}
           batch_size: {3 * share} lanes: 3 shuffle: false
         }}
-        model {{ dnn {{ embedding_dim: {WIDTH} hidden: 8 }} }}
+        model {{ dnn {{ embedding_dim: {width} hidden: 8 }} }}
         optimizer {{ sgd {{ learning_rate: {RATE} }} }}
         table_optimizer {{ {table_optimizer} {{ learning_rate: {RATE} initial_accumulator: 0.1 }} }}
         strategy {{ precision: FP32 table_cache_fraction: 0.01 }}
@@ -90,6 +92,7 @@ class PlainModel:
 
     def __init__(self, first, *, modulus=2**64, row_wise=False, growth=None):
         self.first = rows_by_key(first)
+        self.width = first["embedding/a"].shape[1]
         self.modulus, self.row_wise, self.growth = modulus, row_wise, growth or {}
         self.dense = {k: v.astype(float) for k, v in first.items() if "embedding" not in k}
         self.rows = dict(self.first) if modulus < 2**64 else {}
@@ -98,11 +101,14 @@ class PlainModel:
     def keys_of(self, row):
         return [(slot, key % self.modulus) for slot in range(2) for key in row[1 + slot]]
 
+    def weighted_keys(self, row):
+        return [(key, 1) for key in self.keys_of(row)]
+
     def forward(self, batch):
-        x = np.zeros((len(batch), 2, WIDTH))
+        x = np.zeros((len(batch), 2, self.width))
         for i, row in enumerate(batch):
-            for key in self.keys_of(row):
-                x[i, key[0]] += self.rows.get(key, 0)
+            for key, weight in self.weighted_keys(row):
+                x[i, key[0]] += weight * self.rows.get(key, 0)
         x = x.reshape(len(batch), -1)
         hidden = np.maximum(x @ self.dense["hidden0/weight"] + self.dense["hidden0/bias"], 0)
         return x, hidden, sigmoid(hidden @ self.dense["output/weight"] + self.dense["output/bias"])
@@ -132,14 +138,15 @@ class PlainModel:
         x, hidden, scores = self.forward(batch)
         error = (scores - [[row[0]] for row in batch]) / len(batch)
         at_hidden = error @ self.dense["output/weight"].T * (hidden > 0)
-        at_x = (at_hidden @ self.dense["hidden0/weight"].T).reshape(len(batch), 2, WIDTH)
+        at_x = (at_hidden @ self.dense["hidden0/weight"].T).reshape(len(batch), 2, -1)
         for name, inputs, gradient in [("output", hidden, error), ("hidden0", x, at_hidden)]:
             self.dense[f"{name}/weight"] -= RATE * inputs.T @ gradient
             self.dense[f"{name}/bias"] -= RATE * gradient.sum(axis=0)
         gradients = {}
         for i, row in enumerate(batch):
-            for key in filter(self.rows.__contains__, self.keys_of(row)):
-                gradients[key] = gradients.get(key, 0) + at_x[i, key[0]]
+            for key, weight in self.weighted_keys(row):
+                if key in self.rows:
+                    gradients[key] = gradients.get(key, 0) + weight * at_x[i, key[0]]
         for key, gradient in gradients.items():
             square = np.mean(gradient**2) if self.row_wise else gradient**2
             self.squares[key] = self.squares.get(key, 0.1) + square
@@ -167,11 +174,11 @@ def assert_agree(actual, expected):
     assert np.linalg.norm(actual - expected) < 1e-4 * np.linalg.norm(expected)
 
 
-def first_values(lockstep, folder, files, rows=""):
+def first_values(lockstep, folder, files, **fields):
     """They depend on the seed and the key alone, so any run that learns nothing shows them."""
     folder.mkdir(exist_ok=True)
     still = ["optimizer.sgd.learning_rate=0", "table_optimizer.adagrad.learning_rate=0", "epochs=1"]
-    job = write_job(folder, [lines[::-1] for lines in files], rows=rows, share=50)
+    job = write_job(folder, [lines[::-1] for lines in files], share=50, **fields)
     lockstep.train(job, folder / "first", *with_settings(*still))
     return tensors_of(folder / "first")
 
@@ -186,7 +193,7 @@ def first(lockstep, tmp_path_factory, files):
     folder = tmp_path_factory.mktemp("first")
     return {
         "growing": first_values(lockstep, folder / "growing", files),
-        "fixed": first_values(lockstep, folder / "fixed", files, f"rows: {FIXED_ROWS}"),
+        "fixed": first_values(lockstep, folder / "fixed", files, rows=f"rows: {FIXED_ROWS}"),
     }
 
 
@@ -239,6 +246,20 @@ def test_rowwise_adagrad(lockstep, device, tmp_path, files, first, placement, ra
     job = write_job(tmp_path, files, table_optimizer="rowwise_adagrad")
     plain = PlainModel(first["growing"], row_wise=True).train(files)
     plain.check(train(lockstep, job, device, placement, ranks))
+
+
+@pytest.mark.parametrize(("placement", "ranks", "share"), [("HOST", 1, 1), ("SHARDED", 2, 30)])
+def test_evaluation_does_not_wait_for_room_that_training_wants(
+    lockstep, device, tmp_path, placement, ranks, share
+):
+    # No key repeats. Small steps fill the table in step 21, just before an evaluation.
+    # Large ones widen the exchange far past what evaluation's two rows can fill.
+    keys = np.random.default_rng(1).integers(2**64, size=(3, 60, 2, 10), dtype=np.uint64).tolist()
+    files = [[(a[0] % 2, a, b) for a, b in lines] for lines in keys]
+    plain = PlainModel(first_values(lockstep, tmp_path / "first", files)).train(files, share)
+    job = write_job(tmp_path, files, share=share, more="evaluation { every_steps: 7 }")
+    held_out = write_lines(tmp_path / "eval.gz", files[0][:2])
+    plain.check(train(lockstep, job, device, placement, ranks, f"data.eval={held_out}"))
 
 
 GROWTH = {"admit_after": 2, "max_idle_steps": 20, "sweep_steps": 7, "max_rows": 40}

@@ -1,6 +1,7 @@
 #include "worker/tables/tables.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/address_space.h"
 #include "core/error.h"
@@ -9,15 +10,53 @@
 #include "worker/tables/sweep.h"
 
 namespace lockstep {
+namespace {
+
+// The ranks that draw on this host's memory, this one included.
+int64_t ranks_on_host(const Peers& peers) {
+  if (peers.communicator == nullptr) return 1;
+  const std::string& own = peers.communicator->address();
+  return std::ranges::count_if(peers.gather<char>(own), [&](const std::vector<char>& address) {
+    return std::ranges::equal(address, own);
+  });
+}
+
+const char* more_room_for(const TableLayout& table) {
+  if (table.placement == TablePlacement::kHost)
+    return "more hosts, more of their memory, or a lower strategy.table_cache_fraction";
+  return table.placement == TablePlacement::kSharded
+             ? "more ranks, or strategy.tables: HOST"
+             : "strategy.tables: HOST, or SHARDED over more ranks";
+}
+
+int64_t stored_keys(const TableLayout& table, const SafetensorsReader& file) {
+  const StateSpec& weights = table.states[0];
+  int64_t keys = weights.parts.empty() ? file.at(weights.name + "/keys").type.elements() : 0;
+  for (const StatePart& part : weights.parts) keys += file.at(part.name + "/keys").type.elements();
+  return keys;
+}
+
+// Gives the room that steps wanted for an exchange. Training and evaluation share the counters, so
+// what one plan's step asked for must not be left to stop the other's.
+int64_t take_requests(Table& table) {
+  TableCounters counters = table.counters();
+  const int64_t wanted = std::exchange(counters.wanted_exchange, 0);
+  counters.full = 0;
+  table.set_counters(counters);
+  return wanted;
+}
+
+}  // namespace
 
 void Tables::advise(TableOptions& options, Communicator* communicator) {
   peers_.communicator = communicator;
   if (!options_) {
     options_ = options;
-    options_->device_bytes =
-        std::min(options.device_bytes, peers_.least(share_for_tables(peers_.device.free_bytes())));
-    options_->host_bytes =
-        std::min(options.host_bytes, peers_.least(share_for_tables(free_host_bytes())));
+    const int64_t host = free_host_bytes() / ranks_on_host(peers_);
+    const int64_t device =
+        peers_.device.kind() == DeviceKind::kCpu ? host : peers_.device.free_bytes();
+    options_->device_bytes = std::min(options.device_bytes, peers_.least(share_for_tables(device)));
+    options_->host_bytes = std::min(options.host_bytes, peers_.least(share_for_tables(host)));
     left_ = {options_->device_bytes, options_->host_bytes};
   }
   options = *options_;
@@ -38,11 +77,18 @@ void Tables::declare(const Plan& plan, const CompileOptions& options) {
     }
     if (!layout.is_managed()) {
       if (is_new) left_.device -= layout.states[0].type.dims[0] * layout.row_bytes();
-    } else if (is_new) {
-      tables_[layout.name()] =
-          std::make_unique<Table>(peers_.device, layout, *options_, left_, options.seed);
-    } else {
-      tables_.at(layout.name())->prepare(layout);
+      continue;
+    }
+    try {
+      if (is_new) {
+        tables_.emplace(layout.name(), std::make_unique<Table>(peers_.device, layout, *options_,
+                                                               left_, options.seed));
+      } else {
+        tables_.at(layout.name())->prepare(layout);
+      }
+    } catch (const RecurringError& error) {
+      throw RecurringError("the table {} does not fit: {}. Use {}", quote(layout.name()),
+                           error.what(), more_room_for(layout));
     }
   }
   list_tensors(false);
@@ -64,9 +110,10 @@ Tables::Care Tables::care_for(const Plan& plan, std::optional<int64_t> step) {
   for (const TableLayout& layout : plan.tables) {
     if (!layout.is_managed()) continue;
     Table& table = *tables_.at(layout.name());
-    const int64_t wanted = peers_.most(table.counters().wanted_exchange);
+    const int64_t wanted = peers_.most(take_requests(table));
     if (layout.exchange_keys > 0 && wanted > layout.exchange_keys) {
-      options_->settled.at(layout.name()).exchange_keys = wanted + wanted / 4;
+      int64_t& room = options_->settled.at(layout.name()).exchange_keys;
+      room = std::max(room, wanted + wanted / 4);
       care.replans = true;
     }
     if (!layout.grows || !step) continue;
@@ -76,9 +123,9 @@ Tables::Care Tables::care_for(const Plan& plan, std::optional<int64_t> step) {
     } catch (const RecurringError& error) {
       care.failure = fmt::format(
           "the table {} is full on rank {}, at {} rows: {}. The job can go on from its checkpoint "
-          "with more "
-          "ranks, or with strategy.tables: HOST",
-          quote(layout.name()), layout.rank, table.counters().trained_rows, error.what());
+          "with {}",
+          quote(layout.name()), layout.rank, table.counters().trained_rows, error.what(),
+          more_room_for(layout));
     }
   }
   const auto failures = peers_.gather<char>(care.failure);
@@ -161,8 +208,22 @@ std::vector<std::string> Tables::load(const SafetensorsReader& file, const std::
                                       bool all_state, const std::function<void()>& tick) {
   std::vector<std::string> names;
   for (const auto& [name, table] : tables_) {
-    if (!table->layout().grows) continue;
-    std::ranges::move(load_keys(*table, file, path, all_state, tick), std::back_inserter(names));
+    const TableLayout& layout = table->layout();
+    if (!layout.grows) continue;
+    const TableBytes free = left_;
+    try {
+      std::ranges::move(load_keys(*table, file, path, all_state, tick), std::back_inserter(names));
+    } catch (const RecurringError& error) {
+      const int64_t keys = stored_keys(layout, file);
+      const TableBytes needed = table_bytes(layout, keys, *options_);
+      const bool on_host = needed.host > free.host;
+      throw InputError(
+          "{}: the {} rows of the table {} need about {} bytes of {} memory on each rank, and {} "
+          "are free for it (loading stopped since {}). Use {}",
+          path, keys, quote(name), on_host ? needed.host : needed.device,
+          on_host ? "host" : "device", on_host ? free.host : free.device, error.what(),
+          more_room_for(layout));
+    }
   }
   return names;
 }
