@@ -158,3 +158,21 @@ def test_the_ranks_of_a_host_share_its_memory(lockstep, tmp_path):
         return int(re.search(r"and (\d+) are free", text)[1])
 
     assert free_bytes(3) < free_bytes(1) / 2
+
+
+@pytest.mark.parametrize(
+    ("rows", "rule", "warnings"),
+    [(FIXED, "max_rows: 5", 1), ("", "min_shows: 2", 1), ("", "max_rows: 5", 0)],
+)
+def test_a_rule_that_no_table_follows_gets_a_warning(lockstep, tmp_path, rows, rule, warnings):
+    job = write_job(tmp_path, draw_files(sizes=(9, 5, 1)), rows=rows, more=f"growth {{ {rule} }}")
+    text = lockstep("run", job, "--output", tmp_path / "out", "--device", "cpu").stderr
+    assert len(re.findall("warning: .*growth.* no effect", text)) == warnings
+
+
+def test_first_done_leaves_no_key_of_a_dropped_row(lockstep, device, tmp_path):
+    files = draw_files(sizes=(60, 30, 16))
+    first = first_values(lockstep, tmp_path / "first", files)
+    plain = PlainModel(first).train([lines[:16] for lines in files])
+    job = write_job(tmp_path, files)
+    plain.check(train(lockstep, job, device, "HOST", 1, "strategy.end_of_data=FIRST_DONE"))

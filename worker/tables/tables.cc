@@ -46,6 +46,18 @@ int64_t take_requests(Table& table) {
   return wanted;
 }
 
+void warn_of_unused_rules(const std::vector<TableLayout>& tables, const KeyPolicy& keys) {
+  const auto counts = [](const TableLayout& table) { return table.counted_columns > 0; };
+  if (std::ranges::none_of(tables, &TableLayout::grows)) {
+    if (keys.admit_after > 0 || keys.evicts())
+      log_warning("`growth` has no effect, since no table grows; drop a sparse field's `rows`");
+  } else if ((keys.count_decay < 1 || keys.min_shows > 0) && std::ranges::none_of(tables, counts)) {
+    log_warning(
+        "growth.count_decay and growth.min_shows have no effect, since no table counts shows; "
+        "evict by growth.max_idle_steps or growth.max_rows");
+  }
+}
+
 }  // namespace
 
 void Tables::advise(TableOptions& options, Communicator* communicator) {
@@ -67,6 +79,8 @@ void Tables::declare(const Plan& plan, const CompileOptions& options) {
     options_ = options.tables;
     left_ = {options_->device_bytes, options_->host_bytes};
   }
+  if (options_->settled.empty() && !plan.tables.empty() && options.rank == 0)
+    warn_of_unused_rules(plan.tables, options_->keys);
   for (const TableLayout& layout : plan.tables) {
     const bool is_new =
         options_->settled.try_emplace(layout.name(), TableOptions::Settled{layout.placement})
