@@ -136,6 +136,17 @@ def test_the_client_takes_python_values(lockstep, trained, rows, tmp_path):
         served.score([{"x0": 1}])
 
 
+@pytest.mark.parametrize(("weight", "opening"), [("", ""), ('weight: "weight"', "-1:2 ")])
+def test_the_client_keeps_a_libsvm_line_s_first_feature(
+    runtime, trained, weight, opening, tmp_path
+):
+    train, new = tmp_path / "train.txt", tmp_path / "new.txt"
+    train.write_text("1 3:1 7:1\n0 4:1 7:1\n" * 50)
+    new.write_text(f"# new rows\n{opening}3:1 7:1 # 4:1\n{opening}4:1 7:1\n")
+    data = f'train: "{train}" libsvm {{}} sparse {{ rows: 13 }} {weight}'
+    runtime.check(trained(f"data {{ {data} }} model {{ linear {{}} }}"), new, tmp_path / "served")
+
+
 def test_an_edited_client_is_kept(lockstep, trained, rows, tmp_path):
     (tmp_path / "client.py").write_text("mine")
     model = trained(job_text(rows, "mmoe", THREE_LABELS))

@@ -166,7 +166,8 @@ def read_slots(files: Json, words: list[str]) -> Row:
         rest = iter(words[2 * files["prefixes"] :])
         return {slot: [*itertools.islice(rest, int(next(rest)))] for slot in files["slots"]}
     if files["format"] in ("libsvm", "libfm"):
-        pairs = [word.split(":") for word in words[1:] if not word.startswith("qid:")]
+        labelled = files["weighted_labels"] or ":" not in words[0]
+        pairs = [word.split(":") for word in words[labelled:] if not word.startswith("qid:")]
         return {"features": [pair[0] for pair in pairs], "values": [pair[1] for pair in pairs]}
     slots: Row = {name: ["1"] if name in files["ones"] else [] for name in files["names"]}
     for word in words:
@@ -185,6 +186,8 @@ def read_rows(files: Json, path: str) -> Iterator[Row]:
         if files["format"] in ("csv", "criteo", "parquet"):
             yield from read_delimited(files, lines)
         else:
+            if files["format"] in ("libsvm", "libfm"):
+                lines = (text for line in lines if (text := line.partition("#")[0].strip()))
             yield from (read_slots(files, line.split()) for line in lines)
 
 

@@ -47,6 +47,7 @@ Json describe_files(const Data& data, const BatchSchema& schema) {
   if (csv.has_delimiter()) files["delimiter"] = csv.delimiter();
   if (csv.has_comment()) files["comment"] = csv.comment();
   if (csv.has_decimal_mark()) files["decimal_mark"] = csv.decimal_mark();
+  if (data.has_libsvm() || data.has_libfm()) files["weighted_labels"] = data.has_weight();
   if (data.has_multislot() || pairs_of(data)) {
     for (const LineSlot& slot : schema.line_slots) files["slots"].push_back(slot.name);
   }
