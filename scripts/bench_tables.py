@@ -117,7 +117,7 @@ def key_costs(lockstep: str, device: str, keys: int, optimizer: str) -> None:
             "keys": keys,
             "optimizer": optimizer,
             "run_s": round(train_s, 1),
-            "training_s": round(report["rows"]["trained"] / report["samples_per_s"], 2),
+            "keys_per_s": round(report["samples_per_s"] * SLOTS),
             "load_s": round(load_s, 1),
             "peak_mib": peak // MIB,
             "table_mib": used // MIB,
