@@ -22,8 +22,12 @@ void compile_kernels(const Plan& plan) {
             ++compiled;
           } else if constexpr (std::is_same_v<std::decay_t<decltype(body)>, MatmulKernel>) {
             const auto tiling = cuda::choose_tiling(*spec);
-            if (tiling) CHECK(cuda::compile_cubin(cuda::write_product(*spec, *tiling).text, 90).starts_with("\177ELF"));
-            if (body.gated) CHECK(cuda::compile_cubin(cuda::write_gate(body, *spec).text, 90).starts_with("\177ELF"));
+            if (tiling)
+              CHECK(cuda::compile_cubin(cuda::write_product(*spec, *tiling).text, 90)
+                        .starts_with("\177ELF"));
+            if (body.gated)
+              CHECK(cuda::compile_cubin(cuda::write_gate(body, *spec).text, 90)
+                        .starts_with("\177ELF"));
           }
         },
         spec->body);

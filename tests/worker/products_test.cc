@@ -13,7 +13,8 @@ struct Shape {
 
 // A layer y = relu(x w + b), and what follows from a gradient g of it if x came out of a ReLU.
 Graph layer_graph(const Shape& shape) {
-  Graph graph({.dense = {{.width = static_cast<int>(shape.inputs)}, {.width = static_cast<int>(shape.outputs)}}},
+  Graph graph({.dense = {{.width = static_cast<int>(shape.inputs)},
+                         {.width = static_cast<int>(shape.outputs)}}},
               shape.capacity);
   const Tensor x = dense_input(graph, 0);
   const Tensor g = dense_input(graph, 1);
@@ -34,10 +35,11 @@ void check_layer(Device& device, const Shape& shape) {
   const Array g = Array::random({live, outputs}, generator);
   const Array w = Array::random({inputs, outputs}, generator);
   const Array b = Array::random({outputs}, generator);
-  std::map<std::string, Array> expected{{"y", {g.dims, std::vector<double>(g.values.size())}},
-                                        {"gated", {{capacity, inputs}, std::vector<double>(capacity * inputs)}},
-                                        {"sums", {{inputs}, std::vector<double>(inputs)}},
-                                        {"weights", {w.dims, std::vector<double>(w.values.size())}}};
+  std::map<std::string, Array> expected{
+      {"y", {g.dims, std::vector<double>(g.values.size())}},
+      {"gated", {{capacity, inputs}, std::vector<double>(capacity * inputs)}},
+      {"sums", {{inputs}, std::vector<double>(inputs)}},
+      {"weights", {w.dims, std::vector<double>(w.values.size())}}};
   double* y = expected["y"].values.data();
   double* gated = expected["gated"].values.data();
   double* weights = expected["weights"].values.data();
@@ -57,11 +59,14 @@ void check_layer(Device& device, const Shape& shape) {
   }
 
   // TF32 and FP16 keep 11 bits of each operand, and BF16 8.
-  for (const auto& [precision, tolerance] :
-       {std::pair{Precision::kTf32, 0x1p-10}, {Precision::kFp16, 0x1p-10}, {Precision::kBf16, 0x1p-7}}) {
-    const auto results = run_graph(device, layer_graph(shape), {live, {x, g}}, {{"w", w}, {"b", b}}, {.precision = precision});
+  for (const auto& [precision, tolerance] : {std::pair{Precision::kTf32, 0x1p-10},
+                                             {Precision::kFp16, 0x1p-10},
+                                             {Precision::kBf16, 0x1p-7}}) {
+    const auto results = run_graph(device, layer_graph(shape), {live, {x, g}}, {{"w", w}, {"b", b}},
+                                   {.precision = precision});
     for (const auto& [name, values] : expected) {
-      INFO(name << " of " << capacity << "x" << inputs << "x" << outputs << " in precision " << static_cast<int>(precision));
+      INFO(name << " of " << capacity << "x" << inputs << "x" << outputs << " in precision "
+                << static_cast<int>(precision));
       CHECK(relative_error(results.at(name), values) < tolerance);
     }
   }
@@ -69,7 +74,8 @@ void check_layer(Device& device, const Shape& shape) {
 
 TEST_ON_DEVICES("a layer's products in reduced precision, over tiles that end short") {
   // The first is too small for anything but cuBLASLt.
-  for (const Shape& shape : {Shape{40, 33, 24, 16}, {1001, 870, 136, 72}, {300, 1, 21, 67}, {4100, 4100, 264, 40}}) {
+  for (const Shape& shape :
+       {Shape{40, 33, 24, 16}, {1001, 870, 136, 72}, {300, 1, 21, 67}, {4100, 4100, 264, 40}}) {
     check_layer(device, shape);
   }
 }

@@ -3,13 +3,14 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace lockstep {
 namespace {
 
 constexpr int kMaxParseThreads = 32;
-constexpr int kThreadsPerPackingHelper = 4;
-constexpr int kMaxPackingHelpers = 3;
+constexpr int kThreadsPerPackingHelper = 3;
+constexpr int kMaxPackingHelpers = 4;
 
 int parse_threads(const FeedOptions& options) {
   if (options.threads > 0) return options.threads;
@@ -64,17 +65,19 @@ void Assembler::run(int first_epoch, int epochs, int64_t rejected) {
     for (int epoch = first_epoch; epoch < epochs; ++epoch) {
       audit_.begin_epoch(epoch, epoch == first_epoch ? rejected : 0);
       for (Lane& lane : lanes_) {
-        retire(lane.window);
+        used_up_.push_back(std::exchange(lane.window, {}));
         lane.taken = 0;
       }
       for (bool has_rows = true; has_rows;) {
         BatchSlot& slot = ring_.acquire();
         fill(slot);
-        has_rows = slot.batch.rows > 0;
-        ring_.publish(slot);
+        has_rows = !rows_.empty();
+        pack_and_publish(slot);
       }
     }
+    packer_.wait();
   } catch (...) {
+    packer_.wait();
     ring_.fail(std::current_exception());
   }
 }
@@ -95,13 +98,23 @@ void Assembler::fill(BatchSlot& slot) {
     bytes_left += static_cast<double>(window.bytes_before) -
                   done * static_cast<double>(window.bytes_before - window.bytes_after);
   }
-  packer_.pack(rows_, slot, ring_);
-  rows_.clear();
-  for (Window& window : used_up_) retire(window);
-  used_up_.clear();
   slot.rejected_in_epoch = audit_.rejected_in_epoch();
   slot.epoch_fraction =
       std::clamp(1 - bytes_left / static_cast<double>(epoch_bytes_ + 1), 0.0, 1.0);
+}
+
+void Assembler::pack_and_publish(BatchSlot& slot) {
+  auto windows = std::make_shared<std::vector<Window>>(std::exchange(used_up_, {}));
+  try {
+    packer_.pack(std::exchange(rows_, {}), slot, ring_, [this, &slot, windows] {
+      ring_.publish(slot);
+      for (Window& window : *windows) retire(window);
+    });
+  } catch (...) {
+    // Earlier batches may still be reading the windows.
+    packer_.wait();
+    throw;
+  }
 }
 
 void Assembler::take_share(size_t index) {
@@ -113,7 +126,7 @@ void Assembler::take_share(size_t index) {
     lane.taken += count;
     wanted -= count;
     if (wanted == 0 || lane.window.ends_epoch) return;
-    if (count > 0) {
+    if (!lane.window.rows.empty()) {
       used_up_.push_back(std::move(lane.window));
     } else {
       retire(lane.window);

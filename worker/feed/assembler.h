@@ -35,6 +35,7 @@ class Assembler {
 
   void run(int first_epoch, int epochs, int64_t rejected);
   void fill(BatchSlot& slot);
+  void pack_and_publish(BatchSlot& slot);
   void take_share(size_t index);
   void retire(Window& window);
   void close();
@@ -45,7 +46,7 @@ class Assembler {
   int64_t epoch_bytes_;
   RowAudit audit_;
   std::vector<Lane> lanes_;
-  // The batch being filled, and finished windows that it still points into.
+  // The batch being filled, and finished windows that it or earlier ones still point into.
   std::vector<const uint32_t*> rows_;
   std::vector<Window> used_up_;
   std::atomic<size_t> awaited_lane_ = 0;

@@ -1,7 +1,7 @@
 #include "worker/feed/batch_packer.h"
 
-#include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "core/error.h"
 
@@ -12,7 +12,7 @@ constexpr size_t kPrefetchRows = 12;
 constexpr size_t kCacheLineBytes = 64;
 constexpr int64_t kMaxRaggedIds = INT32_MAX;
 // Less than this is copied sooner than a helper wakes.
-constexpr int64_t kMinBytesOfPart = int64_t{192} << 10;
+constexpr int64_t kMinBytesForHelper = int64_t{192} << 10;
 
 void prefetch(const uint32_t* words, size_t count) {
   const auto* bytes = reinterpret_cast<const char*>(words);
@@ -26,7 +26,8 @@ BatchPacker::BatchPacker(const BatchSchema& schema, const BatchLayout& layout, b
                          int helpers)
     : shape_(schema), layout_(layout), tagged_(tagged), helpers_(helpers), pool_(helpers) {}
 
-void BatchPacker::pack(Rows rows, BatchSlot& slot, BatchRing& ring) {
+void BatchPacker::pack(std::vector<const uint32_t*> rows, BatchSlot& slot, BatchRing& ring,
+                       std::function<void()> then) {
   Batch& batch = slot.batch;
   batch.rows = std::ssize(rows);
   if (shape_.ragged > 0) place_ragged(rows, slot, ring);
@@ -34,26 +35,29 @@ void BatchPacker::pack(Rows rows, BatchSlot& slot, BatchRing& ring) {
 
   const auto bytes =
       static_cast<int64_t>(4 * (rows.size() * shape_.fixed_words() + batch.ragged_ids));
-  const size_t parts = std::clamp<int64_t>(bytes / kMinBytesOfPart, 1, helpers_ + 1);
-  const auto copy_part = [&](size_t part) {
-    copy(rows, rows.size() * part / parts, rows.size() * (part + 1) / parts, batch.data);
-  };
-  std::vector<std::future<void>> others;
-  for (size_t part = 1; part < parts; ++part) {
-    others.push_back(pool_.submit([&, part] { copy_part(part); }));
+  if (helpers_ == 0 || bytes < kMinBytesForHelper) {
+    copy(rows, batch.data);
+    wait();
+    then();
+    return;
   }
-  copy_part(0);
-  for (const auto& other : others) other.wait();
+  last_ = pool_.submit([this, rows = std::move(rows), data = batch.data, then = std::move(then),
+                        before = last_]() mutable {
+    copy(rows, data);
+    // The future keeps this function, which must not keep all those before it.
+    if (before.valid()) std::exchange(before, {}).wait();
+    then();
+  });
 }
 
-void BatchPacker::place_ragged(Rows rows, BatchSlot& slot, BatchRing& ring) {
+void BatchPacker::wait() const {
+  if (last_.valid()) last_.wait();
+}
+
+void BatchPacker::place_ragged(Rows rows, BatchSlot& slot, BatchRing& ring) const {
   const size_t count_word = shape_.fixed_words() - 1;
-  first_ids_.assign(1, 0);
   int64_t ids = 0;
-  for (const uint32_t* row : rows) {
-    ids += row[count_word];
-    first_ids_.push_back(ids);
-  }
+  for (const uint32_t* row : rows) ids += row[count_word];
   if (ids > kMaxRaggedIds) {
     throw InputError("a batch has over {} ids, which is the limit. Lower data.batch_size.",
                      kMaxRaggedIds);
@@ -62,21 +66,22 @@ void BatchPacker::place_ragged(Rows rows, BatchSlot& slot, BatchRing& ring) {
   slot.batch.ragged_ids = ids;
 }
 
-void BatchPacker::copy(Rows rows, size_t begin, size_t end, std::byte* data) const {
+void BatchPacker::copy(Rows rows, std::byte* data) const {
   const RowShape shape = shape_;
-  for (size_t i = begin; i < end; ++i) {
-    if (i + kPrefetchRows < end) prefetch(rows[i + kPrefetchRows], shape.fixed_words());
+  uint32_t first = 0;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (i + kPrefetchRows < rows.size()) prefetch(rows[i + kPrefetchRows], shape.fixed_words());
     const uint32_t* row = rows[i];
     std::memcpy(data + layout_.dense + 4 * i * shape.dense, row, 4 * shape.dense);
     std::memcpy(data + layout_.ids + 4 * i * shape.ids, row + shape.dense, 4 * shape.ids);
     if (shape.ragged == 0) continue;
     const uint32_t* ends = row + shape.dense + shape.ids;
-    const uint32_t first = first_ids_[i];
+    const uint32_t count = ends[shape.ragged - 1];
     // The first offset of all is always 0.
     uint32_t* offsets = reinterpret_cast<uint32_t*>(data + layout_.offsets) + i * shape.ragged + 1;
     for (size_t slot = 0; slot < shape.ragged; ++slot) offsets[slot] = first + ends[slot];
-    std::memcpy(data + layout_.bytes(first), ends + shape.ragged,
-                size_t{4} * (first_ids_[i + 1] - first));
+    std::memcpy(data + layout_.bytes(first), ends + shape.ragged, size_t{4} * count);
+    first += count;
   }
 }
 

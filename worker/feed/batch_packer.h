@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <future>
 #include <span>
+#include <vector>
 
 #include "worker/feed/batch_ring.h"
 #include "worker/feed/formats/row_format.h"
@@ -10,27 +13,30 @@
 namespace lockstep {
 
 // Copies parsed rows into a batch. Shuffled rows are scattered over more memory than the caches
-// hold, so one thread cannot keep a GPU fed, and large batches are shared with helpers.
+// hold, so one thread cannot keep a GPU fed, and helpers take whole large batches in turn.
 class BatchPacker {
  public:
   using Rows = std::span<const uint32_t* const>;
 
   BatchPacker(const BatchSchema& schema, const BatchLayout& layout, bool tagged, int helpers);
 
-  // Sets the slot's rows, ragged ids and tags, and has the ring grow its buffer if need be.
-  void pack(Rows rows, BatchSlot& slot, BatchRing& ring);
+  // Sets the slot's rows, ragged ids and tags, and has the ring grow its buffer if need be. The
+  // copy may come later, on another thread; `then` follows it and those of all earlier calls.
+  void pack(std::vector<const uint32_t*> rows, BatchSlot& slot, BatchRing& ring,
+            std::function<void()> then);
+  // Until every `then` has run.
+  void wait() const;
 
  private:
-  void place_ragged(Rows rows, BatchSlot& slot, BatchRing& ring);
-  void copy(Rows rows, size_t begin, size_t end, std::byte* data) const;
+  void place_ragged(Rows rows, BatchSlot& slot, BatchRing& ring) const;
+  void copy(Rows rows, std::byte* data) const;
   void copy_tags(Rows rows, BatchSlot& slot) const;
 
   RowShape shape_;
   BatchLayout layout_;
   bool tagged_;
   int helpers_;
-  // Where each row's ragged ids start in the batch, and where the last one's end.
-  std::vector<uint32_t> first_ids_;
+  std::shared_future<void> last_;
   TaskPool pool_;
 };
 
