@@ -286,7 +286,10 @@ def test_admission_and_eviction_follow_their_rules_through_a_restart(
 def test_a_killed_job_with_admission_and_eviction_ends_as_an_unbroken_one(host, device):
     job = host.job
     job.write_text(re.sub(r"rows: \d+", "", job.read_text()) + GROWTH_TEXT)
-    settings = [*SLOW, *with_settings("checkpoint.every_steps=9", "strategy.tables=SHARDED")]
+    settings = [
+        *SLOW,
+        *with_settings("checkpoint.every_steps=9", "strategy.tables=SHARDED", "epochs=12"),
+    ]
     run = host.run(*settings, device=device)
     os.kill(host.training(step=20)["ranks"][1]["pid"], signal.SIGKILL)
     host.open_gate()

@@ -36,6 +36,12 @@ struct Peers {
     return result;
   }
   int64_t sum(int64_t own) const { return combine(own, std::plus{}); }
+  std::vector<int64_t> sums(std::span<const int64_t> own) const {
+    std::vector<int64_t> totals(own.size());
+    for (const std::vector<int64_t>& part : gather(own))
+      std::ranges::transform(totals, part, totals.begin(), std::plus{});
+    return totals;
+  }
   int64_t most(int64_t own) const { return combine(own, std::ranges::max); }
   int64_t least(int64_t own) const { return combine(own, std::ranges::min); }
 

@@ -65,22 +65,18 @@ void keep_newest(Table& table, int64_t rows, const Peers& shards) {
       if (is_trained(entry)) own.push_back(seniority_of(entry));
     }
   });
-  // The highest bound that `rows` keys reach, a bit at a time. `open` may lie on either side of it.
+  // The bound that exactly `rows` keys reach, a byte at a time. `own` keeps those that match it so
+  // far.
   Seniority bound = 0;
-  std::span<Seniority> open(own);
-  int64_t above = 0;
-  for (int bit = kSeniorityBits - 1; bit >= 0; --bit) {
-    const Seniority higher = bound | Seniority{1} << bit;
-    const auto lower =
-        std::ranges::partition(open, [&](Seniority value) { return value >= higher; });
-    const int64_t reach = lower.begin() - open.begin();
-    if (shards.sum(above + reach) >= rows) {
-      bound = higher;
-      open = open.first(reach);
-    } else {
-      above += reach;
-      open = open.subspan(reach);
-    }
+  for (int shift = kSeniorityBits - 8; shift >= 0; shift -= 8) {
+    const auto byte_of = [shift](Seniority value) { return static_cast<uint8_t>(value >> shift); };
+    std::vector<int64_t> counts(256);
+    for (const Seniority value : own) ++counts[byte_of(value)];
+    counts = shards.sums(counts);
+    int byte = 255;
+    for (; counts[byte] < rows; --byte) rows -= counts[byte];
+    bound |= static_cast<Seniority>(byte) << shift;
+    std::erase_if(own, [&](Seniority value) { return byte_of(value) != byte; });
   }
   keep_if(table,
           [&](const KeyEntry& entry, int64_t /*number*/) { return seniority_of(entry) >= bound; });

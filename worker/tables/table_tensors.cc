@@ -216,11 +216,10 @@ void KeyListing::list_keys(const Peers& shards) {
                     [](const KeyEntry& a, const KeyEntry& b) { return is_saved_before(a, b); });
   if (layout.shards() > 1) find_positions(shards);
 
-  const auto all_counts = shards.gather<int64_t>(counts);
+  counts = shards.sums(counts);
   int64_t first = 0;
   for (int64_t section = 0; section < std::ssize(counts); ++section) {
-    int64_t count = 0;
-    for (const std::vector<int64_t>& of_shard : all_counts) count += of_shard[section];
+    const int64_t count = counts[section];
     std::ranges::move(section_tensors(layout, section, first, count), std::back_inserter(tensors_));
     first += count;
   }
