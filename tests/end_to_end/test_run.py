@@ -108,7 +108,8 @@ def test_r4_no_descendant_outlives_a_kill(host, victim):
 
 def test_r6_a_failed_allocation_is_not_retried(host):
     limited = ["sh", "-c", 'ulimit -v 8000000 && exec "$@"', "sh"]
-    text = host.run("--set", "data.sparse.rows=1000000000", prefix=limited).wait(3)
+    # A table that is too large would be refused before any allocation.
+    text = host.run("--set", "model.deepfm.hidden=65536,65536", prefix=limited).wait(3)
     assert "free" in text and "restarting" not in text
     assert report_of(host.output)["restarts"] == 0
 

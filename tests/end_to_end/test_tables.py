@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from processes import SLOW, model_of
 from safetensors.numpy import load_file
-from small_jobs import predict, sigmoid, tensors_of, with_settings
+from small_jobs import click_job, click_rows, predict, sigmoid, tensors_of, with_settings
 from test_checkpoints import checkpoints, rewind
 
 WIDTH, RATE, SHARE, FIXED_ROWS = 4, 0.1, 4, 997
@@ -327,6 +327,14 @@ def test_u4_predict_keeps_the_order_with_sharded_tables(lockstep, device, tmp_pa
     scores = predict(lockstep, tmp_path / "out", path, "--device", device, "--ranks", 2)
     expected = PlainModel(first["growing"]).train(files).forward(files[0][:101])[2][:, 0]
     np.testing.assert_allclose(scores, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("placement", ["REPLICATED", "HOST"])
+def test_a_short_batch_may_be_an_empty_tables_first(lockstep, device, tmp_path, placement):
+    job = click_job(tmp_path, click_rows(5, seed=1), epochs=1)
+    job.write_text(job.read_text().replace("rows: 211", ""))
+    keys = train(lockstep, job, device, placement, 1)["embedding/a/keys"]
+    assert len(keys) == len({row[3] for row in click_rows(5, seed=1)})
 
 
 def test_a_warm_start_takes_the_keys_and_their_rows(lockstep, device, tmp_path, files):

@@ -209,8 +209,10 @@ class StageWriter {
     out_.close();
     out_.open("else");
     if (any([](const BagSource& bag) { return !bag.ragged; })) {
-      out_.line("const u32 stored = {}[row * {} + {}], id = alive ? stored : 0;",
-                SourceWriter::ids(load.ids), batch.id_columns, field(&BagSource::column));
+      // A table that grows may not have a row 0 yet, but it always has a padding id.
+      out_.line("const u32 stored = {}[row * {} + {}], id = alive ? stored : {};",
+                SourceWriter::ids(load.ids), batch.id_columns, field(&BagSource::column),
+                pads ? field(&BagSource::padding_id) : "0");
       out_.line("if ({}) load(x{}, first + (u64)id * {});", wanted, i, load.width);
     }
     out_.close();
