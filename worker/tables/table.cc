@@ -212,15 +212,16 @@ void Table::reindex() {
 }
 
 std::vector<float> Table::decay_counts(float decay) {
-  return run(
-      {.kind = TableWork::Kind::kDecay, .counted_columns = layout_.counted_columns, .decay = decay},
-      counters().entries);
+  std::vector<float> shows(counters().entries);
+  run({.kind = TableWork::Kind::kDecay, .counted_columns = layout_.counted_columns, .decay = decay},
+      std::ssize(shows), shows.data());
+  return shows;
 }
 
-std::vector<float> Table::read_rows(int state, std::span<const uint32_t> rows) {
+void Table::read_rows(int state, std::span<const uint32_t> rows, void* to) {
   const int64_t width = header_.states[state].width;
-  return run({.kind = TableWork::Kind::kGather, .state = state, .width = width},
-             std::ssize(rows) * width, rows);
+  run({.kind = TableWork::Kind::kGather, .state = state, .width = width}, std::ssize(rows) * width,
+      to, rows);
 }
 
 void Table::empty_cache() {
@@ -242,8 +243,8 @@ void Table::write_values(int state, int64_t first, std::span<const float> values
   std::ranges::copy(values, to);
 }
 
-std::vector<float> Table::run(TableWork work, int64_t result_elements,
-                              std::span<const uint32_t> rows) {
+void Table::run(TableWork work, int64_t result_elements, void* result,
+                std::span<const uint32_t> rows) {
   work.shape = shape_;
   const int64_t result_bytes = round_up(result_elements * kWord, 256);
   if (const int64_t bytes = result_bytes + std::ssize(rows) * kWord; bytes > staging_bytes_) {
@@ -258,9 +259,7 @@ std::vector<float> Table::run(TableWork work, int64_t result_elements,
   const std::unique_ptr<Launchable> bound = kernel->bind(operands);
   copy(operands[3], rows.data(), std::ssize(rows) * kWord);
   bound->launch(*stream_);
-  std::vector<float> result(result_elements);
-  copy(result.data(), staging_.get(), result_elements * kWord);
-  return result;
+  copy(result, staging_.get(), result_elements * kWord);
 }
 
 void Table::copy(void* to, const void* from, int64_t bytes) {

@@ -44,7 +44,7 @@ class Table {
   // Scales each trained row's show and click counts, and gives each entry's shows.
   std::vector<float> decay_counts(float decay);
 
-  std::vector<float> read_rows(int state, std::span<const uint32_t> rows);
+  void read_rows(int state, std::span<const uint32_t> rows, void* to);
   // `first` counts the elements of this rank's rows.
   void write_values(int state, int64_t first, std::span<const float> values);
 
@@ -67,9 +67,8 @@ class Table {
   void empty_cache();
   void publish();
   void copy(void* to, const void* from, int64_t bytes);
-  // Gives the kernel's result.
-  std::vector<float> run(TableWork work, int64_t result_elements = 0,
-                         std::span<const uint32_t> rows = {});
+  void run(TableWork work, int64_t result_elements = 0, void* result = nullptr,
+           std::span<const uint32_t> rows = {});
   void finish();
 
   Device& device_;

@@ -1,8 +1,10 @@
 #include "worker/tables/table_tensors.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <ranges>
+#include <utility>
 
 #include "core/error.h"
 #include "core/suggest.h"
@@ -21,6 +23,37 @@ uint32_t section_of(const KeyEntry& entry) {
 bool is_saved_before(const KeyEntry& a, const KeyEntry& b) {
   return section_of(a) != section_of(b) ? section_of(a) < section_of(b)
                                         : tables::key_of(a) < tables::key_of(b);
+}
+
+// Hashed keys spread evenly, so they are first dealt by their top bits into runs that fit the
+// cache. `counts` gets each section's size.
+std::vector<KeyEntry> sorted_entries(Table& table, std::vector<int64_t>& counts) {
+  constexpr uint64_t kMostRuns = 1 << 17;
+  const uint64_t runs = std::min<uint64_t>(table.counters().entries / 32, kMostRuns);
+  const int bits = std::max(static_cast<int>(std::bit_width(runs / counts.size())), 1);
+  const auto for_each_counted = [&](const auto& take) {
+    table.read_entries([&](std::span<const KeyEntry> chunk) {
+      for (const KeyEntry& entry : chunk) {
+        if ((entry.state & KeyEntry::kCountMask) == 0) continue;
+        take(entry, size_t{section_of(entry)} << bits | entry.key_high >> (32 - bits));
+      }
+    });
+  };
+  std::vector<int64_t> next((counts.size() << bits) + 1);
+  for_each_counted([&](const KeyEntry& entry, size_t run) {
+    ++counts[section_of(entry)];
+    ++next[run + 1];
+  });
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  std::vector<KeyEntry> entries(next.back());
+  for_each_counted([&](const KeyEntry& entry, size_t run) { entries[next[run]++] = entry; });
+  int64_t begin = 0;
+  for (const int64_t end : next) {
+    std::sort(
+        entries.begin() + std::exchange(begin, end), entries.begin() + end,
+        [](const KeyEntry& a, const KeyEntry& b) { return tables::key_of(a) < tables::key_of(b); });
+  }
+  return entries;
 }
 
 std::vector<StatePart> parts_of(const StateSpec& spec) {
@@ -204,16 +237,7 @@ KeyListing::KeyListing(Table& table, const Peers& shards) : table_(table) {
 void KeyListing::list_keys(const Peers& shards) {
   const TableLayout& layout = table_.layout();
   std::vector<int64_t> counts(2 * layout.states[0].type.dims[0]);
-  entries_.reserve(table_.counters().entries);
-  table_.read_entries([&](std::span<const KeyEntry> chunk) {
-    for (const KeyEntry& entry : chunk) {
-      if ((entry.state & KeyEntry::kCountMask) == 0) continue;
-      entries_.push_back(entry);
-      ++counts[section_of(entry)];
-    }
-  });
-  std::ranges::sort(entries_,
-                    [](const KeyEntry& a, const KeyEntry& b) { return is_saved_before(a, b); });
+  entries_ = sorted_entries(table_, counts);
   if (layout.shards() > 1) find_positions(shards);
 
   counts = shards.sums(counts);
@@ -248,10 +272,11 @@ void KeyListing::find_positions(const Peers& shards) {
   std::partial_sum(positions_.begin(), positions_.end(), positions_.begin());
 }
 
-std::vector<std::byte> KeyListing::read(const TableTensor& tensor, int64_t begin,
-                                        int64_t end) const {
+void KeyListing::read(const TableTensor& tensor, int64_t begin, int64_t end,
+                      std::span<std::byte> bytes) const {
   const int64_t row_bytes = row_bytes_of(tensor.type);
-  std::vector<std::byte> bytes((end - begin) * row_bytes);
+  expect(std::ssize(bytes) == (end - begin) * row_bytes, "whole rows are read");
+  if (table_.shape().shards > 1) std::ranges::fill(bytes, std::byte{0});
   begin += tensor.first;
   end += tensor.first;
   const auto put = [&](int64_t position, const void* value) {
@@ -260,7 +285,7 @@ std::vector<std::byte> KeyListing::read(const TableTensor& tensor, int64_t begin
   const TableShape& shape = table_.shape();
   if (tensor.field == Field::kSweptAt) {
     if (const int64_t step = table_.counters().swept_at; shape.shard == 0) put(begin, &step);
-    return bytes;
+    return;
   }
   std::vector<uint32_t> rows;
   std::vector<int64_t> places;
@@ -287,11 +312,13 @@ std::vector<std::byte> KeyListing::read(const TableTensor& tensor, int64_t begin
       put(position_of(i), &word);
     }
   }
-  if (rows.empty()) return bytes;
-  const std::vector<float> values = table_.read_rows(tensor.state, rows);
-  for (size_t row = 0; row < rows.size(); ++row)
-    put(places[row], &values[row * tensor.type.dims[1]]);
-  return bytes;
+  if (rows.empty()) return;
+  // This shard's rows arrive at the front, and move to their places from the last one on.
+  table_.read_rows(tensor.state, rows, bytes.data());
+  for (int64_t row = std::ssize(rows) - 1; row >= 0 && places[row] - begin != row; --row) {
+    put(places[row], &bytes[row * row_bytes]);
+    std::fill_n(&bytes[row * row_bytes], row_bytes, std::byte{0});
+  }
 }
 
 void write_fixed(Table& table, const TableTensor& tensor, int64_t offset,

@@ -31,7 +31,8 @@ class KeyListing {
 
   const std::vector<TableTensor>& tensors() const { return tensors_; }
   // The tensor's rows from `begin` to `end`, with zeros for those of other shards.
-  std::vector<std::byte> read(const TableTensor& tensor, int64_t begin, int64_t end) const;
+  void read(const TableTensor& tensor, int64_t begin, int64_t end,
+            std::span<std::byte> bytes) const;
 
  private:
   void list_keys(const Peers& shards);

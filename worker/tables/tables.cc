@@ -186,7 +186,7 @@ bool Tables::any_sharded() const {
 }
 
 // Each word is zero on all ranks but one, so the sum is exact.
-void Tables::add_over_shards(std::vector<std::byte>& bytes) {
+void Tables::add_over_shards(std::span<std::byte> bytes) {
   Device& device = peers_.device;
   const int64_t size = std::ssize(bytes);
   const Buffer on_device = device.allocate(size);
@@ -206,10 +206,15 @@ void Tables::add_over_shards(std::vector<std::byte>& bytes) {
 void Tables::read(const std::string& tensor, int64_t offset, std::span<std::byte> to) {
   const Listed& listed = listed_.at(tensor);
   const int64_t row_bytes = listed.tensor.type.bytes() / listed.tensor.type.dims[0];
-  std::vector<std::byte> rows = listed.listing->read(listed.tensor, offset / row_bytes,
-                                                     ceil_div(offset + std::ssize(to), row_bytes));
+  const int64_t begin = offset / row_bytes;
+  const int64_t end = ceil_div(offset + std::ssize(to), row_bytes);
+  // Whole rows need no copy on their way.
+  std::vector<std::byte> spare(
+      (end - begin) * row_bytes == std::ssize(to) ? 0 : (end - begin) * row_bytes);
+  const std::span<std::byte> rows = spare.empty() ? to : std::span(spare);
+  listed.listing->read(listed.tensor, begin, end, rows);
   if (is_sharded(tensor)) add_over_shards(rows);
-  std::copy_n(rows.begin() + offset % row_bytes, to.size(), to.begin());
+  if (!spare.empty()) std::copy_n(spare.begin() + offset % row_bytes, to.size(), to.begin());
 }
 
 void Tables::write(const std::string& tensor, int64_t offset, std::span<const std::byte> from) {

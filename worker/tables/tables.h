@@ -59,7 +59,7 @@ class Tables {
 
   Peers shards_of(const Table& table) const;
   void list_tensors(bool with_keys);
-  void add_over_shards(std::vector<std::byte>& bytes);
+  void add_over_shards(std::span<std::byte> bytes);
 
   Peers peers_;
   // Fixed by the first plan.
