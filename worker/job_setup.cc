@@ -118,7 +118,7 @@ TrainerOptions trainer_options(const Job& job, const Program& program, Mode mode
   const auto [lanes, rows] = batch_shape(job, program, mode, placement.ranks);
   const Strategy& strategy = job.strategy();
   const Debug& debug = job.debug();
-  // A CPU rank has one core to compute on, so its side streams serve only to test the waits.
+  // A CPU rank's kernels share its cores already, so side streams serve only to test the waits.
   const bool overlaps = placement.device == DeviceKind::kCuda || debug.has_stream_delay_seed();
   TrainerOptions options{.mode = mode};
   options.compile = {.device = placement.device,
