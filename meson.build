@@ -9,6 +9,10 @@ cpp = meson.get_compiler('cpp')
 add_project_arguments('-ffp-contract=off', '-fno-math-errno', '-Wno-missing-field-initializers',
   language: 'cpp')
 add_project_link_arguments(cpp.get_supported_link_arguments('-fuse-ld=mold'), language: 'cpp')
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link',
+    '-fsanitize-coverage-ignorelist=../tests/fuzz/unguided.txt', language: 'cpp')
+endif
 
 root_include = include_directories('.')
 threads_dep = dependency('threads')

@@ -9,6 +9,8 @@ paddle_tools=$cache/paddle
 # Lets ccache serve one checkout from the work of another.
 export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
 
+export ASAN_SYMBOLIZER_PATH=/usr/bin/llvm-symbolizer-19 UBSAN_OPTIONS=print_stacktrace=1
+
 # usage STATUS: prints the comment at the top of the calling script, and exits.
 usage() {
   sed -n '2,/^[^#]/s/^# \?//p' "scripts/$(basename "$0")" >&2

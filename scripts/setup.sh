@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Installs what is missing to build Lockstep on Debian 12 or 13, or Ubuntu 24.04.
-# Usage: scripts/setup.sh [--tests] [--lint] [--paddle] [--torch] [--bundle]
+# Usage: scripts/setup.sh [--tests] [--lint] [--paddle] [--torch] [--sanitize] [--bundle]
 #   --tests   also what the tests need
 #   --lint    also the linters
 #   --paddle  also PaddlePaddle, to compare with
 #   --torch   also PyTorch, to compare with: 5 GB, as PyPI has only its CUDA build
+#   --sanitize  also clang, with its sanitizers and libFuzzer
 #   --bundle  also what scripts/gpu_bundle.sh needs
 # Python tools go into virtual environments under ~/.cache/lockstep.
 set -euo pipefail
@@ -25,6 +26,7 @@ for option in "$@"; do
     --lint) packages+=(clang-format-19 clang-tidy-19 git python3-venv shellcheck) && with_tools=true ;;
     --paddle) packages+=(libgomp1 python3-venv) && with_paddle=true ;;
     --torch) packages+=(python3-venv) && with_torch=true ;;
+    --sanitize) packages+=(clang-19 libclang-rt-19-dev llvm-19) ;;
     --bundle) packages+=(git patchelf) ;;
     -h | --help) usage 0 ;;
     *) usage 2 ;;

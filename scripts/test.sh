@@ -33,5 +33,9 @@ source scripts/tally.sh
 for program in build/tests/*_test; do
   run_suite "${program##*/}" 900 "$program"
 done
+for program in build/tests/fuzz/*_fuzzer; do
+  name=$(basename "$program" _fuzzer)
+  run_suite "${program##*/}" 300 "$program" tests/fuzz/*/corpus/"$name"
+done
 run_suite end_to_end 1800 "$tools/bin/python" -m pytest tests/end_to_end "${pytest_options[@]}"
 print_totals

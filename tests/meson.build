@@ -14,3 +14,5 @@ foreach area : ['core', 'compiler', 'models', 'paddle', 'devices', 'comm', 'feed
       timeout: 600)
   endif
 endforeach
+
+subdir('fuzz')
