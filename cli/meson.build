@@ -3,6 +3,7 @@ cli_sources = files(
   'job_arguments.cc',
   'main.cc',
   'parser.cc',
+  'version.cc',
   # Training and the daemons.
   'checkpoint.cc',
   'connection.cc',
@@ -33,6 +34,7 @@ cli_sources = files(
   'predict.cc',
   'scoring_ranks.cc',
 )
-cli_dependencies = [worker_control_dep, server_dep, json_dep,
+cli_dependencies = [worker_control_dep, server_dep, json_dep, crypto_dep,
+  compression_dependencies, dependency('sqlite3', include_type: 'system'),
   dependency('libsystemd', include_type: 'system'),
   dependency('CLI11', include_type: 'system')]

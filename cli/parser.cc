@@ -9,8 +9,8 @@
 #include <charconv>
 #include <string_view>
 
+#include "cli/version.h"
 #include "core/suggest.h"
-#include "core/version.h"
 
 namespace lockstep {
 namespace {
@@ -97,7 +97,8 @@ void refuse_unknown_flags(const Command& command, std::span<const char* const> w
 const Command* parse_command_line(std::span<const Command> commands, int argc,
                                   const char* const* argv) {
   CLI::App app("Trains click-through models on CPUs and GPUs.", "lockstep");
-  app.set_version_flag("--version", fmt::format("lockstep {}", version()));
+  app.set_version_flag("--version", version_report,
+                       "Print the version, the back ends that can be used here, and the libraries");
   app.require_subcommand(0, 1);
   for (const Command& command : commands) {
     CLI::App* subcommand = app.add_subcommand(command.name, command.summary);

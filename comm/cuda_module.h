@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "comm/backend.h"
@@ -13,17 +14,15 @@ struct CudaModule {
   std::string_view (*version)();
   // Throws InputError if a library that was loaded does not fit its header.
   void (*check_libraries)();
+  // For people to read. It needs no GPU.
+  std::string (*library_versions)();
   GpuCount (*count_gpus)();
   std::unique_ptr<Device> (*open_device)(int ordinal);
   std::unique_ptr<Communicator> (*connect)(Device& device, const CommunicatorOptions& options,
                                            IdExchange& exchange);
 };
 
-// The name under which the module exports its CudaModule.
-constexpr const char* kCudaModuleSymbol = "lockstep_cuda_module";
-
-// Looks beside the program, in ../lib, and in the folder above, where the tests find it. Throws an
-// InputError with the reason if it is missing or cannot be loaded. It is never unloaded.
+// Throws an InputError with the reason if it is missing or cannot be loaded.
 const CudaModule& load_cuda_module();
 
 }  // namespace lockstep

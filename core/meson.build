@@ -10,6 +10,7 @@ core_lib = static_library('core',
     'file.cc',
     'graph.cc',
     'log.cc',
+    'module.cc',
     'plan.cc',
     'plan_printer.cc',
     'stage.cc',
@@ -23,6 +24,6 @@ core_lib = static_library('core',
   configure_file(input: 'version.cc.in', output: 'version.cc',
     configuration: {'version': meson.project_version()}),
   include_directories: root_include,
-  dependencies: [fmt_dep, spdlog_dep, crypto_dep])
+  dependencies: [fmt_dep, spdlog_dep, crypto_dep, cpp.find_library('dl')])
 core_dep = declare_dependency(link_with: core_lib, include_directories: root_include,
   dependencies: [fmt_dep, threads_dep])

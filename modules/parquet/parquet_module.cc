@@ -6,6 +6,7 @@
 #include <arrow/memory_pool.h>
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
+#include <arrow/util/config.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 #include <parquet/metadata.h>
@@ -234,4 +235,4 @@ std::unique_ptr<ParquetFile> open_file(const std::string& path) {
 
 // NOLINTNEXTLINE(readability-identifier-naming): the name that dlsym looks for.
 extern "C" [[gnu::visibility("default")]] const lockstep::ParquetModule lockstep_parquet_module = {
-    LOCKSTEP_VERSION, lockstep::open_file};
+    LOCKSTEP_VERSION, ARROW_VERSION_STRING, lockstep::open_file};

@@ -56,10 +56,8 @@ class ParquetFile {
 struct ParquetModule {
   // Of Lockstep.
   const char* version;
+  const char* arrow_version;
   std::unique_ptr<ParquetFile> (*open)(const std::string& path);
 };
-
-// The name under which the module exports its ParquetModule.
-inline constexpr const char* kParquetModuleSymbol = "lockstep_parquet_module";
 
 }  // namespace lockstep

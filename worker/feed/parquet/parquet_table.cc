@@ -1,36 +1,21 @@
 #include "worker/feed/parquet/parquet_table.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
-#include <filesystem>
 
 #include "core/error.h"
+#include "core/module.h"
 #include "core/suggest.h"
-#include "core/version.h"
 #include "worker/feed/formats/header.h"
 
 namespace lockstep {
 namespace {
 
-const ParquetModule& load_module(const std::string& file) {
-  constexpr std::string_view kName = "liblockstep_parquet.so";
-  constexpr std::string_view kCure =
-      "Build it with scripts/setup_arrow.sh, or save the rows as CSV.";
-  std::error_code error;
-  const auto folder = std::filesystem::read_symlink("/proc/self/exe", error).parent_path();
-  for (const auto& place : {folder, folder / "modules", folder.parent_path() / "lib"}) {
-    if (!place.is_absolute() || !std::filesystem::exists(place / kName, error)) continue;
-    void* library = dlopen((place / kName).c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (library == nullptr) {
-      throw InputError("{} is a Parquet file, but {} cannot be loaded: {}. {}", file, kName,
-                       dlerror(), kCure);
-    }
-    const auto* module = static_cast<const ParquetModule*>(dlsym(library, kParquetModuleSymbol));
-    if (module != nullptr && module->version == version()) return *module;
+const ParquetModule& module_for(const std::string& file) {
+  try {
+    return load_parquet_module();
+  } catch (const InputError& error) {
+    throw InputError("{} is a Parquet file, but {}. Or save the rows as CSV.", file, error.what());
   }
-  throw InputError("{} is a Parquet file, but there is no {} of Lockstep {} in {}. {}", file, kName,
-                   version(), folder.string(), kCure);
 }
 
 [[noreturn]] void refuse(const std::string& path, std::string_view reason) {
@@ -50,6 +35,13 @@ auto naming_file(const std::string& path, const Function& work) {
 
 }  // namespace
 
+const ParquetModule& load_parquet_module() {
+  const auto& module = *static_cast<const ParquetModule*>(
+      load_module("parquet", "build it with scripts/setup_arrow.sh"));
+  check_module_version("parquet", module.version);
+  return module;
+}
+
 bool is_parquet(std::string_view head) {
   // No line of text has a control character there.
   constexpr size_t kMagicBytes = 4;
@@ -57,7 +49,7 @@ bool is_parquet(std::string_view head) {
 }
 
 ParquetTable::ParquetTable(std::string path) : path_(std::move(path)) {
-  static const ParquetModule& module = load_module(path_);
+  static const ParquetModule& module = module_for(path_);
   file_ = naming_file(path_, [&] { return module.open(path_); });
   if (std::ranges::any_of(row_groups(), [](RowGroup g) { return g.rows < 0 || g.bytes < 0; })) {
     refuse(path_, "a row group's size is negative");

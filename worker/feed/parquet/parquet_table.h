@@ -12,6 +12,9 @@
 
 namespace lockstep {
 
+// Throws an InputError with the reason if it is missing or cannot be loaded.
+const ParquetModule& load_parquet_module();
+
 bool is_parquet(std::string_view head);
 
 // A Parquet file's rows as cells of text, through the optional module. Faults throw InputError with
