@@ -8,7 +8,7 @@
 #include "core/log.h"
 #include "proto/job.pb.h"
 #include "worker/job_setup.h"
-#include "worker/safetensors.h"
+#include "worker/stored_format.h"
 
 namespace lockstep {
 namespace {
@@ -29,7 +29,7 @@ void export_parameters(const Options& options, const Job& job, const std::string
     throw InputError("{} has only Paddle's own parameters; give the output folder of a run",
                      options.model);
   }
-  const SafetensorsReader saved(parameters);
+  const SafetensorsReader saved = open_model(parameters);
   const int count = write_parameter_folder(
       job, options.folder, [&](const std::string& name) { return saved.read(name); });
   log_info("wrote {} parameters to {}", count, options.folder);

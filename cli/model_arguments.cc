@@ -14,6 +14,7 @@
 #include "worker/job/paths.h"
 #include "worker/model_file.h"
 #include "worker/partitions/versions.h"
+#include "worker/stored_format.h"
 
 namespace lockstep {
 
@@ -30,6 +31,8 @@ Job load_job_of_model(const std::string& model, const JobOptions& options) {
     throw InputError("{} holds no {}; give the output folder of a run that has finished", model,
                      kModelFileName);
   }
+  // First, since a newer release's job may have fields that are unknown here.
+  require_known_model_format(fs::path(model) / kModelFileName);
   return load_job(fs::path(model) / "job.pbtxt", options);
 }
 

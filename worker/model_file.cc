@@ -6,14 +6,11 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/suggest.h"
-#include "worker/safetensors.h"
+#include "worker/stored_format.h"
 #include "worker/tables/tables.h"
 
 namespace lockstep {
 namespace {
-
-constexpr const char* kFormatKey = "lockstep_format";
-constexpr const char* kFormat = "1";
 
 void write_model(State& state, const std::string& path, const std::function<void()>& tick) {
   std::vector<TensorSource> tensors;
@@ -26,7 +23,7 @@ void write_model(State& state, const std::string& path, const std::function<void
            if (tick) tick();
          }});
   }
-  write_safetensors(path, tensors, {{kFormatKey, kFormat}});
+  write_safetensors(path, tensors, model_metadata());
 }
 
 }  // namespace
@@ -45,12 +42,11 @@ void save_model(State& state, const std::string& path, const std::function<void(
   state.gather([&] { write_model(state, path, tick); });
 }
 
-void load_tensor(State& state, const StateView& view, const SafetensorsReader& file,
-                 const std::string& path) {
+void load_tensor(State& state, const StateView& view, const SafetensorsReader& file) {
   const StoredTensor& stored = file.at(view.name);
   if (stored.type != view.type) {
     throw InputError("{}: {} is {}, but the job's model needs {}; use the job that trained it",
-                     path, quote(view.name), to_string(stored.type), to_string(view.type));
+                     file.path(), quote(view.name), to_string(stored.type), to_string(view.type));
   }
   std::vector<std::byte> chunk;
   for (int64_t offset = 0; offset < view.type.bytes(); offset += kTensorChunkBytes) {
@@ -61,17 +57,12 @@ void load_tensor(State& state, const StateView& view, const SafetensorsReader& f
 }
 
 void load_model(State& state, const std::string& path, bool expects_all) {
-  const SafetensorsReader file(path);
-  if (const auto format = file.metadata().find(kFormatKey);
-      format != file.metadata().end() && format->second != kFormat) {
-    throw InputError("{} has model format {}, and this Lockstep reads format {}; upgrade Lockstep",
-                     path, quote(format->second), kFormat);
-  }
+  const SafetensorsReader file = open_model(path);
   std::map<std::string, StoredTensor> unused = file.tensors();
   for (const std::string& name : state.tables().load(file, path, false)) unused.erase(name);
   for (const StateView& view : state.views()) {
     if (view.role != StateRole::kParameter) continue;
-    load_tensor(state, view, file, path);
+    load_tensor(state, view, file);
     unused.erase(view.name);
   }
   if (expects_all && !unused.empty()) {

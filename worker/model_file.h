@@ -23,9 +23,8 @@ void load_model(State& state, const std::string& path, bool expects_all);
 // Writes the tensors that the program brings over their states' first values.
 void load_saved_values(State& state, const Program& program);
 
-// For checkpoints too. `path` is the file's, for messages.
-void load_tensor(State& state, const StateView& view, const SafetensorsReader& file,
-                 const std::string& path);
+// For checkpoints too.
+void load_tensor(State& state, const StateView& view, const SafetensorsReader& file);
 void require_finite(const StateView& view, std::span<const std::byte> chunk);
 
 }  // namespace lockstep

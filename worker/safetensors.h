@@ -27,6 +27,10 @@ struct TensorSource {
   std::function<void(int64_t offset, std::span<std::byte> chunk)> fill;
 };
 
+// Appends all the tensor's bytes.
+void write_tensor_bytes(const TensorSource& tensor, const Descriptor& file,
+                        const std::string& path);
+
 // Replaces the file once it is whole and on the disk. Its bytes do not depend on the order of
 // `tensors`, which are written widest dtype first and then by name.
 void write_safetensors(const std::string& path, std::span<const TensorSource> tensors,
@@ -40,8 +44,13 @@ struct StoredTensor {
 // A file that is missing, cut short or malformed throws InputError.
 class SafetensorsReader {
  public:
-  explicit SafetensorsReader(std::string path);
+  // It comes before the tensors are decoded, so it can refuse a file whose tensors mean nothing
+  // here.
+  using MetadataCheck = std::function<void(const TensorMetadata&)>;
 
+  explicit SafetensorsReader(std::string path, const MetadataCheck& check = {});
+
+  const std::string& path() const { return path_; }
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
   const TensorMetadata& metadata() const { return metadata_; }
   const StoredTensor& at(const std::string& name) const;
@@ -51,7 +60,7 @@ class SafetensorsReader {
   HostTensor read(const std::string& name) const;
 
  private:
-  void read_header(int64_t file_bytes);
+  std::string read_header(int64_t file_bytes) const;
   void read_file(int64_t offset, std::span<std::byte> into) const;
 
   std::string path_;

@@ -31,6 +31,7 @@ struct Day {
       record_missing(ledger, schedule, choice);
       if (choice.action == Action::kFinish) break;
       ledger.mutable_open()->set_minute(*choice.minute);
+      CHECK(is_sound(ledger, schedule));
       close_partition(ledger, {.trained = 10}, 0);
       trained.push_back(*choice.minute / 60);
     }

@@ -1,6 +1,8 @@
 // tests/end_to_end reads the same format with the safetensors package.
 #include "worker/safetensors.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstring>
 #include <random>
@@ -8,6 +10,7 @@
 #include "core/error.h"
 #include "tests/support/files.h"
 #include "tests/support/test.h"
+#include "worker/safetensors_header.h"
 
 namespace lockstep {
 namespace {
@@ -94,6 +97,17 @@ TEST_CASE("a malformed safetensors file is refused with the cause") {
       {std::string(8, '\xff'), "impossible length"},
       {file_with("[]", ""), "not a JSON object"},
       {file_with(std::string(100000, '['), ""), "not a JSON object"},
+      {file_with(std::string("{}\0 x", 5), ""), "not a JSON object"},
+      {file_with("\xEF\xBB\xBF{}", ""), "not a JSON object"},
+      {one(R"("w":)" + std::string(64, '[') + std::string(64, ']')), "nests over 64 deep"},
+      {one(tensor_with("F32", "[1]", "[0,4]") + "," + tensor_with("U8", "[4]", "[0,4]")),
+       R"(has "w" twice)"},
+      {one(tensor_with("F32", R"([1],"shape":[1,1])", "[0,4]")), "has shape twice"},
+      {one(R"("__metadata__":{"a":"1","a":"2"})"), R"(has "a" twice)"},
+      {one(tensor_with("F32", "[[1]]", "[0,4]")), "no valid shape"},
+      {one(tensor_with("F32", fmt::format("[{}]", fmt::join(Dims(33, 1), ",")), "[0,4]")),
+       "over 32 numbers in its shape"},
+      {one(tensor_with("U8", "[0,16777216,16777217]", "[0,0]")), "impossibly large"},
       {one(R"("w":3)"), "has no dtype"},
       {one(R"("__metadata__":{"a":1})"), "not a map of strings"},
       {one(tensor_with("I16", "[2]", "[0,4]")), "convert it to F32"},
@@ -114,6 +128,30 @@ TEST_CASE("a malformed safetensors file is refused with the cause") {
   }
   CHECK_THROWS_AS(SafetensorsReader(folder / "missing"), InputError);
   CHECK_THROWS_AS(SafetensorsReader(folder.path()), InputError);
+}
+
+TEST_CASE("a header may have what the format's own reader allows") {
+  const test::TempDir folder;
+  const std::string entry = tensor_with("F32", R"([1],"note":{"shape":[[]]})", "[0,4]");
+  const std::string header = "\n {" + entry + R"(,"__metadata__":null} )";
+  CHECK(text_of(SafetensorsReader(folder.write("m", file_with(header, "1234"))).read("w")) ==
+        "1234");
+}
+
+TEST_CASE("a header past the limits of bytes or entries is refused") {
+  const test::TempDir folder;
+  const int64_t length = kMaxHeaderBytes + 1;
+  const auto path = folder.write("m", {reinterpret_cast<const char*>(&length), sizeof length});
+  std::filesystem::resize_file(path, 2 * length);
+  CHECK_THROWS_WITH(SafetensorsReader(path), ContainsSubstring("over 100000000 bytes"));
+
+  std::string header = R"({"__metadata__":{"":"")";
+  for (int i = 0; i < kMaxHeaderEntries; ++i) header += ",\"" + std::to_string(i) + R"(":"")";
+  CHECK_THROWS_WITH(SafetensorsReader(folder.write("m", file_with(header + "}}", ""))),
+                    ContainsSubstring("over 1000000 items"));
+  const TensorSource tensor;
+  CHECK_THROWS_WITH(encode_header("m", std::vector(kMaxHeaderEntries + 1, &tensor), {}),
+                    ContainsSubstring("over 1000000 tensors"));
 }
 
 TEST_CASE("a damaged header is either read or refused as bad input") {

@@ -1,44 +1,35 @@
 #include "worker/checkpoint/checkpoint_folder.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <optional>
 
 #include "core/error.h"
 #include "core/file.h"
 #include "core/log.h"
+#include "worker/checkpoint/manifest.h"
 #include "worker/checksum.h"
 #include "worker/rank_io.h"
+#include "worker/stored_format.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kFormat = 1;
 constexpr const char* kManifestName = "manifest.pb";
 constexpr const char* kStateName = "state.safetensors";
-constexpr size_t kSealBytes = 16;
 
-// A manifest ends with its own checksum, in hex.
-std::string seal_of(std::string_view bytes) {
-  return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
+std::string name_of(const TrainingPosition& position, bool at_end) {
+  const std::string revision =
+      position.revision() > 0 ? fmt::format("-r{:06}", position.revision()) : "";
+  return fmt::format("step-{:012}{}{}", position.step(), revision, at_end ? "-end" : "");
 }
 
-std::optional<CheckpointManifest> read_manifest(const fs::path& checkpoint) {
-  const std::string bytes = read_small_file(checkpoint / kManifestName).value_or("");
-  if (bytes.size() < kSealBytes) return std::nullopt;
-  const std::string body = bytes.substr(0, bytes.size() - kSealBytes);
-  CheckpointManifest manifest;
-  if (!bytes.ends_with(seal_of(body)) || !manifest.ParseFromString(body)) return std::nullopt;
-  if (manifest.format() != kFormat) {
-    throw InputError(
-        "{} has checkpoint format {}, and this Lockstep reads format {}; resume it "
-        "with the version that wrote it",
-        checkpoint.string(), manifest.format(), kFormat);
-  }
-  return manifest;
+// A user's copy, such as step-000000001000.tar, is neither resumed from nor removed.
+bool is_own_name(std::string name) {
+  std::ranges::replace_if(name, [](char c) { return c >= '0' && c <= '9'; }, '0');
+  if (name.ends_with("-end")) name.resize(name.size() - 4);
+  return name == "step-000000000000" || name == "step-000000000000-r000000";
 }
 
 }  // namespace
@@ -60,14 +51,14 @@ std::vector<std::string> CheckpointFolder::names() const {
   std::vector<std::string> names;
   if (!fs::exists(folder_)) return names;
   for (const fs::path& entry : fs::directory_iterator(folder_)) {
-    if (entry.filename().string().starts_with("step-")) names.push_back(entry.filename());
+    if (is_own_name(entry.filename())) names.push_back(entry.filename());
   }
   std::ranges::sort(names, std::greater());
   return names;
 }
 
 std::string CheckpointFolder::damage_of(const std::string& name) const {
-  const std::optional<CheckpointManifest> manifest = read_manifest(folder_ / name);
+  const std::optional<CheckpointManifest> manifest = read_manifest(folder_ / name / kManifestName);
   if (!manifest) return fmt::format("its {} is missing or fails its checksum", kManifestName);
   if (!fs::exists(state_path(name)) ||
       file_checksum(state_path(name), tick_) != manifest->state_checksum()) {
@@ -78,6 +69,7 @@ std::string CheckpointFolder::damage_of(const std::string& name) const {
 
 std::string CheckpointFolder::choose() const {
   const std::vector<std::string> all = names();
+  for (const std::string& name : all) require_known_manifest_format(folder_ / name / kManifestName);
   for (const std::string& name : all) {
     const std::string damage = damage_of(name);
     if (damage.empty()) return name;
@@ -93,7 +85,7 @@ std::string CheckpointFolder::choose() const {
 }
 
 TrainingPosition CheckpointFolder::position(const std::string& name) const {
-  const std::optional<CheckpointManifest> manifest = read_manifest(folder_ / name);
+  const std::optional<CheckpointManifest> manifest = read_manifest(folder_ / name / kManifestName);
   if (!manifest) {
     throw RunError("cannot read {}, which rank 0 can; all hosts must share the output folder",
                    (folder_ / name).string());
@@ -107,19 +99,14 @@ std::string CheckpointFolder::state_path(const std::string& name) const {
 
 void CheckpointFolder::commit(const TrainingPosition& position, bool at_end,
                               std::span<const TensorSource> tensors, int keep) const {
-  const std::string revision =
-      position.revision() > 0 ? fmt::format("-r{:06}", position.revision()) : "";
-  const std::string name =
-      fmt::format("step-{:012}{}{}", position.step(), revision, at_end ? "-end" : "");
+  const std::string name = name_of(position, at_end);
   const fs::path draft = staging_ / name;
   make_output_folder(draft);
-  write_safetensors(draft / kStateName, tensors, {});
+  write_safetensors(draft / kStateName, tensors, model_metadata());
   CheckpointManifest manifest;
-  manifest.set_format(kFormat);
   *manifest.mutable_position() = position;
   manifest.set_state_checksum(file_checksum(draft / kStateName, tick_));
-  const std::string body = manifest.SerializeAsString();
-  replace_file(draft / kManifestName, body + seal_of(body));
+  write_manifest(draft / kManifestName, manifest);
   make_output_folder(folder_);
   move_into_place(draft, folder_ / name);
 

@@ -21,6 +21,7 @@ class CheckpointFolder {
                    std::function<void()> tick);
 
   // The name of the newest checkpoint whose checksums hold, or empty. Damaged ones are set aside.
+  // If any has a newer format, it throws InputError and changes nothing.
   std::string choose() const;
   TrainingPosition position(const std::string& name) const;
   std::string state_path(const std::string& name) const;

@@ -11,7 +11,10 @@
 #include "core/log.h"
 #include "proto/job.pb.h"
 #include "worker/checkpoint/snapshot.h"
+#include "worker/model_file.h"
+#include "worker/partitions/versions.h"
 #include "worker/rank_io.h"
+#include "worker/stored_format.h"
 #include "worker/supervision.h"
 
 namespace lockstep {
@@ -42,6 +45,12 @@ Buffer allocate_snapshot(Device& device, int64_t bytes) {
   }
 }
 
+// A run replaces or removes these, whether or not it reads them.
+void require_known_results(const std::filesystem::path& output) {
+  require_known_model_format(output / kModelFileName);
+  require_known_versions(output / kPublishedFolderName);
+}
+
 }  // namespace
 
 Checkpointer::Checkpointer(const Checkpointing& policy, const RankContext& context, State& state)
@@ -54,6 +63,7 @@ Checkpointer::Checkpointer(const Checkpointing& policy, const RankContext& conte
       folder_(context.output, context.staging, tick_) {}
 
 std::optional<TrainingPosition> Checkpointer::find() {
+  if (writes_) require_known_results(context_.output);
   found_ = gather(context_, writes_ ? folder_.choose() : "").front();
   if (found_.empty()) return std::nullopt;
   TrainingPosition position = folder_.position(found_);

@@ -1,2 +1,6 @@
-worker_sources += files('checkpoint_folder.cc', 'checkpointer.cc', 'snapshot.cc')
-worker_dependencies += xxhash_dep
+worker_sources += files(
+  'checkpoint_folder.cc',
+  'checkpointer.cc',
+  'manifest.cc',
+  'snapshot.cc',
+)

@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/error.h"
-#include "core/suggest.h"
 #include "worker/model_file.h"
+#include "worker/stored_format.h"
 #include "worker/tables/tables.h"
 
 namespace lockstep {
@@ -58,7 +57,7 @@ std::vector<TensorSource> snapshot_tensors(State& state, std::byte* memory,
 }
 
 void load_tensors(State& state, const std::string& path, const std::function<void()>& tick) {
-  const SafetensorsReader file(path);
+  const SafetensorsReader file = open_model(path);
   state.tables().load(file, path, true, tick);
   for (StateView& view : saved_views(state)) {
     if (const std::string own = name_on_rank(view.name, state.rank());
@@ -67,7 +66,7 @@ void load_tensors(State& state, const std::string& path, const std::function<voi
     }
     // Such as the loss scale, in a checkpoint of another precision.
     if (view.role == StateRole::kControl && !file.tensors().contains(view.name)) continue;
-    load_tensor(state, view, file, path);
+    load_tensor(state, view, file);
     tick();
   }
 }

@@ -29,6 +29,8 @@ Json = dict[str, Any]
 # A row has every column that the model reads: text as in a file, a number, None, or a list.
 Row = dict[str, Any]
 
+# Of inputs.json.
+VERSION = 1
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "nan", "\\n", "?", "-"}
 TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 PADDING = "".join(map(chr, range(33))) + "\xa0"
@@ -121,6 +123,11 @@ def input_of(spec: Json, rows: list[Row]) -> Any:
 class Model:
     def __init__(self, folder: Path | str = Path(__file__).parent) -> None:
         self.description = json.loads(Path(folder, "inputs.json").read_text(encoding="utf-8"))
+        if (version := self.description["version"]) != VERSION:
+            raise ValueError(
+                f"{folder}/inputs.json has export format {version}, and this client reads format "
+                f"{VERSION}; use the client.py of the Lockstep that wrote it"
+            )
         if self.description["format"] == "onnx":
             import onnxruntime  # type: ignore[import-untyped]
 

@@ -9,13 +9,12 @@
 #include "core/suggest.h"
 #include "proto/job.pb.h"
 #include "worker/feed/criteo_columns.h"
+#include "worker/stored_format.h"
 
 namespace lockstep {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-constexpr int kDescriptionVersion = 1;
 
 template <typename Repeated>
 Json list_of(const Repeated& values) {
@@ -159,7 +158,7 @@ std::string describe_inputs(const Job& job, const Program& program, const Served
     output["labels"].push_back(
         Json{{"name", target.name}, {"score", target.regression ? "value" : "probability"}});
   }
-  const Json description = {{"version", kDescriptionVersion},
+  const Json description = {{kExportFormat.key, kExportFormat.version},
                             {"format", format},
                             {"files", describe_files(data, schema)},
                             {"inputs", inputs},

@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "worker/export/description.h"
 #include "worker/export/translate.h"
+#include "worker/stored_format.h"
 
 namespace lockstep {
 namespace {
@@ -19,6 +20,8 @@ constexpr const char* kClientFile = "client.py";
 std::vector<std::string> export_model(const Job& job, const Program& program,
                                       const std::string& parameters, const std::string& format,
                                       const std::string& folder) {
+  // For its check: a newer release's export is not replaced.
+  read_json_members(folder + "/" + kDescriptionFile, kExportFormat);
   const SavedModel saved(program, parameters);
   const ServedModel model = translate(program, saved, format == "paddle");
   const std::string description = describe_inputs(job, program, model, format);

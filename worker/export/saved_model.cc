@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/suggest.h"
+#include "worker/stored_format.h"
 
 namespace lockstep {
 namespace {
@@ -71,7 +72,7 @@ SavedModel::SavedModel(const Program& program, std::string path) : path_(std::mo
   if (path_.empty()) {
     brought_ = program.saved_values();
   } else {
-    file_.emplace(path_);
+    file_ = open_model(path_);
   }
 }
 

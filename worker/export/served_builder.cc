@@ -165,14 +165,4 @@ ServedModel ServedBuilder::finish(const Value& scores) && {
   return std::move(model_);
 }
 
-void write_tensor_bytes(const TensorSource& tensor, const Descriptor& file,
-                        const std::string& path) {
-  std::string chunk;
-  for (int64_t offset = 0; offset < tensor.type.bytes(); offset += kTensorChunkBytes) {
-    chunk.resize(std::min(kTensorChunkBytes, tensor.type.bytes() - offset));
-    tensor.fill(offset, std::as_writable_bytes(std::span(chunk)));
-    write_all(file, chunk, path);
-  }
-}
-
 }  // namespace lockstep

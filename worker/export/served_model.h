@@ -91,8 +91,4 @@ struct ServedModel {
 std::vector<std::string> write_onnx(const ServedModel& model, const std::string& folder);
 std::vector<std::string> write_paddle(const ServedModel& model, const std::string& folder);
 
-// Appends all the tensor's bytes.
-void write_tensor_bytes(const TensorSource& tensor, const Descriptor& file,
-                        const std::string& path);
-
 }  // namespace lockstep

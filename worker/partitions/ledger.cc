@@ -65,6 +65,22 @@ Schedule schedule_of(const Partitions& options) {
           .late_limit = options.late_limit()};
 }
 
+bool is_sound(const Ledger& ledger, const Schedule& schedule) {
+  const OpenPartition& open = ledger.open();
+  if (open.files_size() != open.file_bytes_size() || ledger.entries_size() > kLedgerEntries) {
+    return false;
+  }
+  if (ledger.entries().empty()) return true;
+  int64_t next = ledger.entries(0).minute();
+  bool may_be_open = false;
+  for (const Entry& entry : ledger.entries()) {
+    if (entry.minute() != next) return false;
+    may_be_open |= next == open.minute() && entry.state() == Entry::MISSING;
+    next += schedule.period;
+  }
+  return !ledger.has_open() || may_be_open || open.minute() == next;
+}
+
 Choice choose_partition(const Ledger& ledger, const Schedule& schedule,
                         std::span<const int64_t> present, const DoneFor& done_for) {
   for (const Entry& entry : ledger.entries()) {

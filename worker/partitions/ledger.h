@@ -46,6 +46,9 @@ struct Choice {
   int64_t first_missing = 0;
 };
 
+// Whether the rules could have led to it. The functions below rely on that.
+bool is_sound(const Ledger& ledger, const Schedule& schedule);
+
 // `present` has the partitions whose folders exist, in order.
 Choice choose_partition(const Ledger& ledger, const Schedule& schedule,
                         std::span<const int64_t> present, const DoneFor& done_for);

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/suggest.h"
 #include "worker/partitions/row_streams.h"
+#include "worker/stored_format.h"
 
 namespace lockstep {
 namespace {
@@ -198,8 +199,7 @@ class PatchedTable {
   uint64_t key_ = 0;
 };
 
-Layers layers_of(const std::deque<SafetensorsReader>& files, std::span<const std::string> paths,
-                 const std::string& name) {
+Layers layers_of(const std::deque<SafetensorsReader>& files, const std::string& name) {
   Layers layers;
   for (size_t i = files.size(); i-- > 0;) {
     const TensorType& type = files[i].at(name).type;
@@ -211,7 +211,7 @@ Layers layers_of(const std::deque<SafetensorsReader>& files, std::span<const std
     if (!is_patch(files[i], name)) return layers;
   }
   throw InputError("{} changes rows of {}, which {} and the deltas between do not hold",
-                   paths.back(), quote(name), paths.front());
+                   files.back().path(), quote(name), files.front().path());
 }
 
 void add_patched(const Layers& layers, const std::string& name, std::vector<TensorSource>& model) {
@@ -237,8 +237,8 @@ void add_patched(const Layers& layers, const std::string& name, std::vector<Tens
 
 void write_delta(const std::string& old_model, const std::string& new_model, const std::string& to,
                  const std::function<void()>& tick) {
-  const SafetensorsReader before(old_model);
-  const SafetensorsReader after(new_model);
+  const SafetensorsReader before = open_model(old_model);
+  const SafetensorsReader after = open_model(new_model);
   std::vector<TensorSource> delta;
   for (const auto& [name, stored] : after.tensors()) {
     if (!is_list(after, name)) add_difference(before, after, name, tick, delta);
@@ -249,25 +249,31 @@ void write_delta(const std::string& old_model, const std::string& new_model, con
       tick();
     };
   }
-  write_safetensors(to, delta, after.metadata());
+  TensorMetadata metadata = after.metadata();
+  metadata[kDeltaFormat.key] = std::to_string(kDeltaFormat.version);
+  write_safetensors(to, delta, metadata);
 }
 
 void apply_deltas(std::span<const std::string> files, const std::string& to) {
   // All are opened first, so the job may prune them meanwhile.
   std::deque<SafetensorsReader> readers;
-  for (const std::string& path : files) readers.emplace_back(path);
+  for (const std::string& path : files) {
+    readers.push_back(readers.empty() ? open_model(path) : open_delta(path));
+  }
   const SafetensorsReader& newest = readers.back();
   std::vector<TensorSource> model;
   for (const auto& [name, stored] : newest.tensors()) {
     if (is_list(newest, name)) continue;
     if (is_patch(newest, name)) {
-      add_patched(layers_of(readers, files, name), name, model);
+      add_patched(layers_of(readers, name), name, model);
       continue;
     }
     model.push_back(copy_tensor(newest, name));
     if (has_list(newest, name, kKeys)) model.push_back(copy_tensor(newest, name + kKeys));
   }
-  write_safetensors(to, model, newest.metadata());
+  TensorMetadata metadata = newest.metadata();
+  metadata.erase(kDeltaFormat.key);
+  write_safetensors(to, model, metadata);
 }
 
 }  // namespace lockstep

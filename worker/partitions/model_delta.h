@@ -5,7 +5,8 @@
 //   T, T/rows              another matrix, if this is smaller: its changed rows and their numbers
 //   T                      anything else, whole
 //
-// Keys and numbers ascend. No function here holds a whole tensor in memory.
+// Keys and numbers ascend. Its metadata is the new model's, and the delta format's version.
+// No function here holds a whole tensor in memory.
 #pragma once
 
 #include <functional>

@@ -56,6 +56,12 @@ class PartitionLoop {
         folder_(options_) {}
 
   void run() {
+    if (!is_sound(ledger_, schedule_)) {
+      throw InputError(
+          "the ledger in the newest checkpoint of {} does not fit this job's partitions; train "
+          "into a new --output",
+          context_.output.string());
+    }
     if (ledger_.has_open()) {
       await_files();
       train_open_partition(true);

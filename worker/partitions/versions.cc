@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "core/file.h"
@@ -11,11 +10,35 @@
 #include "worker/metrics/json_text.h"
 #include "worker/model_file.h"
 #include "worker/partitions/model_delta.h"
+#include "worker/stored_format.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr int64_t kMaxVersionNumber = int64_t{1} << 56;
+
+template <typename Number>
+bool parse_number(const std::string& text, Number& number, int base = 10) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
+  return error == std::errc() && end == text.data() + text.size();
+}
+
+void require_known_version(const fs::path& folder) {
+  read_json_members(folder / kVersionFileName, kPublishedFormat);
+}
+
+// Empty if it cannot be listed.
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    entries.push_back(entry->path());
+  }
+  return entries;
+}
 
 std::span<const Version> find_chain(const fs::path& published, std::span<const Version> all,
                                     std::optional<int64_t> number) {
@@ -38,11 +61,13 @@ std::span<const Version> find_chain(const fs::path& published, std::span<const V
   return chain;
 }
 
-// Only an earlier merge may be replaced.
+// Only an earlier merge, in a format that is known here, may be replaced.
 void prepare_destination(const fs::path& to, const fs::path& published) {
   std::error_code error;
   fs::create_directories(to, error);
   if (error) throw InputError("cannot make the folder {}: {}", to.string(), error.message());
+  require_known_version(to);
+  require_known_model_format(to / kModelFileName);
   const bool holds_model = fs::exists(to / kModelFileName) || fs::exists(to / kResolvedJobFileName);
   if ((holds_model && !fs::exists(to / kVersionFileName)) || fs::equivalent(to / "..", published)) {
     throw InputError("{} holds a model, a job or a version of its own; choose another --to",
@@ -58,36 +83,35 @@ std::string Version::folder_name() const {
 
 std::string to_json(const Version& version) {
   return fmt::format(
-      R"({{"version": {}, "kind": "{}", "partition": {}, "step": {}, "checksum": "{:016x}"}})",
+      R"({{"version": {}, "kind": "{}", "partition": {}, "step": {}, "checksum": "{:016x}", )"
+      R"("{}": {}}})",
       version.number, version.is_base ? "base" : "delta", json_string(version.partition),
-      version.step, version.checksum);
+      version.step, version.checksum, kPublishedFormat.key, kPublishedFormat.version);
 }
 
 std::optional<Version> read_version(const fs::path& folder) {
-  Version version;
-  try {
-    const auto json =
-        nlohmann::json::parse(read_small_file(folder / kVersionFileName).value_or(""));
-    version.number = json.at("version");
-    version.is_base = json.at("kind") == "base";
-    version.partition = json.at("partition");
-    version.step = json.at("step");
-    const std::string hex = json.at("checksum");
-    std::from_chars(hex.data(), hex.data() + hex.size(), version.checksum, 16);
-  } catch (const nlohmann::json::exception&) {
+  JsonMembers members =
+      read_json_members(folder / kVersionFileName, kPublishedFormat).value_or(JsonMembers());
+  Version version{.is_base = members["kind"] == "base", .partition = members["partition"]};
+  if (!parse_number(members["version"], version.number) || version.number > kMaxVersionNumber ||
+      !parse_number(members["step"], version.step) ||
+      !parse_number(members["checksum"], version.checksum, 16)) {
     return std::nullopt;
   }
   return version;
 }
 
+void require_known_versions(const fs::path& published) {
+  for (const fs::path& entry : entries_of(published)) require_known_version(entry);
+}
+
 std::vector<Version> list_versions(const fs::path& published) {
   std::vector<Version> versions;
-  std::error_code error;
-  for (fs::directory_iterator entry(published, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  for (const fs::path& entry : entries_of(published)) {
+    const std::string name = entry.filename();
     Version version{.is_base = name.ends_with("base")};
     std::from_chars(name.data(), name.data() + name.size(), version.number);
+    if (version.number < 1 || version.number > kMaxVersionNumber) continue;
     if (name == version.folder_name()) versions.push_back(version);
   }
   std::ranges::sort(versions, {}, &Version::number);
@@ -106,6 +130,8 @@ std::span<const Version> chain_of(std::span<const Version> versions) {
 Version merge_versions(fs::path from, std::optional<int64_t> number, const fs::path& to) {
   std::error_code absent;
   if (fs::is_directory(from / kPublishedFolderName, absent)) from /= kPublishedFolderName;
+  // A newer release may publish kinds that are not listed here, and one may be the newest.
+  if (!number) require_known_versions(from);
   const std::vector<Version> all = list_versions(from);
   const std::span<const Version> chain = find_chain(from, all, number);
   const fs::path base = from / chain.front().folder_name();
@@ -118,6 +144,7 @@ Version merge_versions(fs::path from, std::optional<int64_t> number, const fs::p
   }
   std::vector<std::string> files;
   for (const Version& link : chain) {
+    require_known_version(from / link.folder_name());
     files.push_back(from / link.folder_name() / (link.is_base ? kModelFileName : kDeltaFileName));
   }
 

@@ -30,8 +30,10 @@ struct Version {
 };
 
 std::string to_json(const Version& version);
-// Nothing if its version.json is missing or damaged.
+// Nothing if its version.json is missing or damaged. Throws InputError for a newer format.
 std::optional<Version> read_version(const std::filesystem::path& folder);
+// Throws InputError if any folder in it has a newer format.
+void require_known_versions(const std::filesystem::path& published);
 
 // Oldest first, with only what their folders' names say.
 std::vector<Version> list_versions(const std::filesystem::path& published);

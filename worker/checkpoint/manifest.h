@@ -1,0 +1,23 @@
+// manifest.pb: the line "lockstep checkpoint VERSION", a CheckpointManifest, and the XXH3-64 of
+// both in 16 hex digits.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "proto/checkpoint.pb.h"
+
+namespace lockstep {
+
+// Each rank's cursor lists every training file, so this can be large.
+inline constexpr int64_t kMaxManifestBytes = int64_t{1} << 30;
+
+void write_manifest(const std::string& path, const CheckpointManifest& manifest);
+
+// Nothing if it is missing, fails its checksum or holds a number that no run could reach.
+std::optional<CheckpointManifest> read_manifest(const std::string& path);
+// Reads only the first line. Like read_manifest(), it throws InputError for a newer format.
+void require_known_manifest_format(const std::string& path);
+
+}  // namespace lockstep
