@@ -42,7 +42,7 @@ Command check_command() {
   return {"check", "Read a job, its program and all its data, and list every problem",
           options->job.with({{.name = "--time",
                               .value = &options->time,
-                              .help = "Only time the reading of the training batches"}}),
+                              .help = "Only times the reading of the training batches"}}),
           [options] { return check(*options); }};
 }
 

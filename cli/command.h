@@ -13,6 +13,14 @@
 namespace lockstep {
 
 struct Argument {
+  bool is_option() const { return name.starts_with('-'); }
+  bool is_switch() const { return std::holds_alternative<bool*>(value); }
+  bool is_repeated() const;
+  // The choices, or else the placeholder.
+  std::string value_name() const;
+  // With the default, so it must be called before the command line is parsed.
+  std::string full_help() const;
+
   // "--ranks" is an option, and "JOB" is positional.
   std::string name;
   // Holds the default, and then what was given. A bool is a switch, and a vector can be repeated.

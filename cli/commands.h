@@ -8,6 +8,11 @@ namespace lockstep {
 // For the commands that start ranks on this host.
 inline constexpr int kMaxLocalRanks = 256;
 
+// In the order of the help.
+std::vector<Command> all_commands();
+// The same, without the commands and arguments that the help leaves out.
+std::vector<Command> documented_commands();
+
 // Training and the daemons.
 Command run_command();
 Command coordinator_command();
@@ -33,5 +38,9 @@ Command merge_command();
 Command ops_command();
 Command plan_command();
 Command bench_command();
+
+// Help.
+Command completion_command();
+Command manual_command();
 
 }  // namespace lockstep

@@ -71,7 +71,7 @@ Command export_command() {
             .required = true},
            {.name = "--set",
             .value = &options->settings,
-            .help = "Change a field of the job",
+            .help = "Sets one of the job's fields; can be repeated",
             .placeholder = "FIELD=VALUE"}},
           [options] {
             run_export(*options);

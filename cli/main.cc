@@ -10,37 +10,6 @@
 namespace lockstep {
 namespace {
 
-// In the order of the help.
-std::vector<Command> all_commands() {
-  return {
-      // Training and the daemons.
-      run_command(),
-      coordinator_command(),
-      worker_command(),
-      trainer_command(),
-      submit_command(),
-      status_command(),
-      jobs_command(),
-      checkpoint_command(),
-      stop_command(),
-      cancel_command(),
-
-      // Jobs and data.
-      init_command(),
-      check_command(),
-      synth_command(),
-
-      // Models.
-      eval_command(),
-      predict_command(),
-      export_command(),
-      merge_command(),
-      ops_command(),
-      plan_command(),
-      bench_command(),
-  };
-}
-
 ExitStatus run_command_line(int argc, const char* const* argv) {
   const std::vector<Command> commands = all_commands();
   const Command* command = parse_command_line(commands, argc, argv);

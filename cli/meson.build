@@ -1,5 +1,7 @@
 # The top-level file makes the program from these, so that it lands at the top of the build folder.
 cli_sources = files(
+  'command.cc',
+  'commands.cc',
   'job_arguments.cc',
   'main.cc',
   'parser.cc',
@@ -33,6 +35,10 @@ cli_sources = files(
   'plan.cc',
   'predict.cc',
   'scoring_ranks.cc',
+
+  # Help.
+  'completion.cc',
+  'manual.cc',
 )
 cli_dependencies = [worker_control_dep, server_dep, json_dep, crypto_dep,
   compression_dependencies, dependency('sqlite3', include_type: 'system'),

@@ -59,14 +59,13 @@ void add_argument(CLI::App& app, const Argument& argument) {
                        store(argument, texts);
                        return true;
                      }),
-                     argument.help);
+                     argument.full_help());
   option->required(argument.required)->group(group);
-  option->type_name(argument.choices.empty() ? argument.placeholder
-                                             : fmt::to_string(fmt::join(argument.choices, "|")));
-  if (!std::holds_alternative<std::vector<std::string>*>(argument.value)) return;
+  option->type_name(argument.value_name());
+  if (!argument.is_repeated()) return;
   option->take_all();
   // A repeated option takes one value each time, so that it cannot swallow a positional.
-  if (!argument.name.starts_with('-')) option->expected(1, -1)->allow_extra_args();
+  if (!argument.is_option()) option->expected(1, -1)->allow_extra_args();
 }
 
 [[noreturn]] void refuse_command(std::span<const Command> commands, std::string_view word) {

@@ -77,12 +77,12 @@ Command plan_command() {
                .minimum = 0},
               {.name = "--device",
                .value = &options->device,
-               .help = "auto, cpu or cuda; no GPU is needed",
+               .help = "What to compile for: auto, cpu or cuda. No GPU is needed",
                .placeholder = "D"},
-              {.name = "--dot", .value = &options->dot, .help = "Print a Graphviz graph"},
+              {.name = "--dot", .value = &options->dot, .help = "Prints a Graphviz graph"},
               {.name = "--memory",
                .value = &options->memory,
-               .help = "Print only the bytes that the rank needs, as JSON"},
+               .help = "Prints only the bytes that the rank needs, as JSON"},
           }),
           [options] { return print_plan(*options); }};
 }

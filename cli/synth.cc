@@ -29,7 +29,7 @@ Command synth_command() {
           "Write synthetic click data, and a job that trains on it",
           {{.name = "WORKLOAD",
             .value = &options->workload,
-            .help = "deepfm, dlrm or slotdnn",
+            .help = "The shape of the rows and the model: deepfm, dlrm or slotdnn",
             .required = true},
            {.name = "--rows",
             .value = &options->rows,
