@@ -26,6 +26,9 @@ crypto_dep = dependency('libcrypto', version: '>=3.0', include_type: 'system')
 # For code that is off the data path, where the time to compile matters more than the time to run.
 control_build_options = ['optimization=0']
 
+# core/module.cc looks here, from the program's folder.
+module_dir = get_option('bindir') / '../lib/lockstep'
+
 subdir('core')
 subdir('proto')
 subdir('compiler')
@@ -34,14 +37,16 @@ subdir('devices/cuda')
 subdir('comm')
 if cuda_found
   # Loaded at run time, from beside the program.
-  shared_library('lockstep_cuda', cuda_sources, nccl_sources, dependencies: cuda_dependencies)
+  shared_library('lockstep_cuda', cuda_sources, nccl_sources, dependencies: cuda_dependencies,
+    install: true, install_dir: module_dir, install_rpath: cuda_root / 'lib64')
 endif
 subdir('worker')
 subdir('server')
 subdir('cli')
 lockstep_program = executable('lockstep', cli_sources, dependencies: cli_dependencies,
-  override_options: control_build_options)
+  override_options: control_build_options, install: true)
 subdir('modules')
+subdir('packaging')
 subdir('tests')
 
 summary('CUDA module', cuda_found, bool_yn: true)

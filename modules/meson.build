@@ -2,19 +2,24 @@
 parquet_found = false
 if get_option('parquet_python') != ''
   arrow = run_command(get_option('parquet_python'), '-c', '''
-import glob, pyarrow
+import glob, importlib.metadata, pyarrow
 folder = pyarrow.get_library_dirs()[0]
 print(pyarrow.get_include(), folder, sep=chr(10))
 for name in ('parquet', 'arrow'):
     print(min(glob.glob(glob.escape(folder) + '/lib' + name + '.so.*'), key=len))
+for name in ('LICENSE.txt', 'NOTICE.txt'):
+    print(next(f.locate() for f in importlib.metadata.files('pyarrow') if f.name == name))
 ''', check: true).stdout().strip().split('\n')
-  # Loaded at run time, from beside the program or from this folder.
   shared_library('lockstep_parquet', 'parquet/parquet_module.cc',
     include_directories: root_include,
     cpp_args: ['-isystem', arrow[0], '-DLOCKSTEP_VERSION="@0@"'.format(meson.project_version())],
     link_args: [arrow[2], arrow[3], '-Wl,--disable-new-dtags'],
     build_rpath: arrow[1],
+    install: true, install_dir: module_dir, install_rpath: '$ORIGIN',
     gnu_symbol_visibility: 'hidden')
+  # The wheel may be gone by the time that the installed module is used.
+  install_data(arrow[2], arrow[3], install_dir: module_dir)
+  install_data(arrow[4], arrow[5], install_dir: get_option('datadir') / 'doc/lockstep/licenses/arrow')
   parquet_found = true
 endif
 summary('Parquet module', parquet_found, bool_yn: true)

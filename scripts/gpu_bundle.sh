@@ -9,9 +9,10 @@ extras=()
 for extra in "$@"; do [[ $extra == -* ]] || extras+=("$(realpath -e "$extra")"); done
 data=${LOCKSTEP_TEST_DATA:+$(realpath -e "$LOCKSTEP_TEST_DATA")}
 source "$(dirname "$0")/environment.sh"
+source scripts/libraries.sh
 ((${#extras[@]} == $#)) || usage 2
 
-scripts/setup.sh --bundle
+scripts/setup.sh --package
 for needed in build/lockstep build/liblockstep_cuda.so; do
   if [[ ! -f $needed ]]; then
     echo "There is no $needed; run scripts/build.sh, with the CUDA toolkit installed." >&2
@@ -33,16 +34,9 @@ shopt -s nullglob
 programs=(build/lockstep build/liblockstep_cuda.so build/tests/*_test)
 for program in "${programs[@]}"; do
   strip -o "$root/$program" "$program"
-  # Unlike LD_LIBRARY_PATH, this does not reach the host's own programs. RPATH, unlike RUNPATH, also
-  # serves the libraries' libraries.
-  to_lib=$(realpath --relative-to "$root/$(dirname "$program")" "$root/lib")
-  patchelf --force-rpath --set-rpath "\$ORIGIN/$to_lib" "$root/$program"
+  look_in "$root/lib" "$root/$program"
 done
-
-from_host='/lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s|cudart|cublas'
-from_host+='|cublasLt|nvrtc|nccl)\.so'
-ldd "${programs[@]}" | awk '$2 == "=>" { print $3 }' | sort -u | grep -vE "$from_host" |
-  xargs cp -L -t "$root/lib"
+carried_libraries "${programs[@]}" | xargs cp -L -t "$root/lib"
 
 tar -C "$staging" -czf bundle/lockstep.tar.gz lockstep
 du -h bundle/lockstep.tar.gz

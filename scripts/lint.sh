@@ -16,7 +16,7 @@ for file in "${files[@]}"; do
   if (($# == 0)) && [[ ! -e $file ]]; then continue; fi
   case $file in
     *.cc | *.h | *.cu | *.cuh) cpp+=("$file") ;;
-    *.sh | .ci/run) shell+=("$file") ;;
+    *.sh | .ci/run | packaging/debian/p*) shell+=("$file") ;;
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
   esac

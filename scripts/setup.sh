@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Installs what is missing to build Lockstep on Debian 12 or 13, or Ubuntu 24.04.
-# Usage: scripts/setup.sh [--tests] [--lint] [--paddle] [--torch] [--sanitize] [--bundle]
-#   --tests   also what the tests need
-#   --lint    also the linters
-#   --paddle  also PaddlePaddle, to compare with
-#   --torch   also PyTorch, to compare with: 5 GB, as PyPI has only its CUDA build
+# Usage: scripts/setup.sh [--tests] [--lint] [--paddle] [--torch] [--sanitize] [--package] [--roots]
+#   --tests     also what the tests need
+#   --lint      also the linters
+#   --paddle    also PaddlePaddle, to compare with
+#   --torch     also PyTorch, to compare with: 5 GB, as PyPI has only its CUDA build
 #   --sanitize  also clang, with its sanitizers and libFuzzer
-#   --bundle  also what scripts/gpu_bundle.sh needs
+#   --package   also what scripts/package.sh and scripts/gpu_bundle.sh need
+#   --roots     also what scripts/test_packages.sh needs
 # Python tools go into virtual environments under ~/.cache/lockstep.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
@@ -27,7 +28,8 @@ for option in "$@"; do
     --paddle) packages+=(libgomp1 python3-venv) && with_paddle=true ;;
     --torch) packages+=(python3-venv) && with_torch=true ;;
     --sanitize) packages+=(clang-19 libclang-rt-19-dev llvm-19) ;;
-    --bundle) packages+=(git patchelf) ;;
+    --roots) packages+=(debootstrap git) ;;
+    --package) packages+=(dpkg-dev git patchelf) ;;
     -h | --help) usage 0 ;;
     *) usage 2 ;;
   esac

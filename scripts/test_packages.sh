@@ -1,0 +1,83 @@
+#!/usr/bin/env bash
+# Tries each way of getting Lockstep in a minimal Debian root of its own. It must run as root.
+# Usage: scripts/test_packages.sh [--suite NAME] [deb] [tarball] [clone]   (by default, all three)
+#   deb, tarball  install what scripts/package.sh left in dist/, and train and predict with it
+#   clone         runs the README's two commands in a clone of HEAD, which compiles everything
+# The suite is bookworm unless given. Packages come from the sources that this host's apt and pip use.
+set -euo pipefail
+source "$(dirname "$0")/environment.sh"
+
+suite=bookworm
+if [[ ${1:-} == --suite && $# -ge 2 ]]; then suite=$2 && shift 2; fi
+(($# > 0)) || set -- deb tarball clone
+for part in "$@"; do [[ $part =~ ^(deb|tarball|clone)$ ]] || usage 2; done
+((EUID == 0)) || usage 2
+
+scripts/setup.sh --roots
+source scripts/tally.sh
+roots=$(mktemp -d)
+trap 'rm -rf --one-file-system "$roots" "$skip_log" "$suite_log"' EXIT
+debootstrap --variant=minbase "$suite" "$roots/base" >"$roots/log" || {
+  tail "$roots/log" >&2
+  exit 1
+}
+
+fresh_root() {
+  local setting
+  root=$roots/$1
+  cp -a "$roots/base" "$root"
+  for setting in /etc/hosts /etc/pip.conf /etc/apt/apt.conf.d/*proxy* \
+    /usr/local/share/ca-certificates/*; do
+    if [[ -f $setting ]]; then install -D -m 644 "$setting" "$root$setting"; fi
+  done
+}
+
+# inside NAME SECONDS SCRIPT. The mounts end with the namespace, so the root is then safe to delete.
+inside() {
+  local passed_on
+  mapfile -t passed_on < <(env | grep -iE '^(pip_(index_url|cert)|(https?|no)_proxy)=')
+  # shellcheck disable=SC2016
+  run_check "$1" "$2" unshare --mount bash -c \
+    'mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" && exec chroot "$0" "$@"' "$root" \
+    env -i HOME=/root PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive "${passed_on[@]}" \
+    bash -euo pipefail -c "$3"
+}
+
+# shellcheck disable=SC2016
+main_job='
+  cd /tmp
+  lockstep --version
+  lockstep synth deepfm --rows 20000 --to data
+  lockstep run data/job.pbtxt --output out --ranks 2
+  grep -q "\"trained\": *20000\b" out/report.json
+  test "$(lockstep predict out data/eval.txt | wc -l)" = 2000'
+
+try_deb() {
+  fresh_root deb
+  cp dist/lockstep_*.deb "$root/lockstep.deb"
+  inside deb 900 '
+    apt-get update -qq
+    apt-get install -qq --no-install-recommends systemd man-db /lockstep.deb >/dev/null
+    man lockstep | grep -c "EXIT STATUS"
+    systemd-analyze verify lockstep-coordinator.service lockstep-worker@cpu.service
+    runuser -u lockstep touch /srv/lockstep/writable'"$main_job"'
+    apt-get purge -qq lockstep >/dev/null
+    test ! -e /usr/lib/lockstep -a ! -e /etc/default/lockstep -a -e /srv/lockstep/writable'
+}
+
+try_tarball() {
+  fresh_root tarball
+  mkdir "$root/opt/any place"
+  tar -C "$root/opt/any place" --strip-components 1 -xf dist/lockstep-*.tar.gz
+  ln -s "/opt/any place/bin/lockstep" "$root/usr/bin/"
+  inside tarball 300 "$main_job"
+}
+
+try_clone() {
+  fresh_root clone
+  git clone --quiet "file://$PWD" "$root/root/lockstep"
+  inside clone 5400 'cd /root/lockstep && scripts/quickstart.sh && scripts/test.sh'
+}
+
+for part in "$@"; do "try_$part"; done
+print_totals
