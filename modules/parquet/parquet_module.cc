@@ -22,11 +22,49 @@ namespace {
 
 using arrow::Type;
 
+// Rows are decoded in batches of at most this many rows, cells and stored bytes.
 constexpr int64_t kBatchRows = 2048;
+constexpr int64_t kBatchCells = int64_t{1} << 22;
+constexpr int64_t kBatchBytes = int64_t{32} << 20;
+// A few bytes can stand for a huge page, list or run of strings, so Arrow's memory is capped, and
+// so is a batch's text. Each column also holds a buffer, a page and a dictionary.
+constexpr int64_t kMaxDecodedBytes = int64_t{1} << 30;
+constexpr int64_t kBytesOfColumn = int64_t{4} << 20;
+constexpr size_t kMaxTextBytes = size_t{256} << 20;
 constexpr int64_t kReadBufferBytes = int64_t{1} << 20;
 
 void require(const arrow::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
+}
+
+class CappedPool final : public arrow::ProxyMemoryPool {
+ public:
+  explicit CappedPool(int64_t limit)
+      : ProxyMemoryPool(arrow::system_memory_pool()), limit_(limit) {}
+
+  arrow::Status Allocate(int64_t size, int64_t alignment, uint8_t** out) override {
+    return has_room(size) ? ProxyMemoryPool::Allocate(size, alignment, out) : refusal();
+  }
+  arrow::Status Reallocate(int64_t old_size, int64_t size, int64_t alignment,
+                           uint8_t** data) override {
+    return has_room(size - old_size) ? ProxyMemoryPool::Reallocate(old_size, size, alignment, data)
+                                     : refusal();
+  }
+
+ private:
+  bool has_room(int64_t bytes) const { return bytes <= limit_ - bytes_allocated(); }
+  arrow::Status refusal() const {
+    return arrow::Status::OutOfMemory("decoding it takes over the limit of ", limit_ >> 20, " MiB");
+  }
+
+  int64_t limit_;
+};
+
+void require_room(size_t text_bytes) {
+  if (text_bytes <= kMaxTextBytes) return;
+  throw std::runtime_error("the text of " + std::to_string(kBatchRows) +
+                           " rows is over the limit of " + std::to_string(kMaxTextBytes >> 20) +
+                           " MiB");
 }
 
 template <typename T>
@@ -45,6 +83,11 @@ void append_number(const arrow::Array& array, int64_t i, std::string& text) {
   const T value = array.data()->GetValues<T>(1)[i];
   std::array<char, 32> digits{};
   if constexpr (std::is_floating_point_v<T>) {
+    // 0.0 / 0.0 would be -nan.
+    if (std::isnan(value)) {
+      text += "nan";
+      return;
+    }
     // An id that passed through a data frame must not become 1e+05.
     if (value == std::trunc(value) && std::abs(value) < 1e20) {
       text.append(digits.data(),
@@ -78,7 +121,16 @@ void append_list(const arrow::Array& array, int64_t i, std::string& text) {
     append_value(*list.values(), list.value_offset(i) + item, text);
     std::replace(text.begin() + start, text.end(), '\0', '\1');
     text += '\0';
+    require_room(text.size());
   }
+}
+
+void append_entry(const arrow::DictionaryArray& array, int64_t i, std::string& text) {
+  const int64_t index = array.GetValueIndex(i);
+  if (index < 0 || index >= array.dictionary()->length()) {
+    throw std::runtime_error("a value is not in its dictionary");
+  }
+  append_value(*array.dictionary(), index, text);
 }
 
 void append_value(const arrow::Array& array, int64_t i, std::string& text) {
@@ -106,10 +158,7 @@ void append_value(const arrow::Array& array, int64_t i, std::string& text) {
     case Type::MAP: append_list<arrow::ListArray>(array, i, text); break;
     case Type::LARGE_LIST: append_list<arrow::LargeListArray>(array, i, text); break;
     case Type::FIXED_SIZE_LIST: append_list<arrow::FixedSizeListArray>(array, i, text); break;
-    case Type::DICTIONARY:
-      append_value(*as<arrow::DictionaryArray>(array).dictionary(),
-                   as<arrow::DictionaryArray>(array).GetValueIndex(i), text);
-      break;
+    case Type::DICTIONARY: append_entry(as<arrow::DictionaryArray>(array), i, text); break;
     case Type::EXTENSION: append_value(*as<arrow::ExtensionArray>(array).storage(), i, text); break;
     case Type::STRUCT:
       append_value(*as<arrow::StructArray>(array).field(0), i, text);
@@ -149,27 +198,47 @@ void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leav
 
 // It starts no threads: the feed has its own.
 std::unique_ptr<parquet::arrow::FileReader> open_reader(
-    const std::string& path, const std::shared_ptr<parquet::FileMetaData>& metadata) {
-  parquet::ReaderProperties properties(arrow::system_memory_pool());
+    const std::string& path, const std::shared_ptr<parquet::FileMetaData>& metadata,
+    arrow::MemoryPool* pool, int64_t batch_rows) {
+  parquet::ReaderProperties properties(pool);
   properties.enable_buffered_stream();
   properties.set_buffer_size(kReadBufferBytes);
   properties.set_page_checksum_verification(true);
   parquet::ArrowReaderProperties arrow_properties(/*use_threads=*/false);
   arrow_properties.set_pre_buffer(false);
-  arrow_properties.set_batch_size(kBatchRows);
+  arrow_properties.set_batch_size(batch_rows);
   parquet::arrow::FileReaderBuilder builder;
   require(builder.OpenFile(path, /*memory_map=*/false, properties, metadata));
-  return value_of(
-      builder.memory_pool(arrow::system_memory_pool())->properties(arrow_properties)->Build());
+  return value_of(builder.memory_pool(pool)->properties(arrow_properties)->Build());
+}
+
+// Arrow stops at the row group's count of rows, however many its columns hold.
+void require_same_rows(const parquet::RowGroupMetaData& group, const std::vector<int>& leaves) {
+  for (const int leaf : leaves) {
+    if (group.schema()->Column(leaf)->max_repetition_level() == 0 &&
+        group.ColumnChunk(leaf)->num_values() != group.num_rows()) {
+      throw std::runtime_error("a row group and its columns differ in their numbers of rows");
+    }
+  }
+}
+
+int64_t batch_rows_of(const parquet::RowGroupMetaData& group, const std::vector<int>& leaves) {
+  double bytes = 1;
+  for (const int leaf : leaves)
+    bytes += std::abs(static_cast<double>(group.ColumnChunk(leaf)->total_uncompressed_size()));
+  const double rows = std::min(kBatchBytes * static_cast<double>(group.num_rows()) / bytes,
+                               kBatchCells / static_cast<double>(leaves.size()));
+  return std::llround(std::clamp<double>(rows, 1, kBatchRows));
 }
 
 class ArrowRowGroup final : public RowGroupReader {
  public:
-  ArrowRowGroup(std::unique_ptr<parquet::arrow::FileReader> file, int row_group,
-                const std::vector<int>& columns)
-      : file_(std::move(file)) {
-    std::vector<int> leaves;
-    for (const int column : columns) add_leaves(file_->manifest().schema_fields.at(column), leaves);
+  ArrowRowGroup(const std::string& path, const std::shared_ptr<parquet::FileMetaData>& metadata,
+                int row_group, const std::vector<int>& leaves)
+      : pool_(kMaxDecodedBytes + kBytesOfColumn * std::ssize(leaves)) {
+    const auto group = metadata->RowGroup(row_group);
+    require_same_rows(*group, leaves);
+    file_ = open_reader(path, metadata, &pool_, batch_rows_of(*group, leaves));
     batches_ = value_of(file_->GetRecordBatchReader({row_group}, leaves));
   }
 
@@ -178,21 +247,24 @@ class ArrowRowGroup final : public RowGroupReader {
     if (!batch) return 0;
     require(batch->Validate());
     columns.resize(batch->num_columns());
+    size_t text_bytes = 0;
     for (int i = 0; i < batch->num_columns(); ++i) {
       const std::shared_ptr<arrow::Array> array = batch->column(i);
-      if (array->type_id() == Type::DICTIONARY) require(array->ValidateFull());
       CellTexts& cells = columns[i];
       cells.bytes.clear();
       cells.starts.assign(1, 0);
       for (int64_t row = 0; row < batch->num_rows(); ++row) {
         append_value(*array, row, cells.bytes);
         cells.starts.push_back(cells.bytes.size());
+        require_room(text_bytes + cells.bytes.size());
       }
+      text_bytes += cells.bytes.size();
     }
     return batch->num_rows();
   }
 
  private:
+  CappedPool pool_;
   std::unique_ptr<parquet::arrow::FileReader> file_;
   std::unique_ptr<arrow::RecordBatchReader> batches_;
 };
@@ -200,10 +272,11 @@ class ArrowRowGroup final : public RowGroupReader {
 class ArrowFile final : public ParquetFile {
  public:
   explicit ArrowFile(std::string path) : path_(std::move(path)) {
-    const auto file = open_reader(path_, nullptr);
+    const auto file = open_reader(path_, nullptr, arrow::system_memory_pool(), kBatchRows);
     metadata_ = file->parquet_reader()->metadata();
     for (const parquet::arrow::SchemaField& field : file->manifest().schema_fields) {
       columns_.push_back(describe(field.field));
+      add_leaves(field, leaves_.emplace_back());
     }
     for (int i = 0; i < metadata_->num_row_groups(); ++i) {
       const auto group = metadata_->RowGroup(i);
@@ -216,13 +289,18 @@ class ArrowFile final : public ParquetFile {
 
   std::unique_ptr<RowGroupReader> read(int row_group,
                                        const std::vector<int>& columns) const override {
-    return std::make_unique<ArrowRowGroup>(open_reader(path_, metadata_), row_group, columns);
+    std::vector<int> leaves;
+    for (const int column : columns)
+      leaves.insert(leaves.end(), leaves_.at(column).begin(), leaves_.at(column).end());
+    return std::make_unique<ArrowRowGroup>(path_, metadata_, row_group, leaves);
   }
 
  private:
   std::string path_;
   std::shared_ptr<parquet::FileMetaData> metadata_;
   std::vector<ParquetColumn> columns_;
+  // The stored columns that make up each.
+  std::vector<std::vector<int>> leaves_;
   std::vector<RowGroup> row_groups_;
 };
 

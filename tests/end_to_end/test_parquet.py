@@ -211,3 +211,71 @@ def test_init_drafts_a_job_that_learns(lockstep, folder, tmp_path):
     assert "weighted ids a row" in next(line for line in summary.split("\n") if "topics" in line)
     lockstep.train(job, tmp_path / "out")
     assert json.loads(lockstep("eval", tmp_path / "out", folder / "zstd").stdout)["auc"] > 0.7
+
+
+SMALL_JOB = """
+data { label { name: "y" } dense { name: "x" } sparse { name: "c" rows: 9 multi_valued: true }
+       nan_is_missing: true }
+model { linear {} }
+"""
+
+
+def check_table(lockstep, pa, folder, columns, change=bytes, **options):
+    """What `check` prints of a table whose other columns are plain."""
+    rows = len(next(iter(columns.values())))
+    table = pa.table({"y": [1] * rows, "x": [0.5] * rows, "c": ["a"] * rows} | columns)
+    pa.parquet.write_table(table, folder / "rows", compression="zstd", **options)
+    (folder / "rows").write_bytes(change((folder / "rows").read_bytes()))
+    (folder / "job").write_text(SMALL_JOB)
+    result = lockstep("check", folder / "job", "--train", folder / "rows", status=None)
+    assert result.returncode in (0, 2)
+    return result.stdout + result.stderr
+
+
+def test_a_nan_of_either_sign_is_missing(lockstep, pa, tmp_path):
+    nans = pa.array(np.copysign(np.nan, [1, -1]))
+    assert "2 rows and 0 bad" in check_table(lockstep, pa, tmp_path, {"x": nans})
+
+
+@pytest.mark.parametrize("past", [0, 1])
+def test_a_parquet_file_has_the_limits_of_text(lockstep, pa, tmp_path, past):
+    cases = {
+        "is longer than the limit of 16 MiB": {"c": ["a" * (2**24 - len("10.5") + past)]},
+        "past the limit of 1048576 ids": {"c": [[7] * (2**20 + past)]},
+        "than the limit of 65536": dict.fromkeys(map(str, range(65533 + past)), pa.nulls(1)),
+    }
+    for message, columns in cases.items():
+        output = check_table(lockstep, pa, tmp_path, columns, store_schema=False)
+        assert (message if past else "No problems") in output
+
+
+def test_a_small_parquet_file_cannot_take_all_memory(lockstep, pa, tmp_path):
+    # 2 GiB of text in a dictionary of one string.
+    column = pa.DictionaryArray.from_arrays([0] * 2048, ["a" * 2**20])
+    assert "over the limit of 256 MiB" in check_table(lockstep, pa, tmp_path, {"c": column})
+    output = check_table(lockstep, pa, tmp_path, {"c": column}, store_schema=False)
+    assert "decoding it takes over the limit of 1036 MiB" in output
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (12000, "differ in their numbers of rows"),
+        (2**27, "differ in their numbers of rows"),
+        (2**30, "takes over 4 GiB"),
+        (2**62, "size is impossible"),
+    ],
+)
+def test_a_row_group_s_count_of_rows_is_checked(lockstep, pa, tmp_path, rows, message):
+    def field(number):
+        """An i64 that follows the field before it, in Thrift's compact form."""
+        digits = [2 * number >> shift & 127 for shift in range(0, number.bit_length() + 1, 7)]
+        return bytes([0x16, *(digit | 128 for digit in digits[:-1]), digits[-1]])
+
+    def change(data):
+        # The row group's count is the last in the footer.
+        before, _, after = data[:-8].rpartition(field(12345))
+        size = int.from_bytes(data[-8:-4], "little") + len(field(rows)) - len(field(12345))
+        return before + field(rows) + after + size.to_bytes(4, "little") + b"PAR1"
+
+    assert message in check_table(lockstep, pa, tmp_path, {"y": [1] * 12345}, change)

@@ -55,6 +55,8 @@ TEST_CASE_METHOD(Csv, "a CSV file as people save it gives the clean file's rows"
       utf16(replace_all(latin, "\n", "\r\n"), true),
       gzip(clean),
       gzip(clean.substr(0, 30)) + gzip(clean.substr(30)),
+      gzip(clean) + std::string(100'000, '\0'),
+      std::string("\x5E\x2A\x4D\x18\0\0\0\0", 8) + zstd(clean),
       zstd(clean.substr(0, 30)) + zstd(clean.substr(30)),
       "click,unit_price,city\nTRUE,+25e-1,Paris\nno,NA,Köln\nYes,-1200,NULL\n0.0,true,7.0\n",
       "note,city,click,unit_price\n\"a\"\"\n,b\", \"Paris\" ,\"1\",2.5\n5\" tall,Köln,0,\"\"\n" +
@@ -108,7 +110,7 @@ TEST_CASE_METHOD(Csv, "a total row is told from a category of that name") {
   CHECK_THAT(refusal_of("city,note,unit_price\nTotal,,2\n"), ContainsSubstring("total"));
 }
 
-TEST_CASE_METHOD(Csv, "a row over the limit is refused") {
+TEST_CASE_METHOD(Csv, "a quote that never closes is not followed past the limit on a row") {
   const std::string text = std::string(kClean) + "1,2,\"" + std::string(17 << 20, 'x');
   CHECK_THAT(refusal_of(text), ContainsSubstring("rows.txt:6: the row here is longer"));
 }

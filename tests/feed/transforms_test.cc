@@ -65,9 +65,6 @@ TEST_CASE_METHOD(FeedFixture,
   }
   CHECK(read_text("y:1 a:11 w:0.5 a:2 w:3 b:7 b:8\ny:0 b:7\n") ==
         Rows{{{1}, {}, {{1, bits_of(0.5), 2, bits_of(3)}, crossed}}, {{0}, {}, {{}, {}}}});
-  std::string huge = "y:1";
-  for (int i = 0; i < 300; ++i) huge += " a:1 w:1 b:1";
-  CHECK_THAT(refusal_of(huge), ContainsSubstring(R"("a_x_b" has too many combinations)"));
 }
 
 TEST_CASE_METHOD(FeedFixture, "the validation split depends on the seed, and not on the reading") {

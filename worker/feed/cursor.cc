@@ -13,6 +13,12 @@ void require_sound(bool sound) {
   if (!sound) throw InputError("the checkpoint's data cursor is damaged, or is another job's");
 }
 
+// Far above any real count, and low enough that sums cannot overflow.
+int64_t count_of(int64_t saved) {
+  require_sound(saved >= 0 && saved <= int64_t{1} << 48);
+  return saved;
+}
+
 void write_chunks(const std::vector<ChunkId>& chunks, FeedCursor::Chunks& out) {
   for (const ChunkId chunk : chunks) {
     out.add_file(chunk.file);
@@ -24,8 +30,8 @@ std::vector<ChunkId> read_chunks(const FeedCursor::Chunks& saved, const DealSpec
   require_sound(saved.file_size() == saved.index_size());
   std::vector<ChunkId> chunks;
   for (int i = 0; i < saved.file_size(); ++i) {
-    const ChunkId chunk = {saved.file(i), saved.index(i)};
-    require_sound(chunk.file >= 0 && chunk.file < std::ssize(spec.files) && chunk.index >= 0);
+    const ChunkId chunk = {saved.file(i), count_of(saved.index(i))};
+    require_sound(chunk.file >= 0 && chunk.file < std::ssize(spec.files));
     require_sound(!spec.files[chunk.file].splittable || chunk.index < spec.units(chunk.file));
     chunks.push_back(chunk);
   }
@@ -36,11 +42,12 @@ LaneWork read_lane(const FeedCursor::Lane& saved, const DealSpec& spec) {
   LaneWork work;
   for (const FeedCursor::Window& window : saved.started()) {
     std::vector<ChunkId> chunks = read_chunks(window.chunks(), spec);
-    require_sound(!chunks.empty() && window.rows_taken() >= 0);
-    work.started.push_back({std::move(chunks), window.seed(), window.rows_taken()});
+    require_sound(!chunks.empty() &&
+                  std::ranges::adjacent_find(chunks, std::greater_equal<>()) == chunks.end());
+    work.started.push_back({std::move(chunks), window.seed(), count_of(window.rows_taken())});
   }
   work.units = read_chunks(saved.units(), spec);
-  work.windows_made = saved.windows_made();
+  work.windows_made = count_of(saved.windows_made());
   return work;
 }
 
@@ -101,8 +108,11 @@ Tally restore_cursors(InputSet& input, const std::vector<std::string>& cursors) 
   std::vector<FeedCursor> saved(cursors.size());
   for (size_t i = 0; i < saved.size(); ++i) require_sound(saved[i].ParseFromString(cursors[i]));
   const FeedCursor& first = saved.front();
-  require_sound(first.epoch() >= 0 && first.lanes() > 0 && first.range_bytes() > 0);
+  require_sound(first.epoch() >= 0 && first.epoch() < 1 << 30 && first.lanes() > 0);
   require_same_files(input, saved);
+  // The run's first lanes chose the ranges: the more lanes, the smaller.
+  require_sound(first.range_bytes() >= choose_range_bytes(input.spec().files, INT32_MAX) &&
+                first.range_bytes() <= kMaxRangeBytes);
   input.set_range_bytes(first.range_bytes());
 
   const DealSpec& spec = input.spec();
@@ -114,10 +124,10 @@ Tally restore_cursors(InputSet& input, const std::vector<std::string>& cursors) 
       require_sound(lane.number() >= 0 && lane.number() < first.lanes());
       require_sound(begun.emplace(lane.number(), read_lane(lane, spec)).second);
     }
-    sum.trained += cursor.trained();
-    sum.dropped += cursor.dropped();
-    sum.rejected_before += cursor.rejected_before();
-    sum.rejected_in_epoch += cursor.rejected_in_epoch();
+    sum.trained = count_of(sum.trained + count_of(cursor.trained()));
+    sum.dropped = count_of(sum.dropped + count_of(cursor.dropped()));
+    sum.rejected_before = count_of(sum.rejected_before + count_of(cursor.rejected_before()));
+    sum.rejected_in_epoch = count_of(sum.rejected_in_epoch + count_of(cursor.rejected_in_epoch()));
   }
   if (begun.empty()) return sum;
   // All ranks commit together, so a missing lane means a missing cursor.

@@ -14,7 +14,6 @@ namespace {
 constexpr int64_t kUnitsPerLane = 512;
 constexpr int64_t kMinRangeBytes = 16;
 constexpr int64_t kUsualRangeBytes = int64_t{256} << 10;
-constexpr int64_t kMaxRangeBytes = int64_t{8} << 20;
 // Past this, ranges grow instead, which keeps the cursor small.
 constexpr int64_t kUsualMaxUnits = int64_t{1} << 18;
 constexpr int64_t kWindowBytesOfAllLanes = int64_t{32} << 20;

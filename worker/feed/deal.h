@@ -8,6 +8,8 @@
 
 namespace lockstep {
 
+inline constexpr int64_t kMaxRangeBytes = int64_t{8} << 20;
+
 struct ChunkId {
   int32_t file = 0;
   int64_t index = 0;

@@ -35,6 +35,21 @@ LaneRange own_lanes(const FeedOptions& options) {
   return lanes_of_rank(options.lanes, options.rank, options.ranks);
 }
 
+BatchLayout layout_of(const FeedOptions& options) {
+  const int64_t rows = row_capacity(options.batch_size, options.lanes, options.ranks);
+  int64_t words = 0;
+  for (const DenseField& field : options.schema.dense) words += field.width;
+  for (const SparseField& field : options.schema.sparse) {
+    words += field.ragged ? 1 : int64_t{field.width} * field.words();
+  }
+  if (words > INT32_MAX / rows) {
+    throw InputError(
+        "a batch of {} rows of {} values is over the limit of {} values. Lower data.batch_size.",
+        rows, words, INT32_MAX);
+  }
+  return {options.schema, rows};
+}
+
 }  // namespace
 
 class Feed::Impl {
@@ -44,7 +59,7 @@ class Feed::Impl {
         held_batches_(options.held_batches),
         own_(own_lanes(options)),
         timeout_(data.read_timeout_seconds()),
-        layout_(options.schema, row_capacity(options.batch_size, options.lanes, options.ranks)),
+        layout_(layout_of(options)),
         input_(data, options),
         ring_(layout_.bytes(0),
               layout_.row_capacity * options.schema.ragged_slots() * kFirstIdsPerBag,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/import/job_schema.h"
 #include "core/log.h"
 #include "proto/data.pb.h"
 #include "worker/feed/formats/values.h"
@@ -22,6 +23,15 @@ std::optional<FilterSpec> filter_of(const Data& data) {
                     std::chrono::seconds(data.read_timeout_seconds())};
 }
 
+// Whether a short text can give very many words, or very many bad rows.
+bool may_swell(const Data& data, const BatchSchema& schema) {
+  constexpr int64_t kFewBadRows = 1000;
+  const auto is_wide = [](const DenseField& field) { return field.width > 1; };
+  return data.has_slot_value() || data.has_value_slot() || !data.cross().empty() ||
+         data.max_bad_rows() > kFewBadRows ||
+         (has_columns(data) && std::ranges::any_of(schema.dense, is_wide));
+}
+
 Mixing mixing_of(const Data& data, bool shuffle) {
   if (shuffle && !data.has_shuffle_on_disk()) return Mixing::kIfSorted;
   return shuffle && data.shuffle_on_disk() ? Mixing::kAlways : Mixing::kNever;
@@ -36,6 +46,7 @@ InputSet::InputSet(const Data& data, const FeedOptions& options)
               .held_out = options.held_out,
               .seed = options.seed},
       tagged_(rows_are_tagged(data)),
+      rows_may_swell_(may_swell(data, options.schema)),
       cache_(data, options, settings_, spare_words_) {
   const BatchSchema& schema = transform_.input_schema();
   settings_.format = make_row_format(data, schema, options.labels_optional);
@@ -81,8 +92,7 @@ void InputSet::warn_of_large_units() const {
              spec_.largest_row_group * (units - 1) >= spec_.window_bytes()) {
     log_warning(
         "the Parquet row groups are so large that only a few are shuffled together. If the rows "
-        "are "
-        "sorted, write smaller ones, such as row_group_size=100000.");
+        "are sorted, write smaller ones, such as row_group_size=100000.");
   } else if (units < spec_.lanes && std::ranges::none_of(spec_.files, &FileSize::splittable)) {
     log_warning(
         "only {} of {} lanes have input, since a compressed, filtered or UTF-16 file such as {} "
@@ -91,8 +101,10 @@ void InputSet::warn_of_large_units() const {
   }
 }
 
-RowChoice InputSet::choice_for(ChunkId id, int64_t lines_before) {
+RowChoice InputSet::choice_for(const ParsedChunk& chunk, int64_t lines_before) {
+  const ChunkId id = chunk.id;
   RowChoice choice = choice_;
+  choice.max_words = max_words_of(chunk.text_bytes);
   if (choice.held_out_share == 0) return choice;
   InputFile& file = files_[id.file];
   choice.seed = Random({choice.seed, static_cast<uint64_t>(id.file)}).next();
@@ -110,7 +122,16 @@ ParsedChunk InputSet::blank_chunk(ChunkId id, int64_t bytes) {
 
 ParsedChunk InputSet::finish(ParsedChunk chunk) {
   const InputFile& file = files_[chunk.id.file];
-  transform_.apply(chunk.rows, file.path());
+  const size_t max_words = max_words_of(chunk.text_bytes);
+  if (chunk.rows.words.size() <= max_words) transform_.apply(chunk.rows, max_words, file.path());
+  if (chunk.rows.words.size() > max_words) {
+    throw InputError(
+        "{}: {} KiB of it would take over {} MiB once it is read, which is the limit. {}",
+        file.text_name(), chunk.text_bytes / 1024 + 1, max_words >> 18,
+        file.parquet() != nullptr
+            ? "Write it with smaller row groups, such as row_group_size=100000."
+            : "Cross fields that hold fewer values, or leave out inputs that most rows lack.");
+  }
   cache_.store(file, chunk);
   return chunk;
 }
@@ -120,7 +141,7 @@ ParsedChunk InputSet::parse(ChunkId id) {
   if (file.parquet() == nullptr) return parse(id, file.read_range(id.index), 0);
   ParsedChunk chunk = blank_chunk(id, spec_.unit_bytes(id));
   OpenFile(file.path()).require_stamp(file.stamp());
-  file.parquet()->parse(id.index, choice_for(id, 0), settings_.monitor, chunk.rows);
+  file.parquet()->parse(id.index, choice_for(chunk, 0), settings_.monitor, chunk.rows);
   OpenFile(file.path()).require_stamp(file.stamp());
   return finish(std::move(chunk));
 }
@@ -129,7 +150,7 @@ ParsedChunk InputSet::parse(ChunkId id, const TextChunk& text, int64_t file_posi
   ParsedChunk chunk = blank_chunk(id, std::ssize(text.text));
   chunk.first_line = text.first_line;
   chunk.file_position = file_position;
-  text.parser->parse(text.text, choice_for(id, text.lines_before), chunk.rows);
+  text.parser->parse(text.text, choice_for(chunk, text.lines_before), chunk.rows);
   return finish(std::move(chunk));
 }
 

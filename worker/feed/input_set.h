@@ -31,6 +31,8 @@ class InputSet {
   SpareWords& spare_words() { return spare_words_; }
   RowCache& cache() { return cache_; }
   bool tagged() const { return tagged_; }
+  // Whether parsed rows can take far more memory than their text.
+  bool rows_may_swell() const { return rows_may_swell_; }
   int64_t max_bad_rows() const { return choice_.max_bad_rows; }
 
   // The rows of one range or row group of a splittable file, and of one chunk of another file.
@@ -46,7 +48,7 @@ class InputSet {
 
   void add_file(const std::string& path);
   void warn_of_large_units() const;
-  RowChoice choice_for(ChunkId id, int64_t lines_before);
+  RowChoice choice_for(const ParsedChunk& chunk, int64_t lines_before);
   ParsedChunk blank_chunk(ChunkId id, int64_t bytes);
   ParsedChunk finish(ParsedChunk chunk);
 
@@ -56,6 +58,7 @@ class InputSet {
   std::deque<InputFile> files_;
   DealSpec spec_;
   bool tagged_;
+  bool rows_may_swell_;
   SpareWords spare_words_;
   RowCache cache_;
   std::mutex mutex_;

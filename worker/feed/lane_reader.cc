@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.h"
 #include "worker/feed/random.h"
@@ -12,6 +13,8 @@ namespace {
 
 // When shuffling, a window draws from this many unsplittable files in turn.
 constexpr size_t kStreamsInterleaved = 4;
+// A window gets less text if its rows take over this many times the text's memory.
+constexpr double kUsualSwelling = 16;
 
 [[noreturn]] void throw_rows_changed(const InputFile& file) {
   throw InputError(
@@ -30,6 +33,24 @@ void look_ahead(LanePlace& place, size_t units) {
   }
 }
 
+std::future<ParsedChunk> as_future(ParsedChunk chunk) {
+  std::promise<ParsedChunk> promise;
+  promise.set_value(std::move(chunk));
+  return promise.get_future();
+}
+
+// Waits for the part, and gives its rows' memory over its text's: 0 if it has none, good or bad.
+double swelling_of(std::future<ParsedChunk>& part) {
+  // Not its sizeof, since a resume on any host must draw the same windows.
+  constexpr size_t kBadRowBytes = 100;
+  ParsedChunk chunk = part.get();
+  size_t bytes = 4 * chunk.rows.words.size();
+  for (const BadRow& row : chunk.rows.bad) bytes += kBadRowBytes + row.reason.size();
+  const double swelling = static_cast<double>(bytes) / static_cast<double>(chunk.text_bytes + 1);
+  part = as_future(std::move(chunk));
+  return swelling;
+}
+
 Window collect(Window window, std::vector<std::future<ParsedChunk>> parts, InputSet& input) {
   size_t rows = 0;
   for (auto& part : parts) rows += window.chunks.emplace_back(part.get()).rows.starts.size();
@@ -41,8 +62,9 @@ Window collect(Window window, std::vector<std::future<ParsedChunk>> parts, Input
     }
   }
   const WindowPlan& plan = window.place->window;
-  if (plan.rows_taken > std::ssize(window.rows))
+  if (plan.rows_taken > std::ssize(window.rows)) {
     throw_rows_changed(input.file(plan.chunks[0].file));
+  }
   if (input.spec().shuffle) Random({plan.seed}).shuffle(std::span(window.rows));
   return window;
 }
@@ -162,22 +184,31 @@ LaneReader::Parts LaneReader::read_again(const WindowPlan& window) {
 LaneReader::Parts LaneReader::draw(LanePlace& place) {
   const DealSpec& spec = input_.spec();
   Parts parts;
-  for (int64_t bytes = 0; bytes < spec.window_bytes() && has_units(place);) {
+  int64_t room = spec.window_bytes();
+  bool measuring = input_.rows_may_swell();
+  for (int64_t bytes = 0; bytes < room && has_units(place);) {
     look_ahead(place, 1);
     const ChunkId unit = place.upcoming.front();
     place.upcoming.erase(place.upcoming.begin());
     current_file_ = unit.file;
-    if (!spec.files[unit.file].splittable) {
-      bytes += draw_from_stream(unit, place, parts);
-      continue;
-    }
-    place.window.chunks.push_back(unit);
-    parts.push_back(read_range(unit));
-    bytes += spec.unit_bytes(unit);
-    bytes_left_ -= spec.unit_bytes(unit);
+    bytes += spec.files[unit.file].splittable ? draw_range(unit, place, parts)
+                                              : draw_from_stream(unit, place, parts);
+    if (!measuring || parts.empty()) continue;
+    // The window's first rows show how much text it has room for.
+    const double swelling = swelling_of(parts.back());
+    measuring = swelling == 0;
+    if (swelling > kUsualSwelling)
+      room = std::llround(static_cast<double>(room) * kUsualSwelling / swelling) + 1;
   }
   std::ranges::sort(place.window.chunks);
   return parts;
+}
+
+int64_t LaneReader::draw_range(ChunkId unit, LanePlace& place, Parts& parts) {
+  place.window.chunks.push_back(unit);
+  parts.push_back(read_range(unit));
+  bytes_left_ -= input_.spec().unit_bytes(unit);
+  return input_.spec().unit_bytes(unit);
 }
 
 // Takes one chunk, and puts the rest of the file back in line. Returns the chunk's size.
@@ -214,21 +245,16 @@ std::future<ParsedChunk> LaneReader::read_range(ChunkId id) {
 
 std::optional<LaneReader::StreamPart> LaneReader::read_stream(MixedStream& stream, ChunkId id) {
   const InputFile& file = input_.file(id.file);
-  StreamPart part;
   if (std::optional<ParsedChunk> kept = input_.cache().load(file, id)) {
     if (kept->text_bytes == 0) return std::nullopt;
-    std::promise<ParsedChunk> parsed;
-    part = {kept->text_bytes, kept->file_position, parsed.get_future()};
-    parsed.set_value(std::move(*kept));
-    return part;
+    return StreamPart{kept->text_bytes, kept->file_position, as_future(std::move(*kept))};
   }
   std::optional<TextChunk> text = stream.read(id.index);
   if (!text) {
     input_.cache().store(file, {.id = id});
     return std::nullopt;
   }
-  part.text_bytes = std::ssize(text->text);
-  part.file_position = stream.file_position();
+  StreamPart part = {std::ssize(text->text), stream.file_position()};
   part.parsed = pool_.submit(
       [id, text = std::move(*text), position = part.file_position, &input = input_]() mutable {
         // The future keeps this function, but should not keep the text.

@@ -72,6 +72,7 @@ class LaneReader {
   void read_epoch(int epoch);
   Parts read_again(const WindowPlan& window);
   Parts draw(LanePlace& place);
+  int64_t draw_range(ChunkId unit, LanePlace& place, Parts& parts);
   int64_t draw_from_stream(ChunkId unit, LanePlace& place, Parts& parts);
   std::future<ParsedChunk> read_range(ChunkId id);
   // Nothing past the file's end.

@@ -5,23 +5,11 @@
 #include <optional>
 #include <string>
 
-#include "worker/feed/deal.h"
+#include "worker/feed/cache_entry.h"
 #include "worker/feed/feed.h"
 #include "worker/feed/input/input_file.h"
-#include "worker/feed/spare_words.h"
 
 namespace lockstep {
-
-struct ParsedChunk {
-  ChunkId id;
-  // As in TextChunk.
-  int64_t first_line = 0;
-  // In an unsplittable file, 0 marks the end.
-  int64_t text_bytes = 0;
-  // As ChunkStream gives it.
-  int64_t file_position = 0;
-  ParsedRows rows;
-};
 
 // data.cache: one file a parsed chunk, shared by threads, ranks and runs. It never changes a batch.
 // An entry that is stale or damaged is a miss, and a failure to write only ends the writing.
@@ -39,6 +27,8 @@ class RowCache {
 
   ReadSettings& settings_;
   SpareWords& spare_;
+  RowShape shape_;
+  bool tagged_;
   // Empty when there is no cache.
   std::string root_;
   // Of all that decides what rows a text gives.

@@ -13,10 +13,6 @@
 namespace lockstep {
 namespace {
 
-constexpr size_t kMaxCombinations = 65'536;
-// So that a row's first word fits its start.
-constexpr size_t kMaxWords = size_t{1} << 30;
-
 // Row 0 is for missing values.
 uint32_t bucket_of(const std::vector<float>& boundaries, uint32_t word) {
   const auto value = std::bit_cast<float>(word);
@@ -43,21 +39,29 @@ RowTransform::RowTransform(const Data& data, const BatchSchema& schema)
     input_ = schema;
     return;
   }
-  for (const SparseField& field : schema.sparse) {
-    (field.ragged ? ragged_ : fixed_).push_back(output_for(data, field));
+  Crosses crosses;
+  for (const Data::Cross& cross : data.cross()) {
+    crosses.emplace(cross_name(cross), std::vector(cross.name().begin(), cross.name().end()));
   }
   input_shape_ = RowShape(input_);
+  for (const SparseField& field : schema.sparse) {
+    (field.ragged ? ragged_ : fixed_).push_back(output_for(data, crosses, field));
+  }
 }
 
 void RowTransform::add_dense(const Data& data) {
+  // Each input, and its first word.
+  std::map<std::string, std::pair<DenseField*, size_t>> inputs;
+  size_t words = 0;
+  for (DenseField& field : input_.dense) {
+    if (!field.is_label && !field.is_weight) inputs.try_emplace(field.name, &field, words);
+    words += field.width;
+  }
   for (const Data::Dense& dense : data.dense()) {
     for (int i = 0; i < dense.name_size() && dense.standardize(); ++i) {
-      const auto field = std::ranges::find_if(input_.dense, [&](const DenseField& known) {
-        return known.name == dense.name(i) && !known.is_label && !known.is_weight;
-      });
-      if (field == input_.dense.end()) continue;
+      if (!inputs.contains(dense.name(i))) continue;
+      const auto [field, first] = inputs.at(dense.name(i));
       field->marks_missing = true;
-      const size_t first = input_.dense_column(static_cast<int>(field - input_.dense.begin()));
       for (int j = 0; j < dense.width(); ++j) {
         const int at = i * dense.width() + j;
         const bool measured = at < dense.mean_size();
@@ -71,21 +75,22 @@ void RowTransform::add_dense(const Data& data) {
       Source& source = buckets_[bucket_name(name)];
       source.is_bucket = true;
       source.boundaries.assign(bucket.boundaries().begin(), bucket.boundaries().end());
-      source.place = input_.dense_columns();
+      source.place = words++;
       input_.dense.push_back({.name = name, .marks_missing = true});
     }
   }
 }
 
-RowTransform::Output RowTransform::output_for(const Data& data, const SparseField& field) {
+RowTransform::Output RowTransform::output_for(const Data& data, const Crosses& crosses,
+                                              const SparseField& field) {
   Output output = {field};
-  const auto cross = std::ranges::find(data.cross(), field.name, cross_name);
-  if (field.is_group || (cross == data.cross().end() && !buckets_.contains(field.name))) {
+  const auto cross = crosses.find(field.name);
+  if (field.is_group || (cross == crosses.end() && !buckets_.contains(field.name))) {
     output.sources.push_back(add_source(field));
-  } else if (cross == data.cross().end()) {
+  } else if (cross == crosses.end()) {
     output.sources.push_back(buckets_.at(field.name));
   } else {
-    for (const std::string& name : cross->name()) {
+    for (const std::string& name : cross->second) {
       output.sources.push_back(buckets_.contains(name) ? buckets_.at(name)
                                                        : add_source(keyed_field(data, name)));
     }
@@ -95,18 +100,18 @@ RowTransform::Output RowTransform::output_for(const Data& data, const SparseFiel
 
 RowTransform::Source RowTransform::add_source(const SparseField& field) {
   Source source = {.field = field};
-  source.place =
-      field.ragged ? input_.ragged_slots() : input_.dense_columns() + input_.id_columns();
+  source.place = field.ragged ? input_shape_.ragged++ : input_shape_.dense + input_shape_.ids;
+  if (!field.ragged) input_shape_.ids += static_cast<size_t>(field.width) * field.words();
   input_.sparse.push_back(field);
   return source;
 }
 
-void RowTransform::apply(ParsedRows& rows, const std::string& file) const {
+void RowTransform::apply(ParsedRows& rows, size_t max_words, const std::string& file) const {
   if (!changes_rows_) return;
   Scratch scratch = {file};
   std::vector<uint32_t>& words = scratch.words;
   words.reserve(rows.words.size());
-  for (size_t i = 0; i < rows.starts.size(); ++i) {
+  for (size_t i = 0; i < rows.starts.size() && words.size() <= max_words; ++i) {
     const uint32_t* row = rows.words.data() + rows.starts[i];
     const uint32_t* end =
         rows.words.data() + (i + 1 < rows.starts.size() ? rows.starts[i + 1] : rows.words.size());
@@ -120,7 +125,7 @@ void RowTransform::apply(ParsedRows& rows, const std::string& file) const {
     for (const Output& output : fixed_) append(output, row, scratch);
     const size_t first_id = words.size() + ragged_.size();
     words.resize(first_id);
-    for (size_t slot = 0; slot < ragged_.size(); ++slot) {
+    for (size_t slot = 0; slot < ragged_.size() && words.size() <= max_words; ++slot) {
       append(ragged_[slot], row, scratch);
       words[first_id - ragged_.size() + slot] = words.size() - first_id;
     }
@@ -157,7 +162,7 @@ void RowTransform::append_cross(const Output& output, const uint32_t* row, Scrat
   for (const Source& source : output.sources) {
     combinations = std::min(combinations * count_of(source), kMaxCombinations + 1);
   }
-  if (combinations > kMaxCombinations || scratch.words.size() > kMaxWords) {
+  if (combinations > kMaxCombinations) {
     throw InputError(
         "{}: the cross {} has too many combinations; the limit is {} a row. Cross fields that hold "
         "fewer values.",

@@ -20,8 +20,9 @@ class RowTransform {
   // The job's dense fields and then each bucket's column; the sparse fields that are read as they
   // are, and then each part of a cross.
   const BatchSchema& input_schema() const { return input_; }
-  // `file` is for messages.
-  void apply(ParsedRows& rows, const std::string& file) const;
+  // Gives up once the rows take over `max_words`, and they are then of no use. `file` is for
+  // messages.
+  void apply(ParsedRows& rows, size_t max_words, const std::string& file) const;
 
  private:
   struct Scale {
@@ -43,9 +44,11 @@ class RowTransform {
     std::vector<Source> sources;
   };
   struct Scratch;
+  // Their parts, by their names.
+  using Crosses = std::map<std::string, std::vector<std::string>>;
 
   void add_dense(const Data& data);
-  Output output_for(const Data& data, const SparseField& field);
+  Output output_for(const Data& data, const Crosses& crosses, const SparseField& field);
   Source add_source(const SparseField& field);
   std::span<const uint32_t> words_of(const Source& source, const uint32_t* row) const;
   void append(const Output& output, const uint32_t* row, Scratch& scratch) const;

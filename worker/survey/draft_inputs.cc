@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/error.h"
 #include "core/suggest.h"
 #include "worker/feed/formats/column_row.h"
 #include "worker/survey/draft_text.h"
@@ -102,9 +103,17 @@ DraftInputs::DraftInputs(const FileSample& sample, const std::vector<size_t>& al
       place(column);
     }
   }
+  if (tables_ + dense_inputs_ > kMaxInputs || dense_values_ > kMaxDenseValues) {
+    throw InputError(
+        "the columns make {} inputs with {} dense values, and a job's limits are {} and {}. Write "
+        "the job by hand, with fewer.",
+        tables_ + dense_inputs_, dense_values_, kMaxInputs, kMaxDenseValues);
+  }
 }
 
-bool DraftInputs::has_many_rare_ids() const { return rare_share_ > kManyRareIds * tables_; }
+bool DraftInputs::has_many_rare_ids() const {
+  return rare_share_ > kManyRareIds * static_cast<double>(tables_);
+}
 
 std::string DraftInputs::text() const {
   std::string text;
@@ -182,6 +191,8 @@ void DraftInputs::place_slot(const SampledColumn& column) {
 void DraftInputs::add_dense(const SampledColumn& column) {
   Spread spread = spread_of(column, sample_.decimal_mark, false);
   has_nans_ |= column.nans > 0;
+  ++dense_inputs_;
+  dense_values_ += column.width;
   dense_ += "  dense { name: " + job_literal(column.name);
   if (spread.magnitude > kLargestUnscaled &&
       (std::abs(spread.skew) > kSkewOfLongTail || column.width > 1)) {

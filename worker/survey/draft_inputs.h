@@ -38,7 +38,9 @@ class DraftInputs {
   int64_t bad_values_ = 0;
   bool has_nans_ = false;
   double rare_share_ = 0;
-  int tables_ = 0;
+  size_t tables_ = 0;
+  size_t dense_inputs_ = 0;
+  size_t dense_values_ = 0;
 };
 
 }  // namespace lockstep

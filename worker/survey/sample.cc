@@ -14,6 +14,8 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kSampleChunks = 64;
+// Chunks are longer than usual where rows are.
+constexpr size_t kMaxSampleBytes = 2 * kSampleChunks * kStreamChunkBytes;
 
 // Cuts at every line feed. A piece that starts inside quotes costs the sample a few rows.
 class AnyLines final : public RowFormat, public RowParser {
@@ -42,15 +44,17 @@ Text read_sample(const std::string& path) {
   const int64_t ranges = ceil_div(file.stamp().bytes, settings.range_bytes);
   Text text;
   if (file.splittable() && ranges > kSampleChunks) {
-    for (int64_t i = 0; i < kSampleChunks; ++i) {
-      text.pieces.push_back(file.read_range(i * ranges / kSampleChunks).text);
+    size_t bytes = 0;
+    int64_t read = 0;
+    for (; read < kSampleChunks && bytes < kMaxSampleBytes; ++read) {
+      bytes += text.pieces.emplace_back(file.read_range(read * ranges / kSampleChunks).text).size();
     }
-    text.scale = file_bytes / static_cast<double>(kSampleChunks * settings.range_bytes);
+    text.scale = file_bytes / static_cast<double>(read * settings.range_bytes);
     return text;
   }
   ChunkStream stream(file, settings);
   std::string& start = text.pieces.emplace_back();
-  for (int64_t i = 0; i < kSampleChunks; ++i) {
+  for (int64_t i = 0; i < kSampleChunks && start.size() < kMaxSampleBytes; ++i) {
     const std::optional<TextChunk> chunk = stream.read(i);
     if (!chunk) return text;
     start += chunk->text;
@@ -61,7 +65,7 @@ Text read_sample(const std::string& path) {
 
 FileSample sample_text(const std::string& path, const std::vector<std::string>& names) {
   Text text = read_sample(path);
-  std::optional<FileSample> sample = sample_slot_lines(text.pieces, names);
+  std::optional<FileSample> sample = sample_slot_lines(text.pieces, path, names);
   if (!sample) sample = sample_delimited(std::move(text.pieces), path, names);
   sample->estimated_file_rows = std::llround(static_cast<double>(sample->rows) * text.scale);
   return std::move(*sample);

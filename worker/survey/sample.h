@@ -28,7 +28,7 @@ struct FileSample {
   int64_t estimated_file_rows = 0;
 };
 
-// Reads up to 16 MiB, from all over the file unless it is compressed. Each of `names`, of which the
+// Reads about 16 MiB, from all over the file unless it is compressed. Each of `names`, of which the
 // first is a label, is a column's name or, where columns have none, its number from 1. Throws
 // InputError if there is no such column.
 FileSample sample_file(const std::string& path, const std::vector<std::string>& names);
@@ -39,7 +39,7 @@ FileSample sample_file(const std::string& path, const std::vector<std::string>& 
 using TextPieces = std::vector<std::string>;
 
 // Nothing unless the text is libsvm lines, lines of pairs or MultiSlot lines.
-std::optional<FileSample> sample_slot_lines(const TextPieces& text,
+std::optional<FileSample> sample_slot_lines(const TextPieces& text, const std::string& path,
                                             const std::vector<std::string>& names);
 FileSample sample_delimited(TextPieces text, const std::string& path,
                             std::vector<std::string> names);

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/suggest.h"
 #include "worker/feed/criteo_columns.h"
+#include "worker/feed/formats/column_names.h"
 #include "worker/feed/formats/column_row.h"
 #include "worker/feed/formats/header.h"
 #include "worker/feed/formats/total_row.h"
@@ -19,6 +20,7 @@ namespace {
 
 constexpr int kRowsCompared = 50;
 constexpr int64_t kParquetCells = 4'000'000;
+constexpr size_t kParquetBytes = size_t{64} << 20;
 constexpr int64_t kParquetRowGroups = 32;
 
 // The one of the delimiters that most often gives one width, above 1, and that width.
@@ -49,7 +51,7 @@ std::string likely_delimiters(std::string_view head, const std::string& label) {
     FieldSplitter splitter(dialect, head);
     for (int i = 0; i < kRowsCompared && splitter.next(); ++i) {
       const Cells cells = splitter.fields();
-      if (cells.size() == width && find_column({cells.begin(), cells.end()}, label)) {
+      if (cells.size() == width && ColumnNames({cells.begin(), cells.end()}).find(label)) {
         return {delimiter};
       }
     }
@@ -68,6 +70,7 @@ Header choose_columns(std::string_view head, const std::string& path,
         "{}. For other layouts write the job by hand; docs/data.md has examples.",
         path, quote(names[0]));
   }
+  if (width > kMaxColumns) throw_too_many_columns(path);
   HeaderQuery query = {.delimiters = {delimiter}};
   const bool opens_with_label = head.substr(0, head.find('\n')).find("label") != std::string::npos;
   format = delimiter == ' ' ? R"(csv { delimiter: " " )" : "csv {";
@@ -122,8 +125,9 @@ FileSample sample_delimited(TextPieces text, const std::string& path,
   text.front().erase(0, header.bytes);
   sample.decimal_mark = choose_decimal_mark(header, text.front(), sample.format);
   for (const std::string& name : header.names) sample.columns.push_back({.name = name});
+  const ColumnNames known(header.names);
   for (const std::string& name : names) {
-    const std::optional<size_t> column = find_column(header.names, name);
+    const std::optional<size_t> column = known.find(name);
     if (!column) {
       throw InputError("{} has no column {}. {}", path, quote(name), suggest(name, header.names));
     }
@@ -133,10 +137,8 @@ FileSample sample_delimited(TextPieces text, const std::string& path,
   for (const std::string& piece : text) {
     for (FieldSplitter splitter(header.dialect, piece); splitter.next();) {
       const Cells cells = splitter.fields();
-      const auto is_empty = [](std::string_view cell) { return trim(cell).empty(); };
-      if (cells.size() < header.names.size() ||
-          !std::ranges::all_of(cells.subspan(header.names.size()), is_empty) ||
-          is_total_row(cells, label)) {
+      if (splitter.fault() != FieldSplitter::Fault::kNone ||
+          !has_width(cells, header.names.size()) || is_total_row(cells, label)) {
         ++sample.odd_rows;
       } else if (trim(cells[label]) != header.names[label]) {
         for (size_t i = 0; i < header.names.size(); ++i) {
@@ -152,7 +154,7 @@ FileSample sample_delimited(TextPieces text, const std::string& path,
 FileSample sample_parquet(const std::string& path, const std::vector<std::string>& names) {
   const ParquetTable table(path);
   FileSample sample = {.format = "parquet {}", .decimal_mark = DecimalMark::kProbablyPoint};
-  for (const std::string& name : names) sample.named.push_back(table.find(name));
+  for (const int column : table.find(names)) sample.named.push_back(column);
   std::vector<int> readable;
   for (const ParquetColumn& column : table.columns()) {
     if (column.unreadable_type.empty()) readable.push_back(static_cast<int>(sample.columns.size()));
@@ -167,16 +169,18 @@ FileSample sample_parquet(const std::string& path, const std::vector<std::string
   for (const RowGroup& group : table.row_groups()) sample.estimated_file_rows += group.rows;
   const int64_t groups = std::ssize(table.row_groups());
   const int64_t wanted = std::max<int64_t>(kParquetCells / std::ssize(readable), 1);
+  size_t bytes = 0;
   const int64_t taken =
       sample.estimated_file_rows <= wanted ? groups : std::min(groups, kParquetRowGroups);
-  for (int64_t i = 0; i < taken; ++i) {
+  for (int64_t i = 0; i < taken && bytes < kParquetBytes; ++i) {
     const int64_t goal = sample.estimated_file_rows <= wanted ? wanted : wanted * (i + 1) / taken;
     table.read(i * groups / taken, readable, [&](int64_t /*row*/, Cells cells) {
       for (size_t at = 0; at < cells.size(); ++at) {
         SampledColumn& column = sample.columns[readable[at]];
+        bytes += cells[at].size();
         column.add(column.separator.empty() ? trim(cells[at]) : cells[at], sample.decimal_mark);
       }
-      return ++sample.rows < goal;
+      return ++sample.rows < goal && bytes < kParquetBytes / taken * (i + 1);
     });
   }
   return sample;

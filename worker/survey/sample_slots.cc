@@ -7,8 +7,9 @@
 
 #include "core/error.h"
 #include "core/suggest.h"
-#include "worker/feed/formats/column_row.h"
+#include "worker/feed/formats/header.h"
 #include "worker/feed/input/encoding.h"
+#include "worker/feed/input_limits.h"
 #include "worker/survey/sample.h"
 
 namespace lockstep {
@@ -23,10 +24,8 @@ template <typename Visitor>
 void for_each_line(const TextPieces& text, size_t most, const Visitor& visit) {
   Words words;
   for (std::string_view piece : text) {
-    if (piece.starts_with(kUtf8Bom)) piece.remove_prefix(kUtf8Bom.size());
     while (!piece.empty() && most > 0) {
-      std::string_view line = piece.substr(0, piece.find('\n'));
-      piece.remove_prefix(std::min(line.size() + 1, piece.size()));
+      std::string_view line = take_line(piece);
       words.clear();
       for (line = trim(line.substr(0, line.find('#'))); !line.empty();) {
         words.push_back(line.substr(0, line.find_first_of(" \t")));
@@ -72,7 +71,7 @@ void find_named(FileSample& sample, const std::vector<std::string>& names, bool 
   }
 }
 
-FileSample sample_pairs(const TextPieces& text, bool name_first) {
+FileSample sample_pairs(const TextPieces& text, const std::string& path, bool name_first) {
   FileSample sample = {.format = name_first ? "slot_value {}" : "value_slot {}", .has_slots = true};
   std::map<std::string, size_t, std::less<>> places;
   for_each_line(text, SIZE_MAX, [&](const Words& words) {
@@ -84,6 +83,7 @@ FileSample sample_pairs(const TextPieces& text, bool name_first) {
     for (const std::string_view word : words) {
       const std::string name(name_first ? before_colon(word) : after_colon(word));
       const auto [place, is_new] = places.emplace(name, sample.columns.size());
+      if (places.size() > kMaxColumns) throw_too_many_columns(path);
       if (is_new) sample.columns.push_back({.name = name});
       sample.columns[place->second].add(name_first ? after_colon(word) : before_colon(word),
                                         DecimalMark::kPoint);
@@ -168,7 +168,7 @@ FileSample sample_multislot(const TextPieces& text, size_t count) {
 
 }  // namespace
 
-std::optional<FileSample> sample_slot_lines(const TextPieces& text,
+std::optional<FileSample> sample_slot_lines(const TextPieces& text, const std::string& path,
                                             const std::vector<std::string>& names) {
   const auto opens_with_pairs = [&](const auto& name_of) {
     return opens_with(text, [&](const Words& words) {
@@ -187,14 +187,15 @@ std::optional<FileSample> sample_slot_lines(const TextPieces& text,
   const bool value_first = opens_with_pairs(after_colon);
   const bool are_pairs = value_first || opens_with_pairs(before_colon);
   if (are_pairs) {
-    sample = sample_pairs(text, !value_first);
+    sample = sample_pairs(text, path, !value_first);
   } else if (opens_with(text, [&](const Words& words) { return is_libsvm(words, has_weights); })) {
     sample = sample_libsvm(text, has_weights);
   } else if (opens_with(text, has_those_slots)) {
+    if (slots > kMaxColumns) throw_too_many_columns(path);
     sample = sample_multislot(text, slots);
   } else if (opens_with(text, [](const Words& w) { return std::ranges::all_of(w, is_pair); })) {
     // For the message about the label.
-    sample = sample_pairs(text, true);
+    sample = sample_pairs(text, path, true);
   }
   if (sample) find_named(*sample, names, !are_pairs && !sample->format.starts_with("slot_value"));
   return sample;

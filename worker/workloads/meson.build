@@ -1,4 +1,5 @@
-worker_sources += files('benchmark.cc', 
+worker_sources += files(
+  'benchmark.cc',
   'synth_files.cc',
   'synthetic_rows.cc',
   'workloads.cc',

@@ -7,7 +7,7 @@
 #include "core/suggest.h"
 #include "proto/data.pb.h"
 #include "worker/feed/formats/category.h"
-#include "worker/feed/formats/header.h"
+#include "worker/feed/formats/column_names.h"
 
 namespace lockstep {
 namespace {
@@ -15,15 +15,7 @@ namespace {
 // Floats hold every integer of this many digits exactly.
 constexpr size_t kExactDigits = 7;
 
-bool is_wrapped(std::string_view text, char open, char close) {
-  return text.size() >= 2 && text.front() == open && text.back() == close;
-}
-
 std::string_view unwrapped(std::string_view text) { return trim(text.substr(1, text.size() - 2)); }
-
-void add_once(std::vector<std::string>& names, const std::string& name) {
-  if (std::ranges::find(names, name) == names.end()) names.push_back(name);
-}
 
 [[noreturn]] void refuse_input(const std::string& name) {
   throw InputError(
@@ -42,7 +34,7 @@ void split_items(std::string_view cell, std::string_view separator,
   const bool bracketed = !is_list && is_wrapped(cell, '[', ']');
   if (bracketed) cell = unwrapped(cell);
   if (!is_list && is_missing(cell)) return;
-  while (!cell.empty()) {
+  while (!cell.empty() && items.size() <= kMaxIdsInRow) {
     const size_t end = std::min(cell.find(separator), cell.size());
     std::string_view item = trim(cell.substr(0, end));
     cell.remove_prefix(std::min(end + separator.size(), cell.size()));
@@ -59,7 +51,8 @@ ColumnRules::ColumnRules(const Data& data, BatchSchema fields, bool labels_optio
       nan_is_missing(data.nan_is_missing()) {
   for (const Data::Label& label : data.label()) {
     if (label.numeric()) continue;
-    positive[label.name()].assign(label.positive().begin(), label.positive().end());
+    LabelRule& rule = positive[label.name()];
+    for (const std::string& text : label.positive()) rule.add_positive(text);
   }
   for (const Data::Dense& dense : data.dense()) {
     for (const std::string& name : dense.name()) {
@@ -71,20 +64,24 @@ ColumnRules::ColumnRules(const Data& data, BatchSchema fields, bool labels_optio
       several.emplace(name, Values{sparse.separator(), sparse.weights()});
     }
   }
+  std::set<std::pair<std::string_view, bool>> seen;
+  const auto use = [&](const std::string& name, bool is_optional) {
+    if (seen.emplace(name, is_optional).second) (is_optional ? optional : needed).push_back(name);
+  };
   for (const DenseField& field : schema.dense) {
     if (field.width > 1 && !several.contains(field.name)) refuse_input(field.name);
-    add_once(predicting && (field.is_label || field.is_weight) ? optional : needed, field.name);
+    use(field.name, predicting && (field.is_label || field.is_weight));
   }
   for (const SparseField& field : schema.sparse) {
     if (field.width > 1 || field.strict || (field.ragged && !several.contains(field.name))) {
       refuse_input(field.name);
     }
-    add_once(predicting && field.is_group ? optional : needed, field.name);
+    use(field.name, predicting && field.is_group);
     if (field.weighted && !several.at(field.name).weights.empty()) {
-      add_once(needed, several.at(field.name).weights);
+      use(several.at(field.name).weights, false);
     }
   }
-  for (const std::string& name : needed) std::erase(optional, name);
+  std::erase_if(optional, [&](const std::string& name) { return seen.contains({name, false}); });
 }
 
 ColumnRowWriter::ColumnRowWriter(const ColumnRules& rules, std::vector<std::string> names,
@@ -93,10 +90,9 @@ ColumnRowWriter::ColumnRowWriter(const ColumnRules& rules, std::vector<std::stri
       decimal_mark_(decimal_mark),
       nan_is_missing_(rules.nan_is_missing),
       shape_(rules.schema) {
+  const ColumnNames columns(names_);
   // A file of comments has no header, and gives no row that could use the columns.
-  const auto column_of = [&](const std::string& name) {
-    return find_column(names_, name).value_or(0);
-  };
+  const auto column_of = [&](const std::string& name) { return columns.find(name).value_or(0); };
   const auto separator_of = [&](size_t column, const std::string& field) {
     return lists.contains(column) ? std::string(kListSeparator) : rules.several.at(field).separator;
   };
@@ -165,8 +161,8 @@ bool ColumnRowWriter::read_labels(Cells cells, uint32_t* row, Scratch& scratch,
     std::vector<Scratch::Label>& known = scratch.labels[i];
     const std::string_view text = trim(cells[label.column]);
     const auto found = std::ranges::find(known, text, &Scratch::Label::text);
-    const Number number = found != known.end() ? Number{found->value}
-                                               : parse_label(text, label.positive, decimal_mark_);
+    const Number number =
+        found != known.end() ? Number{found->value} : label.rule.read(text, decimal_mark_);
     if (number.fault != nullptr) return refuse(label.column, text, number.fault, scratch);
     if (found == known.end() && known.size() < kMaxLabelValues) {
       known.push_back({std::string(text), number.value});
@@ -245,6 +241,7 @@ void ColumnRowWriter::read_sparse(Cells cells, uint32_t* row, bool ascii) const 
 
 bool ColumnRowWriter::read_bags(Cells cells, Scratch& scratch, std::vector<uint32_t>& words) const {
   const size_t first_id = words.size();
+  scratch.ids = 0;
   for (size_t i = 0; i < bags_.size(); ++i) {
     if (!read_bag(bags_[i], cells, scratch, words)) return false;
     words[first_id - bags_.size() + i] = words.size() - first_id;
@@ -255,6 +252,11 @@ bool ColumnRowWriter::read_bags(Cells cells, Scratch& scratch, std::vector<uint3
 bool ColumnRowWriter::read_bag(const BagColumn& bag, Cells cells, Scratch& scratch,
                                std::vector<uint32_t>& words) const {
   split_items(cells[bag.column], bag.separator, scratch.items);
+  scratch.ids += scratch.items.size();
+  if (scratch.ids > kMaxIdsInRow) {
+    return refuse(bag.column, cells[bag.column],
+                  fmt::format("takes the row past the limit of {} ids", kMaxIdsInRow), scratch);
+  }
   if (bag.weights) {
     split_items(cells[*bag.weights], bag.weights_separator, scratch.weights);
     if (scratch.weights.size() != scratch.items.size()) {

@@ -4,17 +4,15 @@
 #include <cstdint>
 #include <map>
 #include <set>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "worker/feed/formats/field_splitter.h"
 #include "worker/feed/formats/row_format.h"
 #include "worker/feed/formats/values.h"
 
 namespace lockstep {
-
-using Cells = std::span<const std::string_view>;
 
 // How a job wants its columns read, whatever the file.
 struct ColumnRules {
@@ -30,7 +28,7 @@ struct ColumnRules {
   bool predicting;
   bool nan_is_missing;
   // Of the labels that are read as 1 or 0.
-  std::map<std::string, std::vector<std::string>> positive;
+  std::map<std::string, LabelRule> positive;
   // Of the columns that hold several values.
   std::map<std::string, Values> several;
   // The columns that a file must have, and those that only training and evaluation need.
@@ -55,6 +53,8 @@ class ColumnRowWriter {
     std::vector<std::vector<Label>> labels;
     std::vector<std::string_view> items;
     std::vector<std::string_view> weights;
+    // Of the row, so far.
+    size_t ids = 0;
   };
 
   // The cells of the `lists` columns have a zero byte after each item, whatever the job's
@@ -72,7 +72,7 @@ class ColumnRowWriter {
   struct LabelColumn {
     size_t column;
     size_t word;
-    std::vector<std::string> positive;
+    LabelRule rule;
   };
   struct DenseColumn {
     size_t column;
@@ -126,7 +126,7 @@ class ColumnRowWriter {
 inline constexpr std::string_view kListSeparator{"\0", 1};
 
 // The trimmed items of a cell such as a|b, or ['a', 'b'] as Python prints it. A missing cell has
-// none.
+// none. It stops at the first item past kMaxIdsInRow.
 void split_items(std::string_view cell, std::string_view separator,
                  std::vector<std::string_view>& items);
 

@@ -1,5 +1,3 @@
-#include "worker/feed/formats/delimited.h"
-
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -8,7 +6,9 @@
 #include "core/suggest.h"
 #include "proto/data.pb.h"
 #include "worker/feed/criteo_columns.h"
+#include "worker/feed/formats/column_names.h"
 #include "worker/feed/formats/column_row.h"
+#include "worker/feed/formats/formats.h"
 #include "worker/feed/formats/header.h"
 #include "worker/feed/formats/total_row.h"
 
@@ -22,7 +22,7 @@ class DelimitedParser final : public RowParser {
         dialect_(header.dialect),
         writer_(rules, header.names, decimal_mark) {
     const auto label = std::ranges::find_if(rules.schema.dense, &DenseField::is_label);
-    if (label != rules.schema.dense.end()) label_ = find_column(header.names, label->name);
+    if (label != rules.schema.dense.end()) label_ = ColumnNames(header.names).find(label->name);
   }
 
   bool rows_may_span_lines() const override { return dialect_.quoting; }
@@ -38,7 +38,7 @@ class DelimitedParser final : public RowParser {
     ColumnRowWriter::Scratch scratch = {.ascii = splitter.ascii()};
     while (choice.wants_more(rows) && splitter.next()) {
       const bool fatal = splitter.fault() == FieldSplitter::Fault::kUnclosedQuote ||
-                         (splitter.fault() != FieldSplitter::Fault::kNone &&
+                         (splitter.fault() == FieldSplitter::Fault::kTextAfterQuote &&
                           splitter.row().find('\n') != std::string_view::npos);
       if ((!fatal && !choice.keeps(splitter.line())) || repeats_header(splitter.fields())) continue;
       if (rows.starts.size() == kRowsBeforeEstimate) reserve(rows, splitter.offset(), text.size());
@@ -54,8 +54,9 @@ class DelimitedParser final : public RowParser {
 
   void reserve(ParsedRows& rows, size_t bytes_done, size_t bytes) const {
     const size_t estimate = rows.starts.size() * bytes / bytes_done * 9 / 8;
-    rows.starts.reserve(estimate);
-    rows.words.reserve(estimate * writer_.fixed_words());
+    // The first rows may be far shorter than the others.
+    rows.starts.reserve(std::min(estimate, bytes / 4));
+    rows.words.reserve(std::min(estimate * writer_.fixed_words(), bytes));
   }
 
   // As where files were joined end to end.
@@ -69,6 +70,10 @@ class DelimitedParser final : public RowParser {
   }
 
   bool is_well_formed(const FieldSplitter& splitter, std::string& reason) const {
+    if (splitter.fault() == FieldSplitter::Fault::kTooManyFields) {
+      reason = fmt::format("the row has more fields than the limit of {}", kMaxColumns);
+      return false;
+    }
     if (splitter.fault() != FieldSplitter::Fault::kNone) {
       reason = splitter.fault() == FieldSplitter::Fault::kUnclosedQuote
                    ? "a quote opens a field and never closes"
@@ -78,9 +83,7 @@ class DelimitedParser final : public RowParser {
     }
     const std::vector<std::string>& names = writer_.names();
     const Cells cells = splitter.fields();
-    const auto is_empty = [](std::string_view cell) { return trim(cell).empty(); };
-    if (cells.size() >= names.size() &&
-        std::ranges::all_of(cells.subspan(names.size()), is_empty)) {
+    if (has_width(cells, names.size())) {
       if (!is_total_row(cells, label_)) return true;
       reason = "the row looks like a spreadsheet's total, and not data";
       return false;
@@ -120,8 +123,9 @@ class DelimitedFormat final : public RowFormat {
     }
     query_.needed = rules_.needed;
     query_.optional = rules_.optional;
+    const ColumnNames known(query_.columns);
     for (const std::string& name : query_.needed) {
-      if (query_.columns.empty() || find_column(query_.columns, name)) continue;
+      if (query_.columns.empty() || known.find(name)) continue;
       throw InputError("the data has no column {}. {}", quote(name), suggest(name, query_.columns));
     }
   }
@@ -142,9 +146,10 @@ class DelimitedFormat final : public RowFormat {
 
  private:
   DecimalMark infer_decimal_mark(const Header& header, std::string_view head) const {
+    const ColumnNames names(header.names);
     std::vector<size_t> columns;
     for (const DenseField& field : rules_.schema.dense) {
-      const std::optional<size_t> column = find_column(header.names, field.name);
+      const std::optional<size_t> column = names.find(field.name);
       if (column && !rules_.positive.contains(field.name)) columns.push_back(*column);
     }
     const DecimalMark mark = find_decimal_mark(header.dialect, head.substr(header.bytes), columns);

@@ -7,6 +7,7 @@
 
 #include "worker/feed/formats/values.h"
 #include "worker/feed/input/encoding.h"
+#include "worker/feed/input_limits.h"
 
 namespace lockstep {
 namespace {
@@ -31,10 +32,6 @@ uint64_t find_in_block(const char* block, char c) {
     found |= (zero_bytes * kGatherHighBits >> 56) << i;
   }
   return found;
-}
-
-std::string_view without_bom(std::string_view row) {
-  return row.starts_with(kUtf8Bom) ? row.substr(kUtf8Bom.size()) : row;
 }
 
 bool is_comment(const Dialect& dialect, std::string_view row) {
@@ -93,6 +90,10 @@ size_t delimited_row_boundary(const Dialect& dialect, std::string_view text, siz
   return start;
 }
 
+bool has_width(Cells cells, size_t width) {
+  return cells.size() >= width && std::ranges::all_of(cells.subspan(width), is_blank);
+}
+
 FieldSplitter::FieldSplitter(const Dialect& dialect, std::string_view text)
     : dialect_(dialect),
       text_(text),
@@ -122,9 +123,9 @@ bool FieldSplitter::next() {
     } else {
       split_plain(row);
     }
+    if (count_ > kMaxColumns && fault_ == Fault::kNone) fault_ = Fault::kTooManyFields;
     if (keeps_empty_rows_ && count_ > 1) return true;
-    const auto is_empty = [](std::string_view field) { return trim(field).empty(); };
-    if (fault_ != Fault::kNone || !std::ranges::all_of(fields(), is_empty)) return true;
+    if (fault_ != Fault::kNone || !std::ranges::all_of(fields(), is_blank)) return true;
   }
   return false;
 }
@@ -150,7 +151,7 @@ void FieldSplitter::split_plain(std::string_view row) {
       field = delimiter + 1;
     }
     count_ = out - fields_.data();
-    if (left <= kBlockBytes) break;
+    if (left <= kBlockBytes || count_ > kMaxColumns) break;
   }
   fields_[count_++] = std::string_view(field, row.data() + row.size());
 }
@@ -165,7 +166,7 @@ void FieldSplitter::split_quoted(std::string_view row) {
     if (span.open != kNone && span.close == kNone) {
       fault_ = Fault::kUnclosedQuote;
     } else if (span.open != kNone) {
-      if (!trim(row.substr(span.close + 1, span.end - span.close - 1)).empty()) {
+      if (!is_blank(row.substr(span.close + 1, span.end - span.close - 1))) {
         fault_ = Fault::kTextAfterQuote;
       }
       const size_t start = unquoted_.size();
@@ -175,9 +176,11 @@ void FieldSplitter::split_quoted(std::string_view row) {
       }
       field = std::string_view(unquoted_).substr(start);
     }
+    at = span.end + 1;
+    // The rest is still searched for broken quotes.
+    if (count_ > kMaxColumns) continue;
     if (count_ == fields_.size()) fields_.resize(2 * count_ + 1);
     fields_[count_++] = field;
-    at = span.end + 1;
   }
 }
 

@@ -9,6 +9,8 @@
 
 namespace lockstep {
 
+using Cells = std::span<const std::string_view>;
+
 struct Dialect {
   char delimiter = ',';
   // A quote is special only where a field starts.
@@ -19,10 +21,13 @@ struct Dialect {
 // As RowParser::row_boundary.
 size_t delimited_row_boundary(const Dialect& dialect, std::string_view text, size_t target);
 
+// Whether there are that many cells, and any others are blank.
+bool has_width(Cells cells, size_t width);
+
 // Walks the rows that are not comments or blank. A row that is not UTF-8 is read as Windows-1252.
 class FieldSplitter {
  public:
-  enum class Fault : uint8_t { kNone, kTextAfterQuote, kUnclosedQuote };
+  enum class Fault : uint8_t { kNone, kTextAfterQuote, kUnclosedQuote, kTooManyFields };
 
   // Both must outlive the splitter.
   FieldSplitter(const Dialect& dialect, std::string_view text);
@@ -34,8 +39,8 @@ class FieldSplitter {
 
   // Of the whole text.
   bool ascii() const { return ascii_; }
-  // Without their quotes, but with any padding.
-  std::span<const std::string_view> fields() const { return {fields_.data(), count_}; }
+  // Without their quotes, but with any padding. Of too many, only a few past the limit.
+  Cells fields() const { return {fields_.data(), count_}; }
   Fault fault() const { return fault_; }
   // As the text has it, without its line feed.
   std::string_view row() const { return row_; }

@@ -1,12 +1,11 @@
 #include "worker/feed/formats/header.h"
 
 #include <algorithm>
-#include <cctype>
-#include <set>
 
 #include "core/error.h"
 #include "core/suggest.h"
-#include "worker/feed/input/encoding.h"
+#include "worker/feed/formats/column_names.h"
+#include "worker/feed/input_limits.h"
 
 namespace lockstep {
 namespace {
@@ -42,21 +41,12 @@ Sample sample_rows(const HeaderQuery& query, char delimiter, std::string_view he
   return sample;
 }
 
-std::string folded(std::string_view name) {
-  std::string result;
-  for (const unsigned char c : composed(trim(name))) {
-    result += c == ' ' || c == '-' ? '_' : static_cast<char>(std::tolower(c));
-  }
-  return result;
-}
-
 std::vector<std::string> names_missing(const SampledRow& row,
                                        const std::vector<std::string>& wanted) {
-  std::set<std::string> present;
-  for (const std::string& field : row.fields) present.insert(folded(field));
+  const ColumnNames present(row.fields);
   std::vector<std::string> missing;
   for (const std::string& name : wanted) {
-    if (!present.contains(folded(name))) missing.push_back(name);
+    if (!present.find(name)) missing.push_back(name);
   }
   return missing;
 }
@@ -93,9 +83,12 @@ Candidate best_header(const std::vector<Sample>& samples, const std::vector<std:
 }
 
 Header accept_header(const HeaderQuery& query, const Candidate& header, const std::string& file) {
+  if (header.row->width > kMaxColumns)
+    throw_too_many_columns(fmt::format("{}:{}", file, header.row->line));
   const std::vector<std::string>& names = header.row->fields;
+  const ColumnNames columns(names);
   for (const std::string& name : query.needed) {
-    if (is_ambiguous_column(names, name)) {
+    if (columns.is_ambiguous(name)) {
       throw InputError("{}:{}: the header has more than one column {}. Rename the others.", file,
                        header.row->line, quote(name));
     }
@@ -105,7 +98,9 @@ Header accept_header(const HeaderQuery& query, const Candidate& header, const st
 
 [[noreturn]] void refuse_header(const HeaderQuery& query, const Candidate& header,
                                 const std::string& file) {
-  std::string message = fmt::format("{}:{}: the header", file, header.row->line);
+  const std::string place = fmt::format("{}:{}", file, header.row->line);
+  if (header.row->width > kMaxColumns) throw_too_many_columns(place);
+  std::string message = place + ": the header";
   for (size_t i = 0; i < std::min<size_t>(header.missing.size(), 5); ++i) {
     message += fmt::format("{} has no column {}. {}", i == 0 ? "" : " It", quote(header.missing[i]),
                            suggest(header.missing[i], header.row->fields));
@@ -175,6 +170,13 @@ Header find_header(const HeaderQuery& query, std::string_view head, const std::s
   return accept_header(query, other, file);
 }
 
+void throw_too_many_columns(const std::string& place) {
+  throw InputError(
+      "{}: there are more columns or slots than the limit of {}. Save the rows with fewer, or put "
+      "many values in one.",
+      place, kMaxColumns);
+}
+
 DecimalMark likely_decimal_mark(const Dialect& dialect) {
   return dialect.delimiter == ';' ? DecimalMark::kUnknown : DecimalMark::kProbablyPoint;
 }
@@ -197,18 +199,6 @@ DecimalMark find_decimal_mark(const Dialect& dialect, std::string_view rows,
   }
   if (point == comma) return point ? DecimalMark::kUnknown : likely_decimal_mark(dialect);
   return point ? DecimalMark::kPoint : DecimalMark::kComma;
-}
-
-std::optional<size_t> find_column(const std::vector<std::string>& names, std::string_view name) {
-  auto found = std::ranges::find(names, name);
-  if (found == names.end()) found = std::ranges::find(names, folded(name), folded);
-  if (found == names.end()) return std::nullopt;
-  return found - names.begin();
-}
-
-bool is_ambiguous_column(const std::vector<std::string>& names, std::string_view name) {
-  return std::ranges::count(names, name) != 1 &&
-         std::ranges::count(names, folded(name), folded) > 1;
 }
 
 }  // namespace lockstep

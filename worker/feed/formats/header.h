@@ -1,7 +1,6 @@
 // Finds the delimiter and the columns from the first lines of delimited text.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -39,6 +38,8 @@ struct Header {
 // Throws InputError if the lines cannot give the needed columns. With no rows, gives no names.
 Header find_header(const HeaderQuery& query, std::string_view head, const std::string& file);
 
+[[noreturn]] void throw_too_many_columns(const std::string& place);
+
 // What a file's delimiter alone suggests. Semicolons are usual where the comma is the decimal mark.
 DecimalMark likely_decimal_mark(const Dialect& dialect);
 
@@ -46,10 +47,5 @@ DecimalMark likely_decimal_mark(const Dialect& dialect);
 // agree.
 DecimalMark find_decimal_mark(const Dialect& dialect, std::string_view rows,
                               const std::vector<size_t>& columns);
-
-// The exact name if it is there, or else one that differs in letter case or in " ", "-" and "_".
-std::optional<size_t> find_column(const std::vector<std::string>& names, std::string_view name);
-// Whether several of the names match as well as that one.
-bool is_ambiguous_column(const std::vector<std::string>& names, std::string_view name);
 
 }  // namespace lockstep

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "compiler/import/job_schema.h"
-#include "worker/feed/formats/delimited.h"
-#include "worker/feed/formats/slot_lines.h"
+#include "core/error.h"
+#include "proto/data.pb.h"
+#include "worker/feed/formats/formats.h"
 
 namespace lockstep {
 
@@ -26,10 +26,18 @@ bool rows_are_tagged(const Data& data) {
 
 std::unique_ptr<RowFormat> make_row_format(const Data& data, const BatchSchema& schema,
                                            bool labels_optional) {
-  if (has_columns(data)) {
-    return make_delimited_format(data, schema, labels_optional);
+  switch (data.format_case()) {
+    case Data::kCsv:
+    case Data::kCriteo:
+    case Data::kParquet: return make_delimited_format(data, schema, labels_optional);
+    case Data::kLibsvm:
+    case Data::kLibfm: return make_libsvm_format(data, schema, labels_optional);
+    case Data::kMultislot: return make_multislot_format(data, schema, labels_optional);
+    case Data::kSlotValue:
+    case Data::kValueSlot: return make_pairs_format(data, schema, labels_optional);
+    case Data::FORMAT_NOT_SET: break;
   }
-  return make_slot_format(data, schema, labels_optional);
+  throw_bug("a resolved job has a format");
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 // From text to rows of 32-bit words, ready to be copied into a batch.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "core/batch.h"
+#include "worker/feed/input_limits.h"
 #include "worker/feed/random.h"
 
 namespace lockstep {
@@ -16,7 +18,6 @@ namespace lockstep {
 class Data;
 struct ColumnRules;
 
-inline constexpr size_t kMaxRowBytes = size_t{16} << 20;
 inline constexpr size_t kMaxLabelValues = 12;
 
 // A row is its dense values, its fixed-width ids, the end of each ragged slot's ids counted from
@@ -32,6 +33,13 @@ struct RowShape {
   size_t ids;
   size_t ragged;
 };
+
+// The most words that the rows of this much text may take. A short text counts as a usual chunk.
+inline size_t max_words_of(size_t text_bytes) {
+  constexpr size_t kUsualChunkBytes = size_t{256} << 10;
+  return std::clamp(text_bytes, kUsualChunkBytes, kMaxChunkWords / kMaxSwelling * 4) *
+         kMaxSwelling / 4;
+}
 
 struct BadRow {
   // Lines before it in the text that was parsed.
@@ -72,8 +80,11 @@ struct RowChoice {
   uint64_t seed = 0;
   // Between the file's first row and the text.
   int64_t lines_before = 0;
+  size_t max_words = kMaxChunkWords;
 
-  bool wants_more(const ParsedRows& rows) const { return std::ssize(rows.bad) <= max_bad_rows; }
+  bool wants_more(const ParsedRows& rows) const {
+    return std::ssize(rows.bad) <= max_bad_rows && rows.words.size() <= max_words;
+  }
   bool keeps(int64_t line) const {
     if (held_out_share == 0) return true;
     const double draw = Random({seed, static_cast<uint64_t>(lines_before + line)}).uniform();
@@ -90,7 +101,7 @@ class RowParser {
   // The first row start at or after `target`, which is above 0, in text that begins with a row.
   // npos if the text does not reach one.
   virtual size_t row_boundary(std::string_view text, size_t target) const;
-  // Takes whole rows into `rows`, which is empty, and stops once too many are bad.
+  // Takes whole rows into `rows`, which is empty, for as long as `choice` wants more.
   virtual void parse(std::string_view text, const RowChoice& choice, ParsedRows& rows) const = 0;
 };
 

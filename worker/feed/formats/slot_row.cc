@@ -35,15 +35,19 @@ std::vector<float> positive_numbers(const Data::Label& label) {
     }
     numbers.push_back(*value);
   }
+  std::ranges::sort(numbers);
   return numbers;
 }
 
-std::string weights_slot_of(const Data& data, const std::string& name) {
+// By the name of the slot of ids.
+std::map<std::string, std::string> weights_slots(const Data& data) {
+  std::map<std::string, std::string> slots;
   for (const Data::Sparse& sparse : data.sparse()) {
-    if (sparse.has_weights() && std::ranges::count(sparse.name(), name) > 0)
-      return sparse.weights();
+    for (const std::string& name : sparse.name()) {
+      if (sparse.has_weights()) slots.emplace(name, sparse.weights());
+    }
   }
-  return libsvm_slots().back().name;
+  return slots;
 }
 
 }  // namespace
@@ -67,12 +71,14 @@ SlotRowWriter::SlotRowWriter(const Data& data, const BatchSchema& schema, bool l
     }
     dense_.push_back(std::move(target));
   }
+  std::map<std::string, std::string> weights_of = weights_slots(data);
   for (const SparseField& field : schema.sparse) {
     const size_t slot = slot_of(field.name);
     if (schema.line_slots[slot].is_float) {
       throw InputError("slot {} holds floats, so it cannot index a table", quote(field.name));
     }
-    const size_t weights = field.weighted ? slot_of(weights_slot_of(data, field.name)) : 0;
+    weights_of.try_emplace(field.name, libsvm_slots().back().name);
+    const size_t weights = field.weighted ? slot_of(weights_of.at(field.name)) : 0;
     // PaddleRec's readers give a Paddle program one 0 for a slot that a line leaves out.
     const bool padded =
         (field.is_group && labels_optional) ||
@@ -97,7 +103,14 @@ bool SlotRowWriter::append(const std::vector<SlotValues>& slots, ParsedRows& row
   }
   const size_t ends = words.size();
   words.resize(ends + ragged_.size());
+  size_t ids = 0;
   for (size_t i = 0; i < ragged_.size(); ++i) {
+    ids += slots[ragged_[i].slot].integers.size();
+    if (ids > kMaxIdsInRow) {
+      reason = fmt::format("slot {} takes the row past the limit of {} ids",
+                           quote(ragged_[i].field.name), kMaxIdsInRow);
+      return undo();
+    }
     if (!append_ids(ragged_[i], slots, words, reason)) return undo();
     words[ends + i] = words.size() - ends - ragged_.size();
   }
@@ -127,7 +140,7 @@ bool SlotRowWriter::append_dense(const DenseTarget& target, const SlotValues& va
     if (target.binary) {
       rows.note_label(fmt::to_string(value));
       const bool positive =
-          target.positive.empty() ? value > 0 : std::ranges::count(target.positive, value) > 0;
+          target.positive.empty() ? value > 0 : std::ranges::binary_search(target.positive, value);
       value = positive ? 1 : 0;
     }
     rows.words.push_back(std::bit_cast<uint32_t>(value));

@@ -37,6 +37,7 @@ class SlotRowWriter {
     size_t slot;
     // Read as 1 or 0.
     bool binary = false;
+    // Sorted.
     std::vector<float> positive;
   };
   struct SparseTarget {

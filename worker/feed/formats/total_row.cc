@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "worker/feed/formats/values.h"
+
 namespace lockstep {
 namespace {
 
@@ -18,17 +20,16 @@ bool is_total_word(std::string_view text) {
 }  // namespace
 
 bool is_total_row(Cells cells, std::optional<size_t> label) {
-  const auto is_gap = [](std::string_view cell) { return trim(cell).empty(); };
-  const auto first = std::ranges::find_if_not(cells, is_gap);
+  const auto first = std::ranges::find_if_not(cells, is_blank);
   if (first == cells.end() || first->size() < 3 || !is_total_word(trim(*first))) return false;
   const auto is_number = [](std::string_view cell) {
     return parse_number(trim(cell), DecimalMark::kPoint).fault == nullptr ||
            parse_number(trim(cell), DecimalMark::kComma).fault == nullptr;
   };
   if (!std::all_of(first + 1, cells.end(), is_number)) return false;
-  if (!label) return std::ranges::any_of(cells, is_gap);
+  if (!label) return std::ranges::any_of(cells, is_blank);
   const Number value = parse_number(trim(cells[*label]), DecimalMark::kUnknown);
-  return is_gap(cells[*label]) || value.fault != nullptr ||
+  return is_blank(cells[*label]) || value.fault != nullptr ||
          (value.value != 0 && std::abs(value.value) != 1);
 }
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "worker/feed/formats/column_row.h"
+#include "worker/feed/formats/field_splitter.h"
 
 namespace lockstep {
 

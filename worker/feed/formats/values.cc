@@ -79,15 +79,12 @@ std::optional<T> parse_whole_text(std::string_view text) {
   return value;
 }
 
-// "1" names the label "1.0" too, and "yes" the label "TRUE".
-bool is_same_label(std::string_view a, std::string_view b) {
-  const auto meaning = [](std::string_view text) -> std::optional<double> {
-    const std::optional<bool> truth = parse_boolean(text);
-    // A single letter may stand for anything, as F does for female.
-    if (truth && text.size() > 1) return *truth ? 1 : 0;
-    return parse_whole_text<double>(text);
-  };
-  return composed(a) == composed(b) || (meaning(a) && meaning(a) == meaning(b));
+std::optional<double> meaning_of_label(std::string_view text) {
+  const std::optional<bool> truth = parse_boolean(text);
+  // A single letter may stand for anything, as F does for female.
+  if (truth && text.size() > 1) return *truth ? 1 : 0;
+  const std::optional<double> number = parse_whole_text<double>(text);
+  return number && !std::isnan(*number) ? number : std::nullopt;
 }
 
 }  // namespace
@@ -165,15 +162,19 @@ const Log1pTable& log1p_table() {
   return kTable;
 }
 
-Number parse_label(std::string_view text, const std::vector<std::string>& positive,
-                   DecimalMark decimal_mark) {
-  const auto matches = [&](const std::string& name) { return is_same_label(text, trim(name)); };
-  if (std::ranges::any_of(positive, matches)) return {1};
+void LabelRule::add_positive(std::string_view text) {
+  texts_.insert(composed(trim(text)));
+  if (const auto meaning = meaning_of_label(trim(text))) meanings_.insert(*meaning);
+}
+
+Number LabelRule::read(std::string_view text, DecimalMark decimal_mark) const {
+  const std::optional<double> meaning = meaning_of_label(text);
+  if (texts_.contains(composed(text)) || (meaning && meanings_.contains(*meaning))) return {1};
   // Among named classes, "none" and "-" are likely to be classes.
-  if (text.empty() || (positive.empty() && is_missing(text))) {
+  if (text.empty() || (texts_.empty() && is_missing(text))) {
     return {.fault = "is a missing label"};
   }
-  if (!positive.empty()) return {0};
+  if (!texts_.empty()) return {0};
   const Number number = parse_number(text, decimal_mark);
   if (number.fault != nullptr) {
     return {.fault = "is not a number. List the positive labels in data.label.positive"};

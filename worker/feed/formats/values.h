@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace lockstep {
 
@@ -19,6 +19,12 @@ inline std::string_view trim(std::string_view text) {
   if (text.empty() || (is_visible_ascii(text.front()) && is_visible_ascii(text.back())))
     return text;
   return trim_slowly(text);
+}
+
+inline bool is_blank(std::string_view text) { return trim(text).empty(); }
+
+inline bool is_wrapped(std::string_view text, char open, char close) {
+  return text.size() >= 2 && text.front() == open && text.back() == close;
 }
 
 // Both know ASCII letters only.
@@ -63,8 +69,16 @@ float signed_log1p(float value);
 using Log1pTable = std::array<float, 4096>;
 const Log1pTable& log1p_table();
 
-// 1 or 0, by the job's `positive` list or, without one, by whether the number is above 0.
-Number parse_label(std::string_view text, const std::vector<std::string>& positive,
-                   DecimalMark decimal_mark);
+// Reads a label as 1 or 0, by the job's `positive` list or, without one, by whether the number is
+// above 0. "1" in the list names the label "1.0" too, and "yes" the label "TRUE".
+class LabelRule {
+ public:
+  void add_positive(std::string_view text);
+  Number read(std::string_view text, DecimalMark decimal_mark) const;
+
+ private:
+  std::set<std::string> texts_;
+  std::set<double> meanings_;
+};
 
 }  // namespace lockstep

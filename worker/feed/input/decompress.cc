@@ -3,11 +3,13 @@
 #define ZLIB_CONST
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include <algorithm>
 #include <new>
 
 #include "core/error.h"
+#include "worker/feed/input_limits.h"
 
 namespace lockstep {
 namespace {
@@ -41,6 +43,7 @@ class Decompressor : public ByteSource {
 
   virtual Step decode(std::string_view input, char* to, size_t size) = 0;
 
+  const std::string& name() const { return name_; }
   [[noreturn]] void fail(std::string_view reason) const {
     throw InputError("{} is damaged or cut short: {}. Copy or compress it again.", name_, reason);
   }
@@ -66,12 +69,17 @@ class GzipSource final : public Decompressor {
 
  private:
   Step decode(std::string_view input, char* to, size_t size) override {
+    // As gzip does, pass over the zeros that fill a last block.
+    if (stream_.total_in == 0 && input.starts_with('\0')) {
+      return {std::min(input.find_first_not_of('\0'), input.size()), 0, true};
+    }
     size = std::min<size_t>(size, size_t{1} << 30);
     stream_.next_in = reinterpret_cast<const Bytef*>(input.data());
     stream_.avail_in = input.size();
     stream_.next_out = reinterpret_cast<Bytef*>(to);
     stream_.avail_out = size;
     const int result = inflate(&stream_, Z_NO_FLUSH);
+    if (result == Z_MEM_ERROR) throw std::bad_alloc();
     if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR) {
       fail(stream_.msg != nullptr ? stream_.msg : "not gzip data");
     }
@@ -86,14 +94,24 @@ class GzipSource final : public Decompressor {
 
 class ZstdSource final : public Decompressor {
  public:
-  using Decompressor::Decompressor;
+  ZstdSource(std::unique_ptr<ByteSource> source, std::string name)
+      : Decompressor(std::move(source), std::move(name)) {
+    if (!context_) throw std::bad_alloc();
+    ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_windowLogMax, kMaxZstdWindowLog);
+  }
 
  private:
   Step decode(std::string_view input, char* to, size_t size) override {
-    if (!context_) throw std::bad_alloc();
     ZSTD_inBuffer in = {input.data(), input.size(), 0};
     ZSTD_outBuffer out = {to, size, 0};
     const size_t result = ZSTD_decompressStream(context_.get(), &out, &in);
+    if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation) throw std::bad_alloc();
+    if (ZSTD_getErrorCode(result) == ZSTD_error_frameParameter_windowTooLarge) {
+      throw InputError(
+          "{} was compressed with a window over the limit of {} MiB. Compress it again with at "
+          "most --long={}.",
+          name(), 1 << (kMaxZstdWindowLog - 20), kMaxZstdWindowLog);
+    }
     if (ZSTD_isError(result) != 0) fail(ZSTD_getErrorName(result));
     return {in.pos, out.pos, result == 0};
   }
@@ -105,11 +123,11 @@ class ZstdSource final : public Decompressor {
 
 Compression compression_of(std::string_view head) {
   if (head.starts_with("\x1F\x8B")) return Compression::kGzip;
-  // pzstd opens with a skippable frame.
-  if (head.starts_with("\x28\xB5\x2F\xFD") || head.starts_with("\x50\x2A\x4D\x18")) {
-    return Compression::kZstd;
-  }
-  return Compression::kNone;
+  // pzstd opens with a skippable frame, of which there are 16 kinds.
+  const bool is_skippable =
+      head.size() >= 4 && (head[0] & 0xF0) == 0x50 && head.substr(1, 3) == "\x2A\x4D\x18";
+  return head.starts_with("\x28\xB5\x2F\xFD") || is_skippable ? Compression::kZstd
+                                                              : Compression::kNone;
 }
 
 std::unique_ptr<ByteSource> decompress(std::unique_ptr<ByteSource> source, Compression compression,

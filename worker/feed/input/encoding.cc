@@ -129,6 +129,22 @@ bool ends_lines_with_return(std::string_view head) {
   return balance > 0;
 }
 
+// utf8proc sorts each run of marks in quadratic time. No language needs over 30.
+bool has_endless_marks(std::string_view text) {
+  constexpr size_t kMaxMarks = 256;
+  size_t marks = 0;
+  while (marks <= kMaxMarks && marks + text.size() > kMaxMarks) {
+    utf8proc_int32_t c = 0;
+    const utf8proc_ssize_t bytes = utf8proc_iterate(
+        reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &c);
+    if (bytes <= 0) break;
+    text.remove_prefix(bytes);
+    const utf8proc_category_t kind = utf8proc_category(c);
+    marks = kind == UTF8PROC_CATEGORY_MN || kind == UTF8PROC_CATEGORY_MC ? marks + 1 : 0;
+  }
+  return marks > kMaxMarks;
+}
+
 }  // namespace
 
 std::string read_head(ByteSource& source) {
@@ -140,10 +156,11 @@ std::string read_head(ByteSource& source) {
 }
 
 void require_text(std::string_view head, const std::string& name) {
-  static constexpr std::array<std::pair<std::string_view, std::string_view>, 5> kKinds = {{
+  static constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kKinds = {{
       {"PK\x03\x04", "a zip archive or a spreadsheet. Unpack it, or save it as CSV"},
       {"\xD0\xCF\x11\xE0", "a spreadsheet. Save it as CSV"},
       {"PAR1\x15", "Parquet, which is read as it is: not compressed, and with no filter"},
+      {"\x04\x22\x4D\x18", R"(LZ4 data. Set data.pipe_command to "lz4 -d")"},
       {"\xFD\x37zXZ", R"(xz data. Set data.pipe_command to "xz -d")"},
       {"BZh91AY&SY", R"(bzip2 data. Set data.pipe_command to "bzip2 -d")"},
   }};
@@ -223,7 +240,7 @@ bool is_surely_composed(std::string_view text) {
 }
 
 std::string composed(std::string_view text) {
-  if (is_surely_composed(text)) return std::string(text);
+  if (is_surely_composed(text) || has_endless_marks(text)) return std::string(text);
   utf8proc_uint8_t* bytes = nullptr;
   const auto plain_space = [](utf8proc_int32_t c, void* /*context*/) -> utf8proc_int32_t {
     return c == U'\u00A0' || c == U'\u202F' ? ' ' : c;

@@ -139,8 +139,8 @@ std::string InputFile::read_lines(OpenFile& file, int64_t index) {
   }
   if (newline != std::string::npos) text.resize(newline + 1);
   if (begin > preamble) text.erase(0, before_first + 1);
-  if (text.size() > last + kMaxRowBytes) {
-    throw_row_too_long(path_, first_line(index) + std::ranges::count(text, '\n'));
+  if (const auto lines = lines_before_long_row(*layout().parser, text)) {
+    throw_row_too_long(path_, first_line(index) + *lines);
   }
   return text;
 }

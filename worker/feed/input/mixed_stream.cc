@@ -69,7 +69,9 @@ bool MixedStream::is_sorted_by_label() const {
   bool falls = false;
   for (const HeldChunk& held : held_) {
     ParsedRows rows;
-    held.chunk.parser->parse(held.chunk.text, {.max_bad_rows = INT64_MAX}, rows);
+    held.chunk.parser->parse(
+        held.chunk.text,
+        {.max_bad_rows = INT64_MAX, .max_words = max_words_of(held.chunk.text.size())}, rows);
     for (const uint32_t start : rows.starts) {
       const auto label = std::bit_cast<float>(rows.words[start + *settings_.label_word]);
       rises |= label > last.value_or(label);

@@ -23,12 +23,14 @@ RowCutter::RowCutter(ByteSource& source, std::string name, int64_t line)
 
 FileLayout RowCutter::inspect(const RowFormat& format) {
   buffer_at_least(kHeadBytes);
-  while (!ended_ && buffered().find('\n') == std::string_view::npos) {
-    if (buffered().size() > kMaxRowBytes) throw_row_too_long(name_, line_);
+  while (!ended_ && buffered().size() <= kMaxRowBytes &&
+         buffered().find('\n') == std::string_view::npos) {
     buffer_at_least(2 * buffered().size());
   }
-  const std::string_view head =
-      ended_ ? buffered() : buffered().substr(0, buffered().rfind('\n') + 1);
+  const size_t first_line = std::min(buffered().find('\n'), buffered().size());
+  if (first_line > kMaxRowBytes) throw_row_too_long(name_, line_);
+  std::string_view head = buffered().substr(0, first_line + kHeadBytes + kReadAheadBytes);
+  if (!ended_ || head.size() < buffered().size()) head = head.substr(0, head.rfind('\n') + 1);
   FileLayout layout = format.inspect(head, name_);
   take(layout.preamble_bytes);
   return layout;
@@ -39,11 +41,12 @@ std::string_view RowCutter::cut(const RowParser& parser, size_t bytes) {
   buffer_at_least(bytes);
   while (true) {
     const size_t boundary = parser.row_boundary(buffered(), bytes);
-    if (std::min(boundary, buffered().size()) > bytes + kMaxRowBytes) {
-      throw_row_too_long(name_, line_ + count_lines(buffered().substr(0, bytes)));
+    if (boundary != std::string_view::npos || ended_ || buffered().size() > bytes + kMaxRowBytes) {
+      const std::string_view text = buffered().substr(0, boundary);
+      if (const auto lines = lines_before_long_row(parser, text))
+        throw_row_too_long(name_, line_ + *lines);
+      return take(text.size());
     }
-    if (boundary != std::string_view::npos) return take(boundary);
-    if (ended_) return take(buffered().size());
     buffer_at_least(2 * buffered().size());
   }
 }
@@ -60,6 +63,15 @@ std::string_view RowCutter::take(size_t bytes) {
   begin_ += text.size();
   line_ += count_lines(text);
   return text;
+}
+
+std::optional<int64_t> lines_before_long_row(const RowParser& parser, std::string_view text) {
+  for (std::string_view rest = text; rest.size() > kMaxRowBytes;) {
+    const size_t next = parser.row_boundary(rest, 1);
+    if (next > kMaxRowBytes + 1) return count_lines(text.substr(0, text.size() - rest.size()));
+    rest.remove_prefix(next);
+  }
+  return std::nullopt;
 }
 
 void throw_row_too_long(const std::string& name, int64_t line) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -35,6 +36,8 @@ class RowCutter {
   int64_t line_;
 };
 
+// Nothing unless one of the text's rows, of which the last may be cut short, is over the limit.
+std::optional<int64_t> lines_before_long_row(const RowParser& parser, std::string_view text);
 [[noreturn]] void throw_row_too_long(const std::string& name, int64_t line);
 
 }  // namespace lockstep

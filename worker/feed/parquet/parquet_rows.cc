@@ -11,28 +11,26 @@
 namespace lockstep {
 namespace {
 
-// A row group is parsed whole.
-constexpr size_t kMaxRowGroupWords = size_t{1} << 30;
+// A row group's count of rows is believed this far before the rows are seen.
+constexpr size_t kMaxWordsReserved = size_t{1} << 24;
 constexpr int64_t kRowsBetweenSignsOfLife = 4096;
-
-[[noreturn]] void refuse_large_row_group(const std::string& path) {
-  throw InputError(
-      "{} has a row group that takes over {} GiB once it is read. Write it with smaller ones, such "
-      "as row_group_size=100000.",
-      path, kMaxRowGroupWords >> 28);
-}
 
 std::vector<int> needed_columns(const ParquetTable& table, const ColumnRules& rules,
                                 const std::string& path) {
+  std::vector<std::string> single;
   for (const SparseField& field : rules.schema.sparse) {
-    if (field.ragged || (field.is_group && rules.predicting)) continue;
-    if (!table.columns()[table.find(field.name)].is_list) continue;
-    throw InputError("{}: column {} holds lists. Give its sparse entry multi_valued: true.", path,
-                     quote(field.name));
+    if (!field.ragged && !(field.is_group && rules.predicting)) single.push_back(field.name);
   }
-  std::set<int> columns;
-  for (const std::string& name : rules.needed) columns.insert(table.find(name));
-  return {columns.begin(), columns.end()};
+  const std::vector<int> places = table.find(single);
+  for (size_t i = 0; i < single.size(); ++i) {
+    if (!table.columns()[places[i]].is_list) continue;
+    throw InputError("{}: column {} holds lists. Give its sparse entry multi_valued: true.", path,
+                     quote(single[i]));
+  }
+  std::vector<int> columns = table.find(rules.needed);
+  std::ranges::sort(columns);
+  columns.erase(std::ranges::unique(columns).begin(), columns.end());
+  return columns;
 }
 
 ColumnRowWriter make_writer(const ParquetTable& table, const std::vector<int>& columns,
@@ -49,13 +47,16 @@ ColumnRowWriter make_writer(const ParquetTable& table, const std::vector<int>& c
 }  // namespace
 
 ParquetRows::ParquetRows(const std::string& path, const ColumnRules& rules)
-    : path_(path),
-      table_(path),
+    : table_(path),
       columns_(needed_columns(table_, rules, path)),
       writer_(make_writer(table_, columns_, rules)) {
   for (const RowGroup& group : table_.row_groups()) {
-    if (static_cast<size_t>(group.rows) > kMaxRowGroupWords / writer_.fixed_words()) {
-      refuse_large_row_group(path);
+    if (static_cast<size_t>(group.rows) > kMaxChunkWords / writer_.fixed_words()) {
+      throw InputError(
+          "{} has a row group that takes over {} GiB once it is read. Write it with smaller ones, "
+          "such "
+          "as row_group_size=100000.",
+          path, kMaxChunkWords >> 28);
     }
     rows_before_.push_back(rows_before_.back() + group.rows);
   }
@@ -74,10 +75,10 @@ std::vector<int64_t> ParquetRows::chunk_bytes() const {
 void ParquetRows::parse(int64_t row_group, const RowChoice& choice, ReadMonitor& monitor,
                         ParsedRows& rows) const {
   ColumnRowWriter::Scratch scratch;
-  rows.words.reserve(table_.row_groups()[row_group].rows * writer_.fixed_words());
+  rows.words.reserve(
+      std::min(table_.row_groups()[row_group].rows * writer_.fixed_words(), kMaxWordsReserved));
   table_.read(row_group, columns_, [&](int64_t row, Cells cells) {
     if (row % kRowsBetweenSignsOfLife == 0) monitor.note(1);
-    if (rows.words.size() > kMaxRowGroupWords) refuse_large_row_group(path_);
     if (choice.keeps(row) && !writer_.append(cells, scratch, rows)) {
       rows.bad.push_back({row, scratch.reason, fmt::to_string(fmt::join(cells, ","))});
     }

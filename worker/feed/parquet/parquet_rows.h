@@ -24,7 +24,6 @@ class ParquetRows {
              ParsedRows& rows) const;
 
  private:
-  std::string path_;
   ParquetTable table_;
   std::vector<int> columns_;
   ColumnRowWriter writer_;

@@ -1,11 +1,11 @@
 #include "worker/feed/parquet/parquet_table.h"
 
-#include <algorithm>
-
 #include "core/error.h"
 #include "core/module.h"
 #include "core/suggest.h"
+#include "worker/feed/formats/column_names.h"
 #include "worker/feed/formats/header.h"
+#include "worker/feed/input_limits.h"
 
 namespace lockstep {
 namespace {
@@ -51,25 +51,37 @@ bool is_parquet(std::string_view head) {
 ParquetTable::ParquetTable(std::string path) : path_(std::move(path)) {
   static const ParquetModule& module = module_for(path_);
   file_ = naming_file(path_, [&] { return module.open(path_); });
-  if (std::ranges::any_of(row_groups(), [](RowGroup g) { return g.rows < 0 || g.bytes < 0; })) {
-    refuse(path_, "a row group's size is negative");
+  if (columns().size() > kMaxColumns) throw_too_many_columns(path_);
+  // Far above any real file's, and low enough that no sum or product of them overflows.
+  RowGroup left = {int64_t{1} << 40, int64_t{1} << 48};
+  for (const RowGroup& group : row_groups()) {
+    if (group.rows < 0 || group.rows > left.rows || group.bytes < 0 || group.bytes > left.bytes) {
+      refuse(path_, "a row group's size is impossible");
+    }
+    left = {left.rows - group.rows, left.bytes - group.bytes};
   }
 }
 
-int ParquetTable::find(const std::string& name) const {
-  std::vector<std::string> names;
-  for (const ParquetColumn& column : columns()) names.push_back(column.name);
-  const std::optional<size_t> found = find_column(names, name);
-  if (!found) throw InputError("{} has no column {}. {}", path_, quote(name), suggest(name, names));
-  if (is_ambiguous_column(names, name)) {
-    throw InputError("{} has more than one column {}. Rename the others.", path_, quote(name));
+std::vector<int> ParquetTable::find(const std::vector<std::string>& names) const {
+  std::vector<std::string> known;
+  for (const ParquetColumn& column : columns()) known.push_back(column.name);
+  const ColumnNames index(known);
+  std::vector<int> places;
+  for (const std::string& name : names) {
+    const std::optional<size_t> found = index.find(name);
+    if (!found)
+      throw InputError("{} has no column {}. {}", path_, quote(name), suggest(name, known));
+    if (index.is_ambiguous(name)) {
+      throw InputError("{} has more than one column {}. Rename the others.", path_, quote(name));
+    }
+    if (const std::string& type = columns()[*found].unreadable_type; !type.empty()) {
+      throw InputError(
+          "{}: column {} has the type {}. Flatten it into plain columns, lists of values, or maps.",
+          path_, quote(name), quote(type));
+    }
+    places.push_back(static_cast<int>(*found));
   }
-  if (const std::string& type = columns()[*found].unreadable_type; !type.empty()) {
-    throw InputError(
-        "{}: column {} has the type {}. Flatten it into plain columns, lists of values, or maps.",
-        path_, quote(name), quote(type));
-  }
-  return static_cast<int>(*found);
+  return places;
 }
 
 void ParquetTable::read(int64_t row_group, const std::vector<int>& columns,
@@ -81,7 +93,15 @@ void ParquetTable::read(int64_t row_group, const std::vector<int>& columns,
   int64_t done = 0;
   while (const int64_t rows = naming_file(path_, [&] { return reader->next(texts); })) {
     for (int64_t row = 0; row < rows; ++row) {
-      for (size_t i = 0; i < cells.size(); ++i) cells[i] = texts[i][row];
+      size_t bytes = 0;
+      for (size_t i = 0; i < cells.size(); ++i) {
+        cells[i] = texts[i][row];
+        bytes += cells[i].size();
+      }
+      if (bytes > kMaxRowBytes) {
+        throw InputError("{}: row {} of row group {} is longer than the limit of {} MiB, as text.",
+                         path_, done + 1, row_group + 1, kMaxRowBytes >> 20);
+      }
       if (!visit(done++, cells)) return;
     }
   }

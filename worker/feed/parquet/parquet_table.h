@@ -28,8 +28,8 @@ class ParquetTable {
 
   const std::vector<ParquetColumn>& columns() const { return file_->columns(); }
   const std::vector<RowGroup>& row_groups() const { return file_->row_groups(); }
-  // The column of that name, as a CSV header's is found.
-  int find(const std::string& name) const;
+  // The columns of those names, as a CSV header's are found. Each must be readable.
+  std::vector<int> find(const std::vector<std::string>& names) const;
   // `columns` must rise.
   void read(int64_t row_group, const std::vector<int>& columns, const RowVisitor& visit) const;
 

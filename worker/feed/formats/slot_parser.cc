@@ -1,0 +1,81 @@
+#include "worker/feed/formats/slot_parser.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "core/error.h"
+#include "core/suggest.h"
+#include "proto/data.pb.h"
+#include "worker/feed/formats/values.h"
+#include "worker/feed/input/encoding.h"
+
+namespace lockstep {
+namespace {
+
+// A negative number wraps around, as Paddle's ids are signed.
+std::optional<uint64_t> parse_integer(std::string_view text) {
+  const bool negative = text.starts_with('-');
+  if (negative || text.starts_with('+')) text.remove_prefix(1);
+  uint64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  if (negative && value > uint64_t{1} << 63) return std::nullopt;
+  return negative ? 0 - value : value;
+}
+
+void append_text(std::string_view text, std::vector<uint32_t>& words) {
+  words.push_back(text.size());
+  const size_t start = words.size();
+  words.resize(start + (text.size() + 3) / 4);
+  std::ranges::copy(text, reinterpret_cast<char*>(words.data() + start));
+}
+
+const std::vector<LineSlot>& slots_of(const BatchSchema& schema) {
+  if (schema.line_slots.empty()) throw InputError("neither the job nor its program lists any slot");
+  return schema.line_slots;
+}
+
+}  // namespace
+
+SlotParser::SlotParser(const Data& data, const BatchSchema& schema, bool labels_optional)
+    : slots_(slots_of(schema)),
+      writer_(data, schema, labels_optional),
+      tagged_(rows_are_tagged(data)),
+      has_comments_(data.has_libsvm() || data.has_libfm()) {}
+
+void SlotParser::parse(std::string_view text, const RowChoice& choice, ParsedRows& rows) const {
+  Line parsed;
+  parsed.values.resize(slots_.size());
+  std::string reason;
+  for (int64_t number = 0; !text.empty() && choice.wants_more(rows); ++number) {
+    std::string_view line = take_line(text);
+    if (has_comments_) line = line.substr(0, line.find('#'));
+    if (is_blank(line) || !choice.keeps(number)) continue;
+    for (SlotValues& slot : parsed.values) slot.clear();
+    if (!read_line(Tokens(trim(line)), parsed, reason) ||
+        !writer_.append(parsed.values, rows, reason)) {
+      rows.bad.push_back({number, reason, std::string(line)});
+    } else if (tagged_) {
+      append_text(parsed.id, rows.words);
+      append_text(parsed.content, rows.words);
+    }
+  }
+}
+
+bool SlotParser::add_value(const LineSlot& slot, std::string_view text, SlotValues& values,
+                           std::string& reason) {
+  if (slot.is_float) {
+    if (const auto value = parse_float(text)) {
+      values.floats.push_back(*value);
+      return true;
+    }
+  } else if (const auto value = parse_integer(text)) {
+    values.integers.push_back(*value);
+    return true;
+  }
+  reason = fmt::format("slot {}: {} is not {}", quote(slot.name), quote(text),
+                       slot.is_float ? "a finite number" : "an integer of 64 bits");
+  return false;
+}
+
+}  // namespace lockstep

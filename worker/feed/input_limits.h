@@ -1,0 +1,29 @@
+// The most that a job and its files may hold. docs/formats.md lists these for users.
+#pragma once
+
+#include <cstddef>
+
+namespace lockstep {
+
+// In data.train, and in data.eval.
+inline constexpr size_t kMaxFiles = 100'000;
+// Without its line feed.
+inline constexpr size_t kMaxRowBytes = size_t{16} << 20;
+// Columns or slots of a file, whether the job reads them or not.
+inline constexpr size_t kMaxColumns = 65'536;
+// Names under dense, sparse, bucket and cross.
+inline constexpr size_t kMaxInputs = 16'384;
+// Of all the dense inputs of a row.
+inline constexpr size_t kMaxDenseValues = 65'536;
+// Of all the multi-valued inputs of a row.
+inline constexpr size_t kMaxIdsInRow = size_t{1} << 20;
+// Of one cross, in one row.
+inline constexpr size_t kMaxCombinations = 65'536;
+// Parsed rows may take this many times the memory of their text.
+inline constexpr size_t kMaxSwelling = 1024;
+// Of one parsed chunk or row group, so that a row's first word fits its start.
+inline constexpr size_t kMaxChunkWords = size_t{1} << 30;
+// 128 MiB, which `zstd -d` accepts too.
+inline constexpr int kMaxZstdWindowLog = 27;
+
+}  // namespace lockstep
