@@ -85,6 +85,7 @@ TEST_CASE_METHOD(JobFolder, "a wrong job is refused with the line and the cure")
       {R"(name: "city")", R"(name: "y")", "is the label"},
       {"a.csv", "b.csv", R"(b.csv" does not exist. Did you mean "a.csv"?)"},
       {"a.csv", "*.gz", "job.pbtxt:2: data.train[0]: "},
+      {"csv {", R"(csv { delimiter: "\376")", "must be one ASCII character"},
       {"model { deepfm {} }", "", "give either a preset"},
       {"model {", "optimizer { adam { beta1: 1 } } model {", "optimizer.adam.beta1: is 1"},
       {"model {", "optimizer { sgd { learning_rate: nan } } model {", "learning_rate: is nan"},
@@ -117,6 +118,28 @@ TEST_CASE_METHOD(JobFolder, "--set replaces fields of every kind") {
   CHECK_THAT(refusal(kJob, {.set = {"epochs"}}), ContainsSubstring("FIELD=VALUE"));
   CHECK_THAT(refusal(kJob, {.set = {"epochs=two"}}), ContainsSubstring("Expected integer"));
   CHECK_THAT(refusal(kJob, {.set = {"data.sparse[1].rows=2"}}), ContainsSubstring("sparse[0]"));
+}
+
+TEST_CASE_METHOD(JobFolder, "--set changes one field, and a command keeps its quotes") {
+  for (const std::string filter : {R"("my tool" "$A")", R"("a" cache: "b")"}) {
+    const Job job = load(kJob, {.set = {"data.pipe_command=" + filter}});
+    CHECK(job.data().pipe_command() == filter);
+    CHECK_FALSE(job.data().has_cache());
+  }
+  CHECK(load(kJob, {.set = {R"(name="a \"b\"")"}}).name() == R"(a "b")");
+  CHECK_THAT(refusal(kJob, {.set = {"epochs=1 seed: 5"}}), ContainsSubstring("seed needs a --set"));
+  CHECK_THAT(refusal(kJob, {.set = {"trainer.data_desc.multi_slot_desc.slots.name=a"}}),
+             ContainsSubstring("slots[0].type"));
+}
+
+TEST_CASE_METHOD(JobFolder, "a field or a value of a newer release is refused in every form") {
+  Job job = load(kJob);
+  job.mutable_data()->mutable_sparse(0)->mutable_unknown_fields()->AddVarint(99, 1);
+  const auto is_named = ContainsSubstring("data.sparse[0]: field number 99 is unknown");
+  CHECK_THAT(refusal(job.SerializeAsString()), is_named);
+  CHECK_THROWS_WITH(resolve_job(job, "/"), ContainsSubstring("newer release"));
+  CHECK_THAT(refusal(R"({"data": {"dense": [{"transform": 7}]}})"),
+             ContainsSubstring("data.dense[0].transform: the value 7 is unknown"));
 }
 
 TEST_CASE_METHOD(JobFolder, "--train replaces the job's files") {

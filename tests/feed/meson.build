@@ -7,6 +7,7 @@ test_sources = files(
   'forms_test.cc',
   'job_test.cc',
   'lanes_test.cc',
+  'limits_test.cc',
   'slots_test.cc',
   'transforms_test.cc',
   'workloads_test.cc',

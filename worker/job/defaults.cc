@@ -23,7 +23,7 @@ void fill_libsvm_slots(Data& data) {
   if (data.sparse(0).name().empty()) data.mutable_sparse(0)->add_name("features");
 }
 
-// An entry that names no column stands for all the columns of its kind.
+// The first entry that names no column stands for all the columns of its kind.
 void fill_criteo_columns(Data& data) {
   fill_label_name(data);
   const auto has_names = [](const auto& entry) { return !entry.name().empty(); };
@@ -34,12 +34,12 @@ void fill_criteo_columns(Data& data) {
   }
   const std::vector<std::string> columns = criteo_columns();
   const auto first_sparse = columns.begin() + 1 + kCriteoDenseColumns;
-  for (Data::Dense& dense : *data.mutable_dense()) {
-    if (!has_names(dense)) dense.mutable_name()->Add(columns.begin() + 1, first_sparse);
-  }
-  for (Data::Sparse& sparse : *data.mutable_sparse()) {
-    if (!has_names(sparse)) sparse.mutable_name()->Add(first_sparse, columns.end());
-  }
+  const auto fill_first = [&](auto& entries, auto begin, auto end) {
+    const auto entry = std::find_if_not(entries.begin(), entries.end(), has_names);
+    if (entry != entries.end()) entry->mutable_name()->Add(begin, end);
+  };
+  fill_first(*data.mutable_dense(), columns.begin() + 1, first_sparse);
+  fill_first(*data.mutable_sparse(), first_sparse, columns.end());
 }
 
 }  // namespace

@@ -10,12 +10,13 @@
 #include "core/error.h"
 #include "proto/job.pb.h"
 #include "proto/paddle_data_feed.pb.h"
+#include "worker/feed/input_limits.h"
 #include "worker/job/defaults.h"
 #include "worker/job/job_source.h"
 #include "worker/job/paths.h"
 #include "worker/job/set_field.h"
+#include "worker/job/statistics.h"
 #include "worker/job/validate.h"
-#include "worker/survey/statistics.h"
 
 namespace lockstep {
 namespace {
@@ -28,17 +29,20 @@ void resolve_list(FileList& list, const std::string& name, const std::string& fo
   const bool replaced = !replacement.empty();
   const std::vector<std::string> patterns =
       replaced ? replacement : std::vector<std::string>(list.begin(), list.end());
-  list.Clear();
-  for (size_t i = 0; i < patterns.size(); ++i) {
+  std::vector<std::string> files;
+  for (size_t i = 0; i < patterns.size() && problems.size() <= kMaxProblems; ++i) {
+    const size_t before = files.size();
     try {
-      for (std::string& file : expand_path(patterns[i], replaced ? "." : folder)) {
-        list.Add(std::move(file));
-      }
+      append_files(patterns[i], replaced ? "." : folder, files);
     } catch (const InputError& error) {
       problems.push_back(
           {replaced ? "--" + name : fmt::format("data.{}[{}]", name, i), error.what()});
+      const bool too_many = files.size() > kMaxFiles;
+      files.resize(too_many ? 0 : before);
+      if (too_many) break;
     }
   }
+  list.Assign(files.begin(), files.end());
 }
 
 // Held-out rows are evaluated from the training files, unless the command line names others.
@@ -87,6 +91,14 @@ void adopt_data_feed_desc(const std::string& path, Data& data) {
   if (desc.name() == "SlotRecordInMemoryDataFeed") format.set_feed(Data::MultiSlot::SLOT_RECORD);
 }
 
+// A run saves the resolved job, which eval, predict and a resume must be able to read.
+std::vector<JobProblem> check_size(const Job& job) {
+  if (job_to_text(job).size() <= kMaxJobBytes) return {};
+  return {{"data", fmt::format("with its files' full paths and its statistics, the job is over the "
+                               "limit of {} MiB. Use fewer files, shorter paths or fewer buckets.",
+                               kMaxJobBytes >> 20)}};
+}
+
 std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOptions& options) {
   for (const std::string& assignment : options.set) set_field(job, assignment);
   fill_defaults(job);
@@ -108,7 +120,7 @@ std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOp
   }
   if (!data.cache().empty()) data.set_cache(absolute_path(data.cache(), folder));
   if (data.has_pipe_command()) data.set_pipe_folder(absolute_path(data.pipe_folder(), folder));
-  return problems;
+  return problems.empty() ? check_size(job) : problems;
 }
 
 std::vector<std::string> describe(const std::vector<JobProblem>& problems,
@@ -116,6 +128,10 @@ std::vector<std::string> describe(const std::vector<JobProblem>& problems,
   std::vector<std::string> lines;
   lines.reserve(problems.size());
   for (const JobProblem& problem : problems) {
+    if (lines.size() == kMaxProblems) {
+      lines.emplace_back("There are more problems than these.");
+      break;
+    }
     const bool in_file = source != nullptr && !problem.field.starts_with("--");
     lines.push_back(fmt::format("{}{}: {}", in_file ? source->place_of(problem.field) + ": " : "",
                                 problem.field, problem.message));
@@ -140,13 +156,16 @@ JobFaults load_faulty_job(const std::string& path, const JobOptions& options, Jo
   const JobSource source(path, job);
   const std::vector<JobProblem> problems =
       resolve(job, std::filesystem::absolute(path).parent_path(), options);
-  return {describe(problems, &source), std::ranges::none_of(problems, hinders_reading)};
+  return {describe(problems, &source),
+          problems.size() <= kMaxProblems && std::ranges::none_of(problems, hinders_reading)};
 }
 
 Job load_job(const std::string& path, const JobOptions& options) {
   Job job;
   throw_if_any(load_faulty_job(path, options, job).problems);
-  if (options.needs_data) fill_statistics(job);
+  if (!options.needs_data || !lacks_statistics(job.data())) return job;
+  fill_statistics(job);
+  throw_if_any(describe(check_size(job), nullptr));
   return job;
 }
 

@@ -14,13 +14,14 @@
 #include "worker/feed/input/encoding.h"
 #include "worker/job/set_field.h"
 #include "worker/job/text_errors.h"
+#include "worker/job/unknown_fields.h"
 
 namespace lockstep {
 namespace {
 
 namespace pb = google::protobuf;
 
-constexpr size_t kMaxJobBytes = size_t{64} << 20;
+constexpr int kMaxJsonDepth = 32;
 
 std::string read_job_file(const std::string& path) {
   std::error_code ignored;
@@ -50,14 +51,31 @@ bool has_control_bytes(std::string_view bytes) {
   });
 }
 
-bool has_unknown_fields(const pb::Message& message) {
-  const std::unique_ptr<pb::Message> known(message.New());
-  known->CopyFrom(message);
-  known->DiscardUnknownFields();
-  return known->ByteSizeLong() != message.ByteSizeLong();
+// Protobuf bounds the depth of objects, but not that of lists. Its strings may have either quote.
+bool nests_too_deep(std::string_view json) {
+  int depth = 0;
+  char open_quote = 0;
+  for (size_t i = 0; i < json.size() && depth <= kMaxJsonDepth; ++i) {
+    const char c = json[i];
+    if (open_quote != 0) {
+      if (c == '\\') ++i;
+      if (c == open_quote) open_quote = 0;
+    } else if (c == '"' || c == '\'') {
+      open_quote = c;
+    } else if (c == '[' || c == '{') {
+      ++depth;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    }
+  }
+  return depth > kMaxJsonDepth;
 }
 
 void parse_json(const std::string& path, const std::string& text, Job& job) {
+  if (nests_too_deep(text)) {
+    throw InputError("{} has brackets nested deeper than the limit of {}. Is it a job?", path,
+                     kMaxJsonDepth);
+  }
   pb::util::JsonParseOptions options;
   options.case_insensitive_enum_parsing = true;
   const auto status = pb::util::JsonStringToMessage(text, &job, options);
@@ -70,13 +88,16 @@ void parse_json(const std::string& path, const std::string& text, Job& job) {
 
 JobSource::JobSource(std::string path, Job& job) : path_(std::move(path)) {
   std::string bytes = read_job_file(path_);
-  if (has_control_bytes(bytes) && job.ParseFromString(bytes) && !has_unknown_fields(job)) return;
+  // Many other files parse too, as fields that are all unknown.
+  if (has_control_bytes(bytes) && job.ParsePartialFromString(bytes) &&
+      (job.has_data() || !find_unknown_field(job)))
+    return;
   job.Clear();
   bytes = convert_text(std::move(bytes), path_);
   if (has_control_bytes(bytes)) {
     throw InputError("{} is not a lockstep.Job in protobuf text, JSON or binary form", path_);
   }
-  if (bytes.starts_with(kUtf8Bom)) bytes.erase(0, kUtf8Bom.size());
+  bytes = std::string(without_bom(bytes));
   if (!is_utf8(bytes)) bytes = windows_1252_to_utf8(bytes);
   const size_t first = bytes.find_first_not_of(" \t\r\n");
   if (first == std::string::npos) throw InputError("the job file {} is empty", path_);
@@ -92,6 +113,8 @@ void JobSource::parse_text(const std::string& text, Job& job) {
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
   parser.WriteLocationsTo(&places_);
+  // validate_job says what is missing.
+  parser.AllowPartialMessage(true);
   if (!parser.ParseFromString(text, &job)) {
     throw InputError("{}:{}: {}", path_, error.line(), error.explanation());
   }

@@ -9,6 +9,9 @@ namespace lockstep {
 
 class Job;
 
+// Of a job file, and of a resolved job as text.
+inline constexpr size_t kMaxJobBytes = size_t{16} << 20;
+
 // Parses a job file, and remembers where its fields were written.
 class JobSource {
  public:

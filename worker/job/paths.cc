@@ -8,16 +8,17 @@
 
 #include "core/error.h"
 #include "core/suggest.h"
+#include "worker/feed/input_limits.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kLongestPathShown = 4096;
+constexpr size_t kLongestPath = 4096;
 constexpr size_t kMostSiblingsCompared = 1000;
 
-std::string shown(const fs::path& path) { return quote(path.string(), kLongestPathShown); }
+std::string shown(const fs::path& path) { return quote(path.string(), kLongestPath); }
 
 bool is_present(const fs::path& path) {
   std::error_code ignored;
@@ -54,6 +55,10 @@ bool is_bookkeeping(const fs::path& path) {
 void add_files(const fs::path& path, std::vector<std::string>& files) {
   if (fs::is_regular_file(path)) {
     files.push_back(path);
+    if (files.size() > kMaxFiles) {
+      throw InputError("there are more files than the limit of {}, at {}. Join them into fewer.",
+                       kMaxFiles, shown(path));
+    }
   } else if (fs::is_directory(path)) {
     for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
       if (!is_bookkeeping(entry.path())) add_files(entry.path(), files);
@@ -77,7 +82,32 @@ std::string escape_for_glob(const std::string& text) {
   return escaped;
 }
 
+// Whether the braces of a glob such as {a,b}/{c,d} make more patterns than there may be files.
+bool has_too_many_choices(std::string_view pattern) {
+  // For each open brace, the patterns of its earlier choices, and of the present one.
+  std::vector<std::pair<double, double>> open = {{0, 1}};
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    if (pattern[i] == '\\') {
+      ++i;
+    } else if (pattern[i] == '{') {
+      open.emplace_back(0, 1);
+    } else if (open.size() > 1 && (pattern[i] == ',' || pattern[i] == '}')) {
+      const double choices = open.back().first + open.back().second;
+      open.back() = {choices, 1};
+      if (pattern[i] == ',') continue;
+      open.pop_back();
+      open.back().second *= choices;
+    }
+  }
+  return open.front().second > kMaxFiles;
+}
+
 std::vector<std::string> matches_of(const std::string& pattern, const std::string& folder) {
+  if (pattern.size() > kLongestPath || has_too_many_choices(pattern)) {
+    throw InputError(
+        "the glob {} is over the limit of {} bytes, or of {} choices in braces. Name a folder.",
+        quote(pattern), kLongestPath, kMaxFiles);
+  }
   const std::string whole = fs::path(escape_for_glob(absolute_path("", folder))) / pattern;
   glob_t found{};
   const std::unique_ptr<glob_t, decltype(&globfree)> release(&found, globfree);
@@ -103,9 +133,10 @@ std::string existing_path(const std::string& path, const std::string& folder) {
   return absolute;
 }
 
-std::vector<std::string> expand_path(const std::string& pattern, const std::string& folder) {
+void append_files(const std::string& pattern, const std::string& folder,
+                  std::vector<std::string>& files) {
   const std::string absolute = absolute_path(pattern, folder);
-  std::vector<std::string> files;
+  const auto before = std::ssize(files);
   try {
     if (is_present(absolute) || pattern.find_first_of("*?[{") == std::string::npos) {
       add_files(existing_path(pattern, folder), files);
@@ -117,8 +148,13 @@ std::vector<std::string> expand_path(const std::string& pattern, const std::stri
   } catch (const fs::filesystem_error& error) {
     throw_unreadable(error);
   }
-  if (files.empty()) throw InputError("{} matches no file", shown(absolute));
-  std::ranges::sort(files);
+  if (std::ssize(files) == before) throw InputError("{} matches no file", shown(absolute));
+  std::sort(files.begin() + before, files.end());
+}
+
+std::vector<std::string> expand_path(const std::string& pattern, const std::string& folder) {
+  std::vector<std::string> files;
+  append_files(pattern, folder, files);
   return files;
 }
 

@@ -16,7 +16,11 @@ std::string existing_path(const std::string& path, const std::string& folder);
 // that start with "." or "_" are left out.
 std::vector<std::string> expand_path(const std::string& pattern, const std::string& folder);
 
-// The same for a folder that may hold none.
+// The same, after those that a list has so far. It stops once the list is longer than kMaxFiles.
+void append_files(const std::string& pattern, const std::string& folder,
+                  std::vector<std::string>& files);
+
+// As expand_path, for a folder that may hold none.
 std::vector<std::string> files_in(const std::string& folder);
 
 }  // namespace lockstep

@@ -7,7 +7,7 @@
 namespace lockstep {
 
 void JobProblems::add(std::string field, std::string message) {
-  problems_.push_back({std::move(field), std::move(message)});
+  if (!full()) problems_.push_back({std::move(field), std::move(message)});
 }
 
 void JobProblems::check_range(const std::string& field, int64_t value, int64_t low, int64_t high) {

@@ -23,6 +23,8 @@ class JobProblems {
   void check_epsilon(const std::string& field, double value);
   void check_seconds(const std::string& field, double value);
 
+  // One more than are listed is kept, to show that there are more.
+  bool full() const { return problems_.size() > kMaxProblems; }
   std::vector<JobProblem> take() && { return std::move(problems_); }
 
  private:

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/suggest.h"
 #include "proto/job.pb.h"
+#include "worker/feed/formats/values.h"
 #include "worker/job/text_errors.h"
 
 namespace lockstep {
@@ -17,24 +18,37 @@ namespace {
 
 namespace pb = google::protobuf;
 
-bool is_wrapped(std::string_view text, char open, char close) {
-  return text.size() >= 2 && text.front() == open && text.back() == close;
-}
-
-bool merge_text(pb::Message& message, const std::string& text, TextError& error) {
+// False if `value` does not parse, or goes on to set another field.
+bool merge_value(pb::Message& message, const pb::FieldDescriptor& field, const std::string& value,
+                 TextError& error) {
+  const std::unique_ptr<pb::Message> parsed(message.New());
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
-  return parser.MergeFromString(text, &message);
+  if (!parser.ParseFromString(field.name() + ": " + value, parsed.get())) return false;
+  std::vector<const pb::FieldDescriptor*> fields;
+  parsed->GetReflection()->ListFields(*parsed, &fields);
+  std::erase(fields, &field);
+  if (!fields.empty()) {
+    error.AddError(0, 0, fields[0]->name() + " needs a --set of its own.");
+    return false;
+  }
+  message.MergeFrom(*parsed);
+  return true;
+}
+
+bool is_one_literal(std::string_view text) {
+  size_t at = 1;
+  while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
+  return text.starts_with('"') && at == text.size() - 1;
 }
 
 void assign_string(pb::Message& message, const pb::FieldDescriptor& field,
                    const std::string& value) {
   const pb::Reflection& reflection = *message.GetReflection();
   // Text that only looks quoted, such as the filter `"my tool" -x "y"`, is taken as it is.
-  if (is_wrapped(value, '"', '"') || (field.is_repeated() && is_wrapped(value, '[', ']'))) {
+  if (is_one_literal(value) || (field.is_repeated() && is_wrapped(value, '[', ']'))) {
     TextError ignored;
-    if (merge_text(message, field.name() + ": " + value, ignored)) return;
-    reflection.ClearField(&message, &field);
+    if (merge_value(message, field, value, ignored)) return;
   }
   if (field.is_repeated()) {
     reflection.AddString(&message, &field, value);
@@ -65,7 +79,7 @@ void assign(pb::Message& message, const pb::FieldDescriptor& field, std::string 
     if (field.is_repeated()) value = "[" + value + "]";
   }
   TextError error;
-  if (!merge_text(message, field.name() + ": " + value, error)) {
+  if (!merge_value(message, field, value, error)) {
     throw InputError("{}", error.explanation());
   }
 }

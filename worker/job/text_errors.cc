@@ -7,12 +7,19 @@
 #include <sstream>
 
 #include "core/suggest.h"
+#include "core/utf8.h"
 #include "proto/job.pb.h"
 
 namespace lockstep {
 namespace {
 
 namespace pb = google::protobuf;
+
+// Protobuf's messages repeat the token that it met, however long that is.
+std::string shortened(const std::string& message) {
+  constexpr size_t kLongest = 400;
+  return message.size() > kLongest ? valid_utf8(message.substr(0, kLongest)) + "..." : message;
+}
 
 struct NamedField {
   std::string path;
@@ -52,7 +59,7 @@ std::vector<std::string> quoted_parts(const std::string& message) {
 void TextError::AddError(int line, pb::io::ColumnNumber /*column*/, const std::string& message) {
   if (!message_.empty()) return;
   line_ = line + 1;
-  message_ = message;
+  message_ = shortened(message);
 }
 
 std::string TextError::explanation() const {
@@ -72,8 +79,9 @@ std::string TextError::explanation() const {
   if (message_.starts_with("Expected identifier") && std::isdigit(message_.back() & 0xFF) != 0) {
     return message_ + ". Write a number with a decimal point and no other mark, such as 1500.5.";
   }
-  if (message_.ends_with("got: /"))
+  if (message_.ends_with("got: /")) {
     return message_ + ". A comment starts with #, and JSON has none.";
+  }
   if (message_.starts_with("Interpreting non ascii")) {
     return "a character outside ASCII, such as a curly quote or a no-break space, is not inside "
            "straight quotes. Retype the line.";
@@ -83,7 +91,7 @@ std::string TextError::explanation() const {
 
 std::string explain_json_error(const std::string& message) {
   const size_t end = message.rfind(": Cannot find field");
-  if (end == std::string::npos) return "not a valid job in JSON: " + message;
+  if (end == std::string::npos) return "not a valid job in JSON: " + shortened(message);
   const size_t start = message.find_last_of(" .)", end - 1) + 1;
   const std::string name = message.substr(start, end - start);
   std::vector<std::string> names;

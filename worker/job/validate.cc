@@ -7,11 +7,14 @@
 #include "core/suggest.h"
 #include "proto/job.pb.h"
 #include "worker/job/problems.h"
+#include "worker/job/unknown_fields.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int64_t kMaxEpochs = 1'000'000;
+// It is a label of the job's metrics.
+constexpr size_t kMaxNameBytes = 256;
 
 void check_recovery(JobProblems& problems, const Job& job) {
   problems.check_range("checkpoint.every_steps", job.checkpoint().every_steps(), 0, kUnlimited);
@@ -53,6 +56,15 @@ void check_metrics(JobProblems& problems, const Job& job) {
 
 std::vector<JobProblem> validate_job(const Job& job) {
   JobProblems problems;
+  if (const std::optional<JobProblem> unknown = find_unknown_field(job)) {
+    problems.add(unknown->field.empty() ? "job" : unknown->field, unknown->message);
+  }
+  if (!job.IsInitialized()) {
+    problems.add("trainer", fmt::format("lacks {}.", quote(job.InitializationErrorString(), 200)));
+  }
+  if (job.name().size() > kMaxNameBytes) {
+    problems.add("name", fmt::format("is longer than the limit of {} bytes.", kMaxNameBytes));
+  }
   problems.check_range("epochs", job.epochs(), 1, kMaxEpochs);
   validate_strategy(job, problems);
   validate_tables(job, problems);

@@ -14,7 +14,10 @@ struct JobProblem {
   std::string message;
 };
 
-// Every problem that shows without opening a file, in a job whose defaults are filled.
+// Of any number, only this many are listed.
+inline constexpr size_t kMaxProblems = 100;
+
+// The problems that show without opening a file, in a job whose defaults are filled.
 std::vector<JobProblem> validate_job(const Job& job);
 
 }  // namespace lockstep

@@ -9,6 +9,8 @@
 #include "core/suggest.h"
 #include "proto/job.pb.h"
 #include "worker/feed/criteo_columns.h"
+#include "worker/feed/input/encoding.h"
+#include "worker/feed/input_limits.h"
 #include "worker/job/problems.h"
 
 namespace lockstep {
@@ -16,6 +18,7 @@ namespace {
 
 constexpr int64_t kMaxBatchSize = int64_t{1} << 22;
 constexpr int64_t kMaxLanes = 1024;
+constexpr size_t kMaxLabels = 256;
 constexpr int64_t kMaxTableRows = std::numeric_limits<uint32_t>::max();
 
 using Names = google::protobuf::RepeatedPtrField<std::string>;
@@ -31,6 +34,7 @@ class DataValidator {
 
   void run() {
     check_reading();
+    if (!check_sizes()) return;
     check_format();
     if (job_.has_paddle()) refuse_preset_fields();
     if (!job_.has_model() || job_.has_paddle()) return;
@@ -59,6 +63,33 @@ class DataValidator {
     }
   }
 
+  bool check_sizes() {
+    const auto names_in = [](const auto& entries) {
+      size_t names = 0;
+      for (const auto& entry : entries) names += std::max(entry.name_size(), 1);
+      return names;
+    };
+    size_t dense_values = 0;
+    for (const Data::Dense& dense : data_.dense()) {
+      dense_values += dense.name_size() * std::clamp<int64_t>(dense.width(), 0, kMaxWidth);
+    }
+    bool fits = true;
+    const auto check = [&](const char* field, size_t count, size_t limit, const char* what) {
+      if (count <= limit) return;
+      fits = false;
+      problems_.add(field, fmt::format("has {} {}, and the limit is {}.", count, what, limit));
+    };
+    check("data.label", data_.label_size(), kMaxLabels, "entries");
+    check("data.csv.columns", data_.csv().columns_size(), kMaxColumns, "names");
+    check("data.multislot", names_in(data_.multislot().slot()), kMaxColumns, "slots");
+    check("data",
+          names_in(data_.dense()) + names_in(data_.sparse()) + names_in(data_.bucket()) +
+              names_in(data_.cross()),
+          kMaxInputs, "names under dense, sparse, bucket and cross");
+    check("data.dense", dense_values, kMaxDenseValues, "values a row");
+    return fits;
+  }
+
   // Also learns the columns' names, where the job states them.
   void check_format() {
     if (data_.has_criteo()) columns_ = criteo_columns();
@@ -70,9 +101,10 @@ class DataValidator {
       columns_.assign(data_.csv().columns().begin(), data_.csv().columns().end());
       const std::string& delimiter = data_.csv().delimiter();
       if (data_.csv().has_delimiter() &&
-          (delimiter.size() != 1 || delimiter.find_first_of("\"\r\n") == 0)) {
+          (delimiter.size() != 1 || delimiter.find_first_of("\"\r\n") == 0 ||
+           !is_ascii(delimiter))) {
         problems_.add("data.csv.delimiter",
-                      fmt::format(R"(is {}, but must be one character, such as "," or "\t".)",
+                      fmt::format(R"(is {}, but must be one ASCII character, such as "," or "\t".)",
                                   quote(delimiter)));
       }
       const std::string& mark = data_.csv().decimal_mark();
@@ -101,7 +133,7 @@ class DataValidator {
   }
 
   void check_column(const std::string& field, const std::string& name) {
-    if (columns_.empty() || known_.contains(name)) return;
+    if (columns_.empty() || known_.contains(name) || problems_.full()) return;
     problems_.add(field,
                   fmt::format("there is no column {}. {}", quote(name), suggest(name, columns_)));
   }

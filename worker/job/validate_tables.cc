@@ -16,8 +16,9 @@ void validate_tables(const Job& job, JobProblems& problems) {
   problems.check_not_negative("growth.min_shows", growth.min_shows());
 
   const Strategy& strategy = job.strategy();
-  if (strategy.table_cache_fraction() != 1)
+  if (strategy.table_cache_fraction() != 1) {
     problems.check_decay("strategy.table_cache_fraction", strategy.table_cache_fraction());
+  }
   problems.check_range("strategy.table_device_bytes", strategy.table_device_bytes(), 0, kUnlimited);
   problems.check_range("strategy.table_host_bytes", strategy.table_host_bytes(), 0, kUnlimited);
   problems.check_range("strategy.expected_rows", strategy.expected_rows(), 0, kMaxPlannedRows);

@@ -14,10 +14,10 @@
 #include "proto/job.pb.h"
 #include "worker/feed/feed.h"
 #include "worker/feed/formats/row_format.h"
+#include "worker/job/statistics.h"
 #include "worker/job_setup.h"
 #include "worker/partitions/partition_folder.h"
 #include "worker/survey/column_summary.h"
-#include "worker/survey/statistics.h"
 
 namespace lockstep {
 namespace {
@@ -42,7 +42,8 @@ class FileCheck {
   void read(const std::string& path) {
     ++files_;
     size_t bad_in_file = 0;
-    FeedOptions options = {.files = {path}, .schema = schema_, .batch_size = kBatchRows};
+    FeedOptions options = {
+        .files = {path}, .schema = schema_, .batch_size = kBatchRows, .held_batches = 1};
     options.on_rejected = [&](const RejectedRow& row) {
       ++bad_rows_;
       if (++bad_in_file > kBadRowsListedOfEveryFile && listed_.size() >= kBadRowsListed) return;

@@ -9,5 +9,4 @@ worker_sources += files(
   'sample_columns.cc',
   'sample_slots.cc',
   'sampled_column.cc',
-  'statistics.cc',
 )

@@ -1,4 +1,4 @@
-#include "worker/survey/statistics.h"
+#include "worker/job/statistics.h"
 
 #include <google/protobuf/text_format.h>
 
@@ -19,7 +19,9 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kSampleRows = 1'000'000;
-constexpr int64_t kBatchRows = 1000;
+// Each value of a bucket's column is kept.
+constexpr int64_t kMostValuesKept = 64 * kSampleRows;
+constexpr int64_t kBatchRows = 250;
 
 bool lacks_mean(const Data::Dense& dense) { return dense.standardize() && dense.mean().empty(); }
 bool lacks_boundaries(const Data::Bucket& bucket) { return bucket.boundaries().empty(); }
@@ -74,7 +76,8 @@ std::vector<float> equal_ranges(std::vector<float> values, int count) {
 
 // Calls `visit` with each row's dense values, before they are standardised or put in buckets.
 template <typename Visitor>
-void sample_rows(const Job& job, const BatchSchema& schema, const Visitor& visit) {
+void sample_rows(const Job& job, const BatchSchema& schema, int64_t most_rows,
+                 const Visitor& visit) {
   Data data = job.data();
   data.clear_bucket();
   data.clear_cross();
@@ -87,9 +90,10 @@ void sample_rows(const Job& job, const BatchSchema& schema, const Visitor& visit
                    .batch_size = kBatchRows,
                    .seed = job.seed(),
                    .shuffle = true,
-                   .on_rejected = [](const RejectedRow& /*row*/) {}});
+                   .on_rejected = [](const RejectedRow& /*row*/) {},
+                   .held_batches = 1});
   const int columns = schema.dense_columns();
-  for (int64_t rows = 0; rows < kSampleRows; feed.commit()) {
+  for (int64_t rows = 0; rows < most_rows; feed.commit()) {
     const Batch batch = feed.next();
     if (batch.rows == 0) return;
     const auto* values = reinterpret_cast<const float*>(batch.data + feed.layout().dense);
@@ -103,7 +107,9 @@ Statistics measure(const Job& job) {
   const BatchSchema schema = RowTransform(job.data(), final_schema).input_schema();
   std::vector<Moments> moments(final_schema.dense_columns());
   std::vector<std::vector<float>> bucketed(schema.dense.size() - final_schema.dense.size());
-  sample_rows(job, schema, [&](const float* value) {
+  const int64_t rows =
+      std::min(kSampleRows, kMostValuesKept / std::max<int64_t>(std::ssize(bucketed), 1));
+  sample_rows(job, schema, rows, [&](const float* value) {
     for (size_t i = 0; i < moments.size(); ++i, ++value) {
       if (!std::isnan(*value)) moments[i].add(*value);
     }

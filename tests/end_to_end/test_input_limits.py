@@ -1,0 +1,113 @@
+"""Every command refuses a file that is past a limit, in little memory and processor time."""
+
+import gzip
+import os
+import subprocess
+
+import pytest
+
+JOB = """
+data { label { name: "label" } dense { name: "x" } sparse { name: "tags" rows: 9 separator: "|" } }
+model { linear {} }
+"""
+HEADER = b"label,x,tags\n"
+ROWS = HEADER + b"1,2,a|b\n0,3,c\n"
+MIB = 1 << 20
+
+# A gzip file may have many members, so a bomb takes no time to make.
+FILES = {
+    "bomb": (
+        lambda: gzip.compress(ROWS) + gzip.compress(b"x" * MIB) * 8192,
+        ":4: the row here is longer than the limit of 16 MiB",
+    ),
+    "columns": (
+        lambda: HEADER[:-1] + b",c" * (7 * MIB) + b"\n",
+        "more columns or slots than the limit of 65536",
+    ),
+    "ids": (lambda: ROWS + b"1,2," + b"|" * (15 * MIB), "past the limit of 1048576 ids"),
+    "window": (
+        lambda: b"\x28\xb5\x2f\xfd\x00\xa8\x09\x00\x00x",
+        "window over the limit of 128 MiB",
+    ),
+}
+
+
+def refusal(lockstep, folder, *arguments):
+    """The message of a command that must exit 2, with no process of its own over the caps."""
+    with open(folder / "errors", "w+") as errors:
+        command = ["timeout", "120", lockstep.path, *arguments]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    message = (folder / "errors").read_text()
+    assert process.returncode == 2, message
+    assert usage.ru_maxrss * 1024 < 1024 * MIB
+    assert usage.ru_utime < 30
+    return message
+
+
+@pytest.fixture(scope="module")
+def model(lockstep, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    (folder / "job.pbtxt").write_text(JOB)
+    (folder / "rows").write_bytes(ROWS)
+    lockstep.train(folder / "job.pbtxt", folder / "out", "--train", folder / "rows")
+    return folder / "out"
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_command_refuses_a_file_past_a_limit(lockstep, model, tmp_path, name):
+    make, expected = FILES[name]
+    path = tmp_path / name
+    path.write_bytes(make())
+    job = (model.parent / "job.pbtxt", "--train", path)
+    commands = [
+        ("run", *job, "--output", tmp_path / "out", "--device", "cpu"),
+        ("check", *job),
+        ("eval", model, path, "--device", "cpu"),
+        ("predict", model, path, "--device", "cpu"),
+    ]
+    # Only a job says that a cell holds ids.
+    if name != "ids":
+        commands.append(("init", path))
+    for command in commands:
+        message = refusal(lockstep, tmp_path, *command)
+        assert str(path) in message
+        assert expected in message
+
+
+@pytest.mark.parametrize(
+    ("line", "label"),
+    [
+        (" ".join(f"s{i}:1" for i in range(65537)), "s0"),
+        ("1 5 " * 65537, "1"),
+        ("1," * 65536 + "1", "1"),
+    ],
+    ids=["pairs", "multislot", "headerless"],
+)
+def test_init_refuses_too_many_slots(lockstep, tmp_path, line, label):
+    (tmp_path / "rows").write_text(line)
+    message = refusal(lockstep, tmp_path, "init", tmp_path / "rows", "--label", label)
+    assert "than the limit of 65536" in message
+
+
+@pytest.mark.parametrize("inputs", [16384, 16385])
+def test_init_drafts_no_more_inputs_than_a_job_may_have(lockstep, tmp_path, inputs):
+    header = "label" + "".join(f",c{i}" for i in range(inputs))
+    (tmp_path / "rows").write_text(f"{header}\n0{',0.5' * inputs}\n1{',1.5' * inputs}\n")
+    result = lockstep("init", tmp_path / "rows", status=0 if inputs == 16384 else 2)
+    assert result.stdout.count("dense {") == inputs or f"make {inputs} inputs" in result.stderr
+
+
+def test_a_job_of_nested_lists_is_refused(lockstep, tmp_path):
+    (tmp_path / "job").write_text('{"data": {"train": ' + "[" * (15 * MIB))
+    assert "nested deeper" in refusal(lockstep, tmp_path, "check", tmp_path / "job")
+
+
+def test_a_list_of_too_many_files_is_refused(lockstep, tmp_path):
+    (tmp_path / "parts").mkdir()
+    for number in range(1000):
+        (tmp_path / "parts" / str(number)).touch()
+    (tmp_path / "job").write_text(JOB.replace("data {", "data {" + ' train: "parts"' * 1000))
+    message = refusal(lockstep, tmp_path, "check", tmp_path / "job")
+    assert "data.train[100]: there are more files than the limit of 100000" in message
