@@ -113,44 +113,17 @@ TEST_CASE_METHOD(Numbered, "held batches, empty ones too, have buffers of their 
   CHECK(ranks.counts().trained == 13);
 }
 
-TEST_CASE("random files give each row once, in batches that do not depend on the ranks") {
-  for (uint64_t seed = 0; seed < 40; ++seed) {
-    INFO("seed " << seed);
-    Random random({seed});
-    Numbered job;
-    const int rows = job.add_random_files(random, 300, random.below(40));
-    job.options.lanes = 1 + static_cast<int>(random.below(5));
-    job.options.batch_size = job.options.lanes + static_cast<int>(random.below(60));
-    job.options.shuffle = random.below(2) == 0;
-    job.options.seed = seed;
-    job.options.epochs = 2;
-    Ranks one = job.start();
-    job.options.ranks = 2 + static_cast<int>(random.below(4));
-    job.options.threads = 3;
-    Ranks many = job.start();
-    const std::vector<Rows> first = one.epoch();
-    const std::vector<Rows> second = one.epoch();
-    CHECK(sorted(numbers_of(joined(first))) == count_up(rows));
-    CHECK(sorted(numbers_of(joined(second))) == count_up(rows));
-    if (rows > 20) CHECK((first != second) == job.options.shuffle);
-    CHECK((many.epoch() == first));
-    CHECK((many.epoch() == second));
-    CHECK(many.counts().read == 2 * rows);
-  }
-}
-
-TEST_CASE("resumes give the same batches on the same lanes, and the same rows on others") {
-  for (uint64_t seed = 0; seed < 24; ++seed) {
+TEST_CASE("resumes work across windows, and across the chunks of a compressed file") {
+  for (const uint64_t seed : {0, 1, 8, 9, 16, 17}) {
     INFO("seed " << seed);
     Random random({seed, 1});
     Numbered job;
     job.use(fmt::format("{} max_bad_rows: 3", kNumberedCsv));
     // Long rows, to make several windows a lane and several chunks a compressed file.
-    const bool large = seed % 8 < 2;
-    const int rows = job.add_random_files(random, 400, large ? 60'000 : 10);
+    const int rows = job.add_random_files(random, 400, 60'000);
     job.add_file("bad", "1\n2\n3\n");
     job.options.batch_size = 30;
-    job.options.lanes = large ? 16 : 3;
+    job.options.lanes = 16;
     job.options.shuffle = seed % 3 != 0;
     job.options.epochs = 2;
     const bool same_lanes = seed % 2 == 0;
@@ -159,9 +132,9 @@ TEST_CASE("resumes give the same batches on the same lanes, and the same rows on
     RowCounts counts;
     for (int epoch = 0; epoch < 2;) {
       job.options.ranks = 1 + static_cast<int>(random.below(3));
-      if (!same_lanes) job.options.lanes = (large ? 12 : 1) + static_cast<int>(random.below(5));
+      if (!same_lanes) job.options.lanes = 12 + static_cast<int>(random.below(5));
       Ranks ranks = job.start();
-      for (uint64_t steps = random.below(large ? 200 : 16); steps > 0 && epoch < 2; --steps) {
+      for (uint64_t steps = random.below(200); steps > 0 && epoch < 2; --steps) {
         batches.push_back(ranks.step());
         epoch = ranks[0].epoch();
       }

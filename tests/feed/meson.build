@@ -8,6 +8,7 @@ test_sources = files(
   'job_test.cc',
   'lanes_test.cc',
   'limits_test.cc',
+  'random_input_test.cc',
   'slots_test.cc',
   'transforms_test.cc',
   'workloads_test.cc',
