@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -12,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include "comm/folder_exchange.h"
 #include "core/current_error.h"
 #include "core/file.h"
 #include "worker/control/process.h"
@@ -55,30 +55,6 @@ class MeetingFolder {
 
  private:
   std::string path_;
-};
-
-class IdFiles final : public IdExchange {
- public:
-  IdFiles(const std::string& meeting, int ring) : prefix_(fmt::format("{}/{}-", meeting, ring)) {}
-
-  void publish(const std::string& key, const std::string& id, Deadline /*deadline*/) override {
-    replace_file(path_of(key), id, false);
-  }
-
-  std::string fetch(const std::string& key, Deadline deadline) override {
-    for (; Clock::now() < deadline; std::this_thread::sleep_for(1ms)) {
-      if (std::optional<std::string> id = read_small_file(path_of(key))) return *id;
-    }
-    throw RunError("another rank did not start in time");
-  }
-
- private:
-  std::string path_of(std::string key) const {
-    std::ranges::replace(key, '/', '-');
-    return prefix_ + key;
-  }
-
-  std::string prefix_;
 };
 
 class RankGroup {
@@ -168,9 +144,7 @@ ScoringRank::ScoringRank(int rank, int ranks, std::string meeting)
 }
 
 std::unique_ptr<Communicator> ScoringRank::connect(Device& device) const {
-  return connect_with_rings(
-      device, {.rank = rank_, .size = ranks_},
-      [meeting = meeting_](int ring) { return std::make_unique<IdFiles>(meeting, ring); });
+  return connect_with_rings(device, {.rank = rank_, .size = ranks_}, folder_exchanges(meeting_));
 }
 
 void ScoringRank::report_current_error() const {

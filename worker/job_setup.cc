@@ -1,6 +1,6 @@
 #include "worker/job_setup.h"
 
-#include "comm/gloo/cores.h"
+#include "comm/cores.h"
 #include "compiler/import/paddle/descs.h"
 #include "compiler/import/paddle/import.h"
 #include "compiler/import/presets.h"

@@ -2,6 +2,7 @@
 #include <future>
 #include <thread>
 
+#include "comm/folder_exchange.h"
 #include "comm/host_collectives.h"
 #include "core/error.h"
 #include "tests/support/files.h"
@@ -25,7 +26,7 @@ TEST_ON_RANKS("a rank that dies is an error on the others, and they shut down", 
 struct SilentPeer {
   explicit SilentPeer(std::chrono::milliseconds peer_timeout) {
     const auto join = [&](int rank) {
-      test::FolderExchange exchange(folder.path());
+      FolderExchange exchange(folder.path());
       return connect(*device, {.rank = rank, .size = 2, .peer_timeout = peer_timeout}, exchange);
     };
     auto joining = std::async(std::launch::async, join, 1);
@@ -56,7 +57,7 @@ TEST_CASE("the caller's deadline cancels a Gloo collective, which tells the peer
 
 TEST_ON_DEVICES("connecting gives up when a rank never comes") {
   const test::TempDir folder;
-  test::FolderExchange exchange(folder.path());
+  FolderExchange exchange(folder.path());
   CHECK_THROWS_AS(connect(device, {.rank = 0, .size = 2, .connect_timeout = 50ms}, exchange),
                   RunError);
 }

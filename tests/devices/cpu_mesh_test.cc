@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "comm/folder_exchange.h"
 #include "comm/gloo/mesh.h"
 #include "comm/host_collectives.h"
 #include "core/error.h"
@@ -25,7 +26,7 @@ class Ranks {
 
   Ranks() {
     on_each([&](int rank) {
-      test::FolderExchange exchange(folder_.path());
+      FolderExchange exchange(folder_.path());
       const CommunicatorOptions options{
           .rank = rank, .size = kSize, .peer_timeout = std::chrono::seconds(60)};
       meshes[rank] = std::make_unique<GlooMesh>(options, exchange);

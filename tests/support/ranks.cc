@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "comm/folder_exchange.h"
 #include "core/error.h"
 #include "tests/support/files.h"
 
@@ -133,9 +134,7 @@ void run_as_child(const char* setting, DeviceKind kind, void (*body)(const Rank&
   const fs::path folder = folder_name;
 
   const auto device = open_device(choose_device({kind}, options.rank));
-  const auto communicator = connect_with_rings(*device, options, [&](int ring) {
-    return std::make_unique<FolderExchange>(folder / fmt::format("ids-{}", ring));
-  });
+  const auto communicator = connect_with_rings(*device, options, folder_exchanges(folder));
   std::ofstream(folder / fmt::format("rank-{}.started", options.rank)).put('\n');
   body({options.rank, options.size, *device, *communicator, folder / "shared"});
 }
@@ -146,24 +145,6 @@ void run_on_ranks(DeviceKind kind, std::initializer_list<int> sizes, void (*body
   if (const char* setting = std::getenv(kRankVariable)) return run_as_child(setting, kind, body);
   skip_unless_present(kind);
   for (const int size : sizes) run_as_parent(size);
-}
-
-FolderExchange::FolderExchange(fs::path folder) : folder_(std::move(folder)) {}
-
-void FolderExchange::publish(const std::string& key, const std::string& id, Deadline /*deadline*/) {
-  const fs::path file = folder_ / key;
-  fs::create_directories(file.parent_path());
-  const fs::path partial = file.string() + ".partial";
-  std::ofstream(partial, std::ios::binary) << id;
-  fs::rename(partial, file);
-}
-
-std::string FolderExchange::fetch(const std::string& key, Deadline deadline) {
-  while (!fs::exists(folder_ / key)) {
-    if (Clock::now() >= deadline) throw RunError("nobody published {}", key);
-    std::this_thread::sleep_for(1ms);
-  }
-  return read_file(folder_ / key);
 }
 
 }  // namespace lockstep::test

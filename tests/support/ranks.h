@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <initializer_list>
-#include <string>
 
 #include "comm/backend.h"
 #include "tests/support/devices.h"
@@ -36,16 +35,5 @@ struct Rank {
 
 // Runs the current test case again in child processes, where this call runs the body instead.
 void run_on_ranks(DeviceKind kind, std::initializer_list<int> sizes, void (*body)(const Rank&));
-
-// Relays ids through the files of a folder.
-class FolderExchange final : public IdExchange {
- public:
-  explicit FolderExchange(std::filesystem::path folder);
-  void publish(const std::string& key, const std::string& id, Deadline deadline) override;
-  std::string fetch(const std::string& key, Deadline deadline) override;
-
- private:
-  std::filesystem::path folder_;
-};
 
 }  // namespace lockstep::test

@@ -1,4 +1,4 @@
-#include "comm/gloo/cores.h"
+#include "comm/cores.h"
 
 #include <iomanip>
 #include <sstream>
