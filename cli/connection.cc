@@ -4,7 +4,8 @@
 #include <thread>
 
 #include "core/file.h"
-#include "server/scheduler.h"
+#include "core/utf8.h"
+#include "server/job_state.h"
 
 namespace lockstep {
 namespace {
@@ -14,20 +15,28 @@ constexpr auto kOutageLimit = std::chrono::seconds(60);
 
 std::optional<control::ClusterStatus> status_from_report(const std::string& folder) {
   if (folder.empty()) return std::nullopt;
-  const auto report =
-      nlohmann::json::parse(read_small_file(folder + "/report.json").value_or(""), nullptr, false);
-  control::JobState state = control::IDLE;
-  if (!report.is_object() || !JobState_Parse(report.value("state", ""), &state))
-    return std::nullopt;
   control::ClusterStatus status;
   control::JobStatus& job = *status.mutable_job();
-  job.set_id(1);
-  job.set_output(folder);
-  job.set_state(state);
-  job.set_step(report.value("steps", int64_t{0}));
-  job.set_restarts(report.value("restarts", 0));
-  job.set_checkpoint_step(report.value("checkpoint_step", job.step()));
-  job.set_message(report.value("message", ""));
+  try {
+    const auto report =
+        nlohmann::json::parse(read_small_file(folder + "/report.json").value_or(""));
+    control::JobState state = control::IDLE;
+    if (!JobState_Parse(report.value("state", ""), &state)) return std::nullopt;
+    job.set_id(1);
+    job.set_output(valid_utf8(folder));
+    job.set_state(state);
+    job.set_step(report.value("steps", int64_t{0}));
+    job.set_restarts(report.value("restarts", 0));
+    job.set_checkpoint_step(report.value("checkpoint_step", job.step()));
+    job.set_message(report.value("message", ""));
+    if (state != control::SUCCEEDED) {
+      job.set_exit_status(
+          static_cast<int>(state == control::STOPPED ? ExitStatus::kStopped : ExitStatus::kFailed));
+    }
+  } catch (const nlohmann::json::exception&) {
+    // It is missing, or no run wrote it.
+    return std::nullopt;
+  }
   return status;
 }
 
@@ -35,9 +44,12 @@ std::optional<control::ClusterStatus> status_from_report(const std::string& fold
 
 std::vector<Argument> ConnectArguments::with(const std::vector<Argument>& others) {
   std::vector<Argument> all = {
-      {"--connect", &given.folder, "The coordinator's state folder, or a run's output", "DIR"},
-      {"--coordinator", &given.address, "Its address, where DIR is not shared", "HOST:PORT"},
-      {"--token-file", &given.token_file, "Its token, or a copy of its coordinator.json", "FILE"},
+      {"--connect", &given.folder,
+       "Finds the coordinator through its state folder, or a run's output folder", "DIR"},
+      {"--coordinator", &given.address,
+       "Finds it at this address instead, where that folder is not shared", "HOST:PORT"},
+      {"--token-file", &given.token_file,
+       "For --coordinator: a file with its token, or a copy of its coordinator.json", "FILE"},
   };
   all.insert(all.end(), others.begin(), others.end());
   return all;

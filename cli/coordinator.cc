@@ -81,17 +81,20 @@ ExitStatus serve(const Options& options) {
 
 Command coordinator_command() {
   auto options = std::make_shared<Options>();
-  return {
-      "coordinator", "Run the daemon that queues jobs and gives them to workers",
-      options->daemon.with({
-          {"--state", &options->folder, "Where it keeps its queue, port and token", "DIR", true},
-          {"--listen", &options->listen, "Default: a free port on loopback. Beyond it, TLS",
-           "HOST:PORT"},
-          {"--metrics", &options->metrics, "Serves Prometheus metrics here", "HOST:PORT"},
-          {"--tls-certificate", &options->certificate, "Replaces the generated one", "FILE"},
-          {"--tls-key", &options->key, "That certificate's private key", "FILE"},
-      }),
-      [options] { return serve(*options); }};
+  return {"coordinator", "Run the daemon that queues jobs and gives them to workers",
+          options->daemon.with({
+              {"--state", &options->folder, "The folder where it keeps its queue, port and token",
+               "DIR", true},
+              {"--listen", &options->listen,
+               "Where it listens. Port 0 is any free one, and beyond loopback it speaks TLS",
+               "HOST:PORT"},
+              {"--metrics", &options->metrics, "Serves Prometheus metrics at this address",
+               "HOST:PORT"},
+              {"--tls-certificate", &options->certificate,
+               "Speaks TLS with this PEM certificate, in place of a generated one", "FILE"},
+              {"--tls-key", &options->key, "The PEM private key of --tls-certificate", "FILE"},
+          }),
+          [options] { return serve(*options); }};
 }
 
 }  // namespace lockstep

@@ -10,8 +10,9 @@ namespace lockstep {
 
 std::vector<Argument> DaemonArguments::with(const std::vector<Argument>& others) {
   std::vector<Argument> all = others;
-  all.push_back({"--allow-shell", &allow_shell, "Lets jobs run data.pipe_command"});
-  all.push_back({"--root", &root, "Jobs may read and write only under this folder", "DIR"});
+  all.push_back({"--allow-shell", &allow_shell,
+                 "Lets jobs run shell commands: data.pipe_command and dump_converter"});
+  all.push_back({"--root", &root, "Lets jobs read and write only under this folder", "DIR"});
   all.push_back({"--for-run", &for_run});
   return all;
 }

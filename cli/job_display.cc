@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "core/log.h"
+#include "server/job_state.h"
 
 namespace lockstep {
 namespace {
@@ -97,7 +98,7 @@ std::string JobDisplay::describe(const control::ClusterStatus& status) {
 
 void JobDisplay::show(const control::ClusterStatus& status) {
   show_news(status.job());
-  if (status.job().state() >= control::STOPPED) return;
+  if (is_finished(status.job())) return;
   const std::string text = describe(status);
   if (terminal_) {
     const std::string filled(static_cast<size_t>(fraction_done(status) * kBarWidth), '#');

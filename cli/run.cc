@@ -6,15 +6,16 @@
 #include "cli/job_arguments.h"
 #include "cli/job_display.h"
 #include "cli/local_daemons.h"
-#include "cli/submission.h"
 #include "comm/backend.h"
 #include "core/log.h"
 #include "proto/job.pb.h"
-#include "server/scheduler.h"
+#include "server/job_state.h"
+#include "server/saved_job.h"
 #include "server/server.h"
 #include "worker/control/client.h"
 #include "worker/control/launcher.h"
 #include "worker/control/signals.h"
+#include "worker/control/submission.h"
 
 namespace lockstep {
 namespace {
@@ -154,8 +155,8 @@ class Run {
     display_.show(status_);
     if (status_.job().generation() == 0 && seconds_since(started_) > join_seconds_) {
       throw RunError(
-          "only {} of {} ranks reached the coordinator at {} in {:g} s; all need {} on a "
-          "shared file system, and --listen can name a link that they share",
+          "only {} of {} ranks reached the coordinator at {} in {:g} s; all need {} on a shared "
+          "file system, and --listen can name a link that they share",
           status_.workers_size(), share_.ranks, client_.route().target, join_seconds_,
           submission_.output());
     }
@@ -229,20 +230,28 @@ ExitStatus run(const Options& options) {
 
 Command run_command() {
   auto options = std::make_shared<Options>();
-  return {"run", "Train, evaluate and save a job; under mpirun or srun, as one of its ranks",
-          options->job.with({
-              {"--output", &options->output, "The folder for its results", "OUT", true},
-              {.name = "--ranks",
-               .value = &options->ranks,
-               .help = "Processes to train with. Default: 1",
-               .placeholder = "N",
-               .minimum = 1,
-               .maximum = kMaxLocalRanks},
-              {"--device", &options->device, "Default: GPUs if there are any", "auto|cpu|cuda"},
-              {"--listen", &options->listen, "Where its coordinator listens", "HOST:PORT"},
-              {"--metrics", &options->metrics, "Serves Prometheus metrics here", "HOST:PORT"},
-          }),
-          [options] { return run(*options); }};
+  return {
+      "run", "Train, evaluate and save a job; under mpirun or srun, as one of its ranks",
+      options->job.with({
+          {"--output", &options->output,
+           "The folder for its checkpoints, model, report and logs. A job that is there resumes",
+           "OUT", true},
+          {.name = "--ranks",
+           .value = &options->ranks,
+           .help = "Processes to train with, which take the GPUs in turn. Default: 1",
+           .placeholder = "N",
+           .minimum = 1,
+           .maximum = kMaxLocalRanks},
+          {"--device", &options->device,
+           "What to train on; auto takes GPUs if there are any, or else the CPU", "auto|cpu|cuda"},
+          {"--listen", &options->listen,
+           "Where its coordinator listens. Default: a free port on loopback, or on every link if "
+           "the ranks span hosts",
+           "HOST:PORT"},
+          {"--metrics", &options->metrics, "Serves Prometheus metrics at this address",
+           "HOST:PORT"},
+      }),
+      [options] { return run(*options); }};
 }
 
 }  // namespace lockstep

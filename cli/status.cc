@@ -8,7 +8,7 @@
 #include "cli/commands.h"
 #include "cli/connection.h"
 #include "core/suggest.h"
-#include "server/scheduler.h"
+#include "server/job_state.h"
 
 namespace lockstep {
 namespace {
@@ -140,7 +140,7 @@ Command status_command() {
   return {"status", "Show what every rank is doing now",
           options->connect.with({
               job_argument(options->job),
-              {"--json", &options->json, "Prints one line of JSON"},
+              {"--json", &options->json, "Prints one line of JSON in place of the table"},
               {"--watch", &options->watch, "Prints it again every second, until the job ends"},
           }),
           [options] { return show_status(*options); }};
@@ -149,7 +149,8 @@ Command status_command() {
 Command jobs_command() {
   auto options = std::make_shared<Options>();
   return {"jobs", "List a coordinator's jobs",
-          options->connect.with({{"--json", &options->json, "Prints one line of JSON"}}),
+          options->connect.with(
+              {{"--json", &options->json, "Prints one line of JSON in place of the table"}}),
           [options] { return list_jobs(*options); }};
 }
 

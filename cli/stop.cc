@@ -35,7 +35,7 @@ Command stop_command() {
 Command cancel_command() {
   auto options = std::make_shared<Options>();
   Argument job = job_argument(options->job);
-  job.help = "The job's number";
+  job.help = "The job's number, as `lockstep jobs` lists it";
   job.required = true;
   return {"cancel", "Take a job off the queue, or end it at once without saving",
           options->connect.with({job}), [options] { return end_job(*options, true); }};

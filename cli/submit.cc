@@ -1,17 +1,13 @@
-#include <filesystem>
 #include <memory>
 
 #include "cli/commands.h"
 #include "cli/connection.h"
 #include "cli/job_arguments.h"
 #include "cli/job_display.h"
-#include "cli/submission.h"
+#include "core/control_limits.h"
 #include "core/log.h"
-#include "core/suggest.h"
-#include "core/token.h"
-#include "core/utf8.h"
 #include "proto/job.pb.h"
-#include "server/admission.h"
+#include "worker/control/submission.h"
 
 namespace lockstep {
 namespace {
@@ -46,34 +42,20 @@ ExitStatus submit(const Options& options) {
 
 }  // namespace
 
-control::Submission make_submission(const Job& job, const std::string& output, int64_t ranks) {
-  std::error_code error;
-  std::string path = std::filesystem::weakly_canonical(std::filesystem::absolute(output), error);
-  if (error) throw InputError("cannot use --output {}: {}", output, error.message());
-  if (path.size() > 1 && path.ends_with('/')) path.pop_back();
-  if (valid_utf8(path) != path) {
-    throw InputError("--output {} is not UTF-8; choose another folder", quote(path, path.size()));
-  }
-  control::Submission submission;
-  submission.set_job(job.SerializeAsString());
-  submission.set_output(path);
-  submission.set_ranks(static_cast<int>(ranks));
-  submission.set_nonce(random_id());
-  return submission;
-}
-
 Command submit_command() {
   auto options = std::make_shared<Options>();
   return {"submit", "Queue a job with a coordinator, and print its number",
           options->job.with(options->connect.with({
-              {"--output", &options->output, "The folder for its results", "OUT", true},
+              {"--output", &options->output,
+               "The folder for its checkpoints, model, report and logs", "OUT", true},
               {.name = "--ranks",
                .value = &options->ranks,
-               .help = "Default: the workers that are free when it starts",
+               .help = "Workers to train on. Default: those that are free when it starts",
                .placeholder = "N",
                .minimum = 1,
                .maximum = kMaxRanks},
-              {"--wait", &options->wait, "Shows its progress, and prints its report instead"},
+              {"--wait", &options->wait,
+               "Shows its progress until it ends, and prints its report in place of its number"},
           })),
           [options] { return submit(*options); }};
 }

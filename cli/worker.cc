@@ -37,13 +37,19 @@ ExitStatus work(const Options& options) {
 
 Command worker_command() {
   auto options = std::make_shared<Options>();
-  return {"worker", "Run the daemon for one device, which takes job after job",
-          options->daemon.with(options->connect.with({
-              {"--device", &options->device, "Default: the first GPU, or else the CPU",
-               "auto|cpu|cuda:N"},
-              {.name = "--order", .value = &options->order, .minimum = 0, .maximum = INT32_MAX},
-          })),
-          [options] { return work(*options); }};
+  return {
+      "worker", "Run the daemon for one device, which takes job after job",
+      options->daemon.with(options->connect.with({
+          {"--device", &options->device,
+           "What to train on; auto takes the first GPU, or else the CPU", "auto|cpu|cuda:N"},
+          {.name = "--order",
+           .value = &options->order,
+           .help = "Workers with lower numbers get lower ranks; equal ones go by host and device",
+           .placeholder = "N",
+           .minimum = 0,
+           .maximum = INT32_MAX},
+      })),
+      [options] { return work(*options); }};
 }
 
 // What a worker starts.

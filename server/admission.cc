@@ -1,35 +1,35 @@
 #include "server/admission.h"
 
+#include "core/control_limits.h"
 #include "core/error.h"
 #include "core/token.h"
-#include "core/utf8.h"
 #include "proto/job.pb.h"
+#include "server/request_limits.h"
+#include "server/saved_job.h"
 
 namespace lockstep {
 
 AdmittedJob admit(const control::Submission& submission, const JobCheck& check) {
+  check_limits(submission);
   Job job;
   if (!job.ParseFromString(submission.job())) throw InputError("`job` is not a lockstep.Job");
-  if (!submission.output().starts_with('/') ||
-      submission.output().find('\0') != std::string::npos) {
-    throw InputError("`output` must be an absolute path, not '{}'", submission.output());
-  }
-  if (submission.ranks() < 0 || submission.ranks() > kMaxRanks) {
-    throw InputError("`ranks` must be from 0 to {}, not {}", kMaxRanks, submission.ranks());
+  if (job.name().size() > kMaxNameBytes) {
+    throw InputError("the job's `name` has {} bytes, and the limit is {}; shorten it",
+                     job.name().size(), kMaxNameBytes);
   }
   check(job, submission.output());
 
   AdmittedJob admitted;
   control::JobRecord& record = admitted.record;
   *record.mutable_submission() = submission;
-  if (submission.nonce() == 0) record.mutable_submission()->set_nonce(random_id());
+  record.set_group_base(random_id());
   record.set_min_ranks(job.recovery().min_ranks());
   record.set_max_ranks(job.data().has_lanes() ? job.data().lanes() : job.data().batch_size());
   record.set_max_restarts(job.recovery().max_restarts());
   record.set_stall_seconds(job.recovery().stall_seconds());
   record.set_wait_seconds(job.recovery().wait_seconds());
   control::JobStatus& status = *record.mutable_status();
-  status.set_name(valid_utf8(job.name()));
+  status.set_name(shortened(job.name(), kMaxNameBytes));
   status.set_state(control::QUEUED);
   status.set_output(submission.output());
 
@@ -37,9 +37,10 @@ AdmittedJob admit(const control::Submission& submission, const JobCheck& check) 
   if (const auto report = finished_report(job, submission.output())) {
     status.set_state(control::SUCCEEDED);
     status.set_message(fmt::format("{} holds this job, and it is finished", submission.output()));
-    status.set_report(*report);
+    if (report->size() <= kMaxReportBytes) status.set_report(*report);
+    record.mutable_submission()->clear_job();
   } else {
-    admitted.folder->adopt(job);
+    save_job(job, submission.output());
   }
   return admitted;
 }

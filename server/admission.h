@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-inline constexpr int kMaxRanks = 4096;
+class Job;
 
 // Throws InputError for a job that this coordinator must not run.
 using JobCheck = std::function<void(const Job& job, const std::string& output)>;

@@ -4,6 +4,7 @@
 
 #include "core/current_error.h"
 #include "core/log.h"
+#include "server/request_limits.h"
 
 namespace lockstep {
 namespace {
@@ -37,18 +38,22 @@ Coordinator::Coordinator(JobStore& store, JobCheck check)
 }
 
 void Coordinator::hear(const control::WorkerReport& report, OrderSink& sink) {
+  check_limits(report);
   const std::lock_guard lock(mutex_);
   if (closed_) return;
   scheduler_.hear(report, Clock::now());
   apply_changes();
-  if (std::exchange(sinks_[report.worker()], &sink) != &sink) send_orders(report.worker(), sink);
+  Line& line = lines_[report.worker()];
+  if (line.sink == &sink) return;
+  line = {&sink};
+  send_orders(report.worker(), line);
 }
 
 void Coordinator::detach(uint64_t worker, const OrderSink& sink) {
   const std::lock_guard lock(mutex_);
-  const auto found = sinks_.find(worker);
-  if (found == sinks_.end() || found->second != &sink) return;
-  sinks_.erase(found);
+  const auto found = lines_.find(worker);
+  if (found == lines_.end() || found->second.sink != &sink) return;
+  lines_.erase(found);
   if (closed_) return;
   scheduler_.disconnect(worker, Clock::now());
   apply_changes();
@@ -69,15 +74,30 @@ void Coordinator::close() {
   changed_.notify_all();
 }
 
+std::optional<control::JobStatus> Coordinator::earlier_answer(
+    const control::Submission& submission) const {
+  if (submission.nonce() == 0) return std::nullopt;
+  for (const auto& [id, job] : scheduler_.jobs()) {
+    if (job.submission().nonce() != submission.nonce()) continue;
+    if (job.submission().output() == submission.output()) return job.status();
+    throw InputError("job {} has this `nonce` and another `output`; give each job its own", id);
+  }
+  return std::nullopt;
+}
+
 control::JobStatus Coordinator::submit(const control::Submission& submission) {
   const std::lock_guard one_at_a_time(admission_mutex_);
   std::unique_lock lock(mutex_);
-  for (const auto& [id, job] : scheduler_.jobs()) {
-    if (job.submission().nonce() == submission.nonce()) return job.status();
-  }
+  if (const auto answer = earlier_answer(submission)) return *answer;
+  scheduler_.require_room();
   lock.unlock();
   AdmittedJob admitted = admit(submission, check_);
   lock.lock();
+  // Only here, so that those who wait for a job find it when it has ended.
+  for (const int64_t id : scheduler_.forget_old_jobs()) {
+    unsaved_.erase(id);
+    store_.remove(id);
+  }
   // A job is accepted only if it can be stored.
   admitted.record.mutable_status()->set_id(scheduler_.next_id());
   store_.save(admitted.record);
@@ -91,9 +111,12 @@ control::JobStatus Coordinator::submit(const control::Submission& submission) {
 control::ClusterStatus Coordinator::status(const control::StatusRequest& request) {
   std::unique_lock lock(mutex_);
   const control::JobRecord* job = scheduler_.find(request.job_id());
-  changed_.wait_for(lock,
-                    std::chrono::milliseconds(std::clamp(request.wait_ms(), 0, kLongestWaitMs)),
-                    [&] { return closed_ || job == nullptr || is_finished(job->status()); });
+  const int64_t id = job == nullptr ? 0 : job->status().id();
+  const std::chrono::milliseconds wait(std::clamp(request.wait_ms(), 0, kLongestWaitMs));
+  changed_.wait_for(lock, wait, [&] {
+    const auto found = scheduler_.jobs().find(id);
+    return closed_ || found == scheduler_.jobs().end() || is_finished(found->second.status());
+  });
   return scheduler_.status(request, Clock::now());
 }
 
@@ -129,7 +152,7 @@ void Coordinator::apply_changes() {
     log_change(job.status());
   }
   if (new_group) apply_to_folder(*current, group);
-  for (const auto& [worker, sink] : sinks_) send_orders(worker, *sink);
+  for (auto& [worker, line] : lines_) send_orders(worker, line);
   changed_.notify_all();
 }
 
@@ -174,13 +197,17 @@ void Coordinator::log_change(const control::JobStatus& job) {
   if (job.state() != control::QUEUED) last_logged_ = job;
 }
 
-void Coordinator::send_orders(uint64_t worker, OrderSink& sink) {
+void Coordinator::send_orders(uint64_t worker, Line& line) {
   control::Orders orders = scheduler_.orders(worker);
+  const std::tuple summary(orders.assignment().group(), orders.stop(),
+                           orders.checkpoints_requested());
+  if (std::exchange(line.sent, summary) == summary) return;
   if (orders.has_assignment()) {
     control::Assignment& assignment = *orders.mutable_assignment();
+    assignment.set_job(scheduler_.current()->submission().job());
     assignment.set_staging(staging_folder(assignment.output(), assignment.group()));
   }
-  sink.send(orders);
+  line.sink->send(std::move(orders));
 }
 
 }  // namespace lockstep

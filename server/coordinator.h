@@ -6,6 +6,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <set>
+#include <tuple>
 #include <unordered_map>
 
 #include "server/admission.h"
@@ -20,14 +23,15 @@ class OrderSink {
  public:
   virtual ~OrderSink() = default;
   // Must neither block nor call the coordinator.
-  virtual void send(const control::Orders& orders) = 0;
+  virtual void send(control::Orders orders) = 0;
 };
 
 class Coordinator {
  public:
   Coordinator(JobStore& store, JobCheck check);
 
-  // `sink` is used until it is detached, or the worker reports through another.
+  // `sink` is used until it is detached, or the worker reports through another. Throws if the
+  // report is refused.
   void hear(const control::WorkerReport& report, OrderSink& sink);
   void detach(uint64_t worker, const OrderSink& sink);
   void tick();
@@ -43,11 +47,18 @@ class Coordinator {
   control::JobStatus stop(const control::StopRequest& request);
 
  private:
+  struct Line {
+    OrderSink* sink = nullptr;
+    // What the latest orders said. They are sent only when it changes.
+    std::optional<std::tuple<uint64_t, bool, int64_t>> sent;
+  };
+
+  std::optional<control::JobStatus> earlier_answer(const control::Submission& submission) const;
   void apply_changes();
   void apply_to_folder(const control::JobRecord& job, uint64_t group);
   void store_unsaved();
   void log_change(const control::JobStatus& job);
-  void send_orders(uint64_t worker, OrderSink& sink);
+  void send_orders(uint64_t worker, Line& line);
 
   JobStore& store_;
   JobCheck check_;
@@ -58,7 +69,7 @@ class Coordinator {
   std::mutex mutex_;
   std::condition_variable changed_;
   Scheduler scheduler_;
-  std::unordered_map<uint64_t, OrderSink*> sinks_;
+  std::unordered_map<uint64_t, Line> lines_;
   std::map<int64_t, std::unique_ptr<OutputFolder>> folders_;
   std::set<int64_t> unsaved_;
   bool store_failing_ = false;

@@ -4,6 +4,8 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/suggest.h"
+#include "core/version.h"
 
 namespace lockstep {
 namespace {
@@ -21,23 +23,30 @@ JobStore::JobStore(std::string path, bool durable)
   database_.reset(opened);
   if (result != SQLITE_OK) fail();
   sqlite3_busy_timeout(opened, 1000);
-  query(durable ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = OFF");
+  // Under FULL, a power cut can bring the journal back, which undoes the last change.
+  query(durable ? "PRAGMA synchronous = EXTRA" : "PRAGMA synchronous = OFF");
+  // Every format keeps this table, with "format" and "release" in it.
   query("CREATE TABLE IF NOT EXISTS settings (name BLOB PRIMARY KEY, value BLOB NOT NULL)");
   const std::string format = setting("format");
   if (format.empty()) {
     query("CREATE TABLE IF NOT EXISTS jobs (id INTEGER PRIMARY KEY, record BLOB NOT NULL)");
+    set("release", std::string(version()));
     set("format", kFormat);
   } else if (format != kFormat) {
-    throw InputError("{} has format {}, and this Lockstep reads {}; use another --state folder",
-                     path_, format, kFormat);
+    throw InputError(
+        "{} has database format {}, from Lockstep {}, and Lockstep {} reads format {}; upgrade to "
+        "that newer release, or use another --state folder",
+        path_, quote(format), quote(setting("release")), version(), kFormat);
   }
 }
 
 std::vector<control::JobRecord> JobStore::jobs() {
   std::vector<control::JobRecord> jobs;
   for (const std::string& bytes : query("SELECT record FROM jobs ORDER BY id")) {
-    if (!jobs.emplace_back().ParseFromString(bytes)) {
-      throw RunError("{} holds a damaged job; move the file away and submit again", path_);
+    control::JobRecord& job = jobs.emplace_back();
+    if (!job.ParseFromString(bytes) || job.status().id() <= 0 ||
+        job.members_size() != job.addresses_size()) {
+      refuse_damage("a job cannot be read");
     }
   }
   return jobs;
@@ -46,6 +55,10 @@ std::vector<control::JobRecord> JobStore::jobs() {
 void JobStore::save(const control::JobRecord& job) {
   query("INSERT OR REPLACE INTO jobs VALUES (CAST(? AS INTEGER), ?)",
         {std::to_string(job.status().id()), job.SerializeAsString()});
+}
+
+void JobStore::remove(int64_t job_id) {
+  query("DELETE FROM jobs WHERE id = CAST(? AS INTEGER)", {std::to_string(job_id)});
 }
 
 std::string JobStore::setting(const std::string& name) {
@@ -80,7 +93,16 @@ std::vector<std::string> JobStore::query(const char* sql, const std::vector<std:
 }
 
 void JobStore::fail() {
-  throw RunError("cannot use {}: {}", path_, sqlite3_errmsg(database_.get()));
+  const int code = sqlite3_errcode(database_.get());
+  const std::string reason = sqlite3_errmsg(database_.get());
+  if (code == SQLITE_NOTADB || code == SQLITE_CORRUPT) refuse_damage(reason);
+  throw RunError("cannot use {}: {}", path_, reason);
+}
+
+void JobStore::refuse_damage(const std::string& what) const {
+  throw InputError(
+      "{} is damaged: {}; move it away, and submit the unfinished jobs again, which resumes them",
+      path_, what);
 }
 
 }  // namespace lockstep

@@ -12,14 +12,17 @@ struct sqlite3;
 
 namespace lockstep {
 
-// Faults throw RunError with the path. Thread-safe.
+// A file that is damaged or from a newer release throws InputError, and other faults RunError.
+// Thread-safe.
 class JobStore {
  public:
-  // Unless `durable`, the contents survive the process but not the host.
+  // `path` is absolute, or SQLite could take it for a URI. Unless `durable`, the contents survive
+  // the process but not the host.
   JobStore(std::string path, bool durable);
 
   std::vector<control::JobRecord> jobs();
   void save(const control::JobRecord& job);
+  void remove(int64_t job_id);
 
   // Empty if it was never set.
   std::string setting(const std::string& name);
@@ -29,6 +32,7 @@ class JobStore {
   // Returns the first column.
   std::vector<std::string> query(const char* sql, const std::vector<std::string>& values = {});
   [[noreturn]] void fail();
+  [[noreturn]] void refuse_damage(const std::string& what) const;
 
   std::string path_;
   std::mutex mutex_;

@@ -3,9 +3,16 @@
 #include <algorithm>
 #include <tuple>
 
+#include "core/control_limits.h"
+#include "core/error.h"
+
 namespace lockstep {
 
 bool Membership::hear(const control::WorkerReport& report, Time now) {
+  if (workers_.size() >= kMaxWorkers && !workers_.contains(report.worker())) {
+    throw RunError("the coordinator has {} workers, and takes no more; start another for the rest",
+                   workers_.size());
+  }
   Worker& worker = workers_[report.worker()];
   const control::WorkerReport& last = worker.report;
   const bool joined = worker.link != Link::kOpen;

@@ -8,6 +8,8 @@ server_sources = files(
   'output_folder.cc',
   'placement.cc',
   'rendezvous.cc',
+  'request_limits.cc',
+  'saved_job.cc',
   'scheduler.cc',
   'scheduler_views.cc',
   'server.cc',

@@ -93,10 +93,12 @@ MetricsExporter::MetricsExporter(Coordinator& coordinator, const HostPort& addre
   try {
     exposer_ = std::make_unique<prometheus::Exposer>(address.text());
   } catch (const std::runtime_error&) {
+    // Debian builds CivetWeb, which serves for prometheus-cpp, without IPv6.
+    const bool ipv6 = address.host.find(':') != std::string::npos;
     throw InputError(
-        "cannot listen on {}: the port is in use, or the address is not this host's; "
-        "choose another --metrics",
-        address.text());
+        "cannot listen on {}: the port is in use, or the address is not this host's{}; choose "
+        "another --metrics",
+        address.text(), ipv6 ? ", or the Prometheus library lacks IPv6" : "");
   }
   exposer_->RegisterCollectable(collector_);
   log_info("metrics are at http://{}/metrics",

@@ -42,12 +42,19 @@ Workers choose_workers(const control::JobRecord& job, const Workers& free) {
 }
 
 std::string list_workers(const Workers& workers) {
+  constexpr int kListedOfAKind = 8;
+  std::map<std::pair<std::string, std::string>, int> seen;
   std::string lines;
+  int left_out = 0;
   for (const control::WorkerReport* worker : workers) {
+    if (++seen[{device_kind(*worker), worker->version()}] > kListedOfAKind) {
+      ++left_out;
+      continue;
+    }
     lines += fmt::format("\n  {} (pid {}): Lockstep {} on {}", worker->host(), worker->pid(),
                          worker->version(), worker->device());
   }
-  return lines;
+  return left_out == 0 ? lines : fmt::format("{}\n  and {} more like these", lines, left_out);
 }
 
 std::vector<std::string> peer_addresses(const Workers& members) {

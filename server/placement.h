@@ -26,7 +26,7 @@ bool can_train_together(const control::WorkerReport& a, const control::WorkerRep
 // As many workers as the job wants, or as there are, that can train together. GPUs win a tie.
 Workers choose_workers(const control::JobRecord& job, const Workers& free);
 
-// One line a worker, with its version and device.
+// One line a worker, with its version and device, for the first few of each kind.
 std::string list_workers(const Workers& workers);
 
 // For each rank, the local address at which the others reach it.

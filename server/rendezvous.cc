@@ -1,27 +1,47 @@
 #include "server/rendezvous.h"
 
+#include <algorithm>
+
 #include "core/error.h"
+#include "server/request_limits.h"
 
 namespace lockstep {
+namespace {
+
+// A smaller id counts as this, so that their number is limited too.
+constexpr size_t kLeastIdBytes = 4096;
+
+}  // namespace
 
 void Rendezvous::open(int64_t job_id, int64_t generation) {
   const std::lock_guard lock(mutex_);
   job_id_ = job_id;
   generation_ = generation;
   ids_.clear();
+  bytes_ = 0;
   changed_.notify_all();
 }
 
 std::string Rendezvous::relay(const control::RelayRequest& request, Deadline deadline) {
+  check_limits(request);
   const std::pair key(request.ring(), request.key());
   const auto is_current = [&] {
     return job_id_ != 0 && request.job_id() == job_id_ && request.generation() == generation_;
   };
   std::unique_lock lock(mutex_);
   if (request.has_id() && is_current()) {
-    if (ids_.try_emplace(key, request.id()).first->second != request.id()) {
+    if (const auto found = ids_.find(key); found != ids_.end()) {
+      if (found->second == request.id()) return "";
       throw RunError("ring {} already has another id under '{}'", key.first, key.second);
     }
+    const size_t bytes = bytes_ + std::max(request.id().size(), kLeastIdBytes);
+    if (bytes > max_bytes_) {
+      throw InputError(
+          "the ranks' {} communicator ids take over {} bytes; use fewer ranks or rings",
+          ids_.size() + 1, max_bytes_);
+    }
+    ids_.emplace(key, request.id());
+    bytes_ = bytes;
     changed_.notify_all();
     return "";
   }

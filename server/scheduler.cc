@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/control_limits.h"
 #include "core/error.h"
 #include "server/straggler.h"
 
@@ -32,14 +33,12 @@ std::string stopped_message(const JobRecord& job) {
 
 }  // namespace
 
-bool is_finished(const control::JobStatus& job) { return job.state() >= control::STOPPED; }
-
 bool is_fault(const Outcome& outcome) {
   return outcome.kind() != Outcome::NONE && outcome.kind() < Outcome::STOPPED;
 }
 
 uint64_t group_of(const JobRecord& job) {
-  return (job.submission().nonce() + static_cast<uint64_t>(job.status().generation())) |
+  return (job.group_base() + static_cast<uint64_t>(job.status().generation())) |
          (uint64_t{1} << 63);
 }
 
@@ -52,6 +51,25 @@ Scheduler::Scheduler(const std::vector<JobRecord>& jobs, Time now) : last_tick_(
     for (const uint64_t member : job->members()) membership_.expect(member, now);
     index_members(*job);
   }
+}
+
+void Scheduler::require_room() const {
+  if (queue_.size() < kMaxQueuedJobs) return;
+  throw RunError("the queue is full, with {} jobs; cancel some, or submit again when one has ended",
+                 queue_.size());
+}
+
+std::vector<int64_t> Scheduler::forget_old_jobs() {
+  std::vector<int64_t> forgotten;
+  for (auto job = jobs_.begin(); jobs_.size() - queue_.size() > kFinishedJobsKept;) {
+    if (queue_.contains(job->first)) {
+      ++job;
+    } else {
+      forgotten.push_back(job->first);
+      job = jobs_.erase(job);
+    }
+  }
+  return forgotten;
 }
 
 const JobRecord& Scheduler::submit(JobRecord job, Time now) {
@@ -234,7 +252,7 @@ void Scheduler::supervise(JobRecord& job, Time now) {
 
 void Scheduler::follow_progress(JobRecord& job, Time now) {
   control::JobStatus& status = *job.mutable_status();
-  int64_t activity = 0;
+  uint64_t activity = 0;
   bool all_started = true;
   for (int rank = 0; rank < job.members_size(); ++rank) {
     const Membership::Worker* worker = membership_.find(job.members(rank));
@@ -243,7 +261,7 @@ void Scheduler::follow_progress(JobRecord& job, Time now) {
       continue;
     }
     const control::RankProgress& progress = worker->report.progress();
-    activity += progress.activity();
+    activity += static_cast<uint64_t>(progress.activity());
     all_started = all_started && progress.started();
     if (rank != 0 || !progress.started()) continue;
     status.set_step(progress.step());
@@ -338,7 +356,7 @@ void Scheduler::conclude_generation(JobRecord& job, Time now) {
 
   if (outcome.kind() == Outcome::SUCCEEDED) {
     status.set_report(outcome.report());
-    finish(job, control::SUCCEEDED, static_cast<int>(ExitStatus::kDone), "");
+    finish(job, control::SUCCEEDED, static_cast<int>(ExitStatus::kDone), outcome.message());
   } else if (outcome.kind() == Outcome::FATAL) {
     finish(job, control::FAILED, outcome.exit_status(), outcome.message());
   } else if (job.stop_requested()) {
@@ -365,7 +383,7 @@ void Scheduler::finish(JobRecord& job, control::JobState state, int exit_status,
   control::JobStatus& status = *job.mutable_status();
   status.set_state(state);
   status.set_exit_status(exit_status);
-  status.set_message(message);
+  status.set_message(shortened(message, 2 * kMaxMessageBytes));
   job.mutable_submission()->clear_job();
   queue_.erase(status.id());
   changes_.insert(status.id());

@@ -11,9 +11,11 @@
 #include <set>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "proto/control.pb.h"
+#include "server/job_state.h"
 #include "server/membership.h"
 #include "server/placement.h"
 
@@ -24,7 +26,6 @@ inline constexpr auto kGatherTime = std::chrono::seconds(1);
 // How long an ending generation waits for a trainer that will not die.
 inline constexpr auto kEndingLimit = std::chrono::seconds(20);
 
-bool is_finished(const control::JobStatus& job);
 bool is_fault(const control::Outcome& outcome);
 uint64_t group_of(const control::JobRecord& job);
 
@@ -33,8 +34,13 @@ class Scheduler {
   // `jobs` are what an earlier coordinator left. A generation that was running goes on.
   Scheduler(const std::vector<control::JobRecord>& jobs, Time now);
 
+  // Throws RunError if the queue is full.
+  void require_room() const;
+  // Drops the oldest finished jobs beyond kFinishedJobsKept, and returns their ids.
+  std::vector<int64_t> forget_old_jobs();
   // Gives the job an id, and queues it unless it is finished already.
   const control::JobRecord& submit(control::JobRecord job, Time now);
+  // Throws RunError for a worker beyond kMaxWorkers.
   void hear(const control::WorkerReport& report, Time now);
   void disconnect(uint64_t worker, Time now);
   // Call it several times a second.
@@ -49,7 +55,7 @@ class Scheduler {
   const control::JobRecord* current() const;
   // Id 0 is the current job, or else the last one, or else null.
   const control::JobRecord* find(int64_t id) const;
-  // Leaves the assignment's `staging` to the caller.
+  // Leaves the assignment's `job` and `staging` to the caller.
   control::Orders orders(uint64_t worker) const;
   control::ClusterStatus status(const control::StatusRequest& request, Time now) const;
   // The jobs that changed since the last call. Store them before sending orders.
@@ -82,7 +88,7 @@ class Scheduler {
 
   // About the current job.
   std::unordered_map<uint64_t, int> rank_of_;
-  int64_t activity_ = 0;
+  uint64_t activity_ = 0;
   // When it last made progress, began to end a generation, or began to wait for workers.
   Time since_;
 };

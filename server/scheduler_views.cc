@@ -1,4 +1,5 @@
 // What the scheduler tells workers and clients.
+#include "core/control_limits.h"
 #include "server/scheduler.h"
 #include "server/straggler.h"
 
@@ -18,7 +19,6 @@ control::Orders Scheduler::orders(uint64_t worker) const {
   assignment.set_group(group_of(job));
   assignment.set_rank(rank->second);
   assignment.set_ranks(job.members_size());
-  assignment.set_job(job.submission().job());
   assignment.set_output(status.output());
   assignment.set_restarts(status.restarts());
   assignment.set_address(job.addresses(rank->second));
@@ -74,6 +74,7 @@ control::ClusterStatus Scheduler::status(const control::StatusRequest& request, 
     control::JobStatus& listed = *status.add_jobs() = job.status();
     listed.clear_report();
     listed.clear_faults();
+    listed.set_message(shortened(listed.message(), kMaxLineBytes));
   }
   return status;
 }

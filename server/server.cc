@@ -3,9 +3,14 @@
 #include <google/protobuf/util/json_util.h>
 #include <unistd.h>
 
+#include <filesystem>
+
+#include "core/control_limits.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/suggest.h"
 #include "core/token.h"
+#include "core/version.h"
 #include "server/coordinator.h"
 #include "server/metrics_exporter.h"
 #include "server/service.h"
@@ -14,6 +19,18 @@ namespace lockstep {
 namespace {
 
 constexpr const char* kRunDatabase = "/.run.db";
+
+std::string make_state_folder(const std::string& given) {
+  std::error_code error;
+  std::string folder = std::filesystem::weakly_canonical(std::filesystem::absolute(given), error);
+  if (error) throw InputError("cannot use --state {}: {}", given, error.message());
+  if (folder.size() > kMaxFolderBytes) {
+    throw InputError("--state {} has a full path of {} bytes, and the limit is {}; shorten it",
+                     quote(given), folder.size(), kMaxFolderBytes);
+  }
+  make_folder(folder);
+  return folder;
+}
 
 // A predecessor that was killed a moment ago may not have let go yet.
 Descriptor lock_state(const std::string& folder) {
@@ -51,22 +68,20 @@ std::string to_json(const control::Endpoint& endpoint) {
 }  // namespace
 
 Server::Server(const ServerOptions& options) {
-  make_folder(options.folder);
-  lock_ = lock_state(options.folder);
+  const std::string folder = make_state_folder(options.folder);
+  lock_ = lock_state(folder);
   if (!lock_) {
     throw InputError("another coordinator is using {}; stop it, or choose another folder",
                      options.folder);
   }
   store_ = std::make_unique<JobStore>(
-      options.folder + (options.for_one_run ? kRunDatabase : "/coordinator.db"),
-      !options.for_one_run);
+      folder + (options.for_one_run ? kRunDatabase : "/coordinator.db"), !options.for_one_run);
   coordinator_ = std::make_unique<Coordinator>(*store_, options.check);
   if (!options.metrics.empty()) {
     exporter_ = std::make_unique<MetricsExporter>(*coordinator_, HostPort::parse(options.metrics));
   }
   listen(options);
-  replace_file(options.folder + "/coordinator.json", to_json(endpoint_), !options.for_one_run,
-               0600);
+  replace_file(folder + "/coordinator.json", to_json(endpoint_), !options.for_one_run, 0600);
 }
 
 void Server::listen(const ServerOptions& options) {
@@ -77,6 +92,8 @@ void Server::listen(const ServerOptions& options) {
       (certificate.empty() ? "" : "." + certificate_fingerprint(certificate.chain)));
   endpoint_.set_certificate(certificate.chain);
   endpoint_.set_pid(getpid());
+  endpoint_.set_protocol(kControlProtocol);
+  endpoint_.set_release(std::string(version()));
 
   const std::string last_port = store_->setting("port");
   HostPort address = options.listen;

@@ -8,11 +8,14 @@
 #include <grpcpp/server_builder.h>
 
 #include <algorithm>
+#include <charconv>
 #include <optional>
 
+#include "core/control_limits.h"
 #include "core/current_error.h"
+#include "core/suggest.h"
 #include "core/token.h"
-#include "core/utf8.h"
+#include "core/version.h"
 #include "proto/control.grpc.pb.h"
 #include "server/coordinator.h"
 
@@ -20,11 +23,43 @@ namespace lockstep {
 namespace {
 
 constexpr auto kLongestRelay = std::chrono::minutes(10);
+// A status travels in headers, which may take 8 KiB in all, and escaping can treble it.
+constexpr size_t kMaxStatusBytes = 2000;
+
+template <typename Work>
+grpc::Status answer(const Work& work) {
+  try {
+    work();
+    return grpc::Status::OK;
+  } catch (...) {
+    const Error error = current_error();
+    const std::string message = shortened(error.what(), kMaxStatusBytes);
+    switch (error.status()) {
+      case ExitStatus::kBadInput: return {grpc::StatusCode::INVALID_ARGUMENT, message};
+      case ExitStatus::kFailed: return {grpc::StatusCode::ABORTED, message};
+      default: return {grpc::StatusCode::INTERNAL, message};
+    }
+  }
+}
+
+// A client that names no protocol is taken to speak the first.
+grpc::Status check_protocol(std::string_view protocol, std::string_view release) {
+  int number = 0;
+  const auto read = std::from_chars(protocol.data(), protocol.data() + protocol.size(), number);
+  if (protocol.empty() || (read.ec == std::errc() && number <= kControlProtocol)) {
+    return grpc::Status::OK;
+  }
+  return {
+      grpc::StatusCode::FAILED_PRECONDITION,
+      fmt::format("the client is Lockstep {}, with protocol {}, and the coordinator is Lockstep "
+                  "{}, with protocol {}; upgrade the coordinator first",
+                  quote(release), quote(protocol), version(), kControlProtocol)};
+}
 
 // Stands before every service, so that no call can be added without it.
-class TokenGuard : public grpc::AuthMetadataProcessor {
+class Guard : public grpc::AuthMetadataProcessor {
  public:
-  explicit TokenGuard(const std::string& token) : expected_("Bearer " + token) {}
+  explicit Guard(const std::string& token) : expected_("Bearer " + token) {}
 
   bool IsBlocking() const override { return false; }
 
@@ -35,12 +70,12 @@ class TokenGuard : public grpc::AuthMetadataProcessor {
       return found == metadata.end() ? std::string_view()
                                      : std::string_view(found->second.data(), found->second.size());
     };
-    if (header(":path").starts_with("/grpc.health.v1.Health/") ||
-        secrets_equal(header("authorization"), expected_)) {
-      return grpc::Status::OK;
+    if (header(":path").starts_with("/grpc.health.v1.Health/")) return grpc::Status::OK;
+    if (!secrets_equal(header("authorization"), expected_)) {
+      return {grpc::StatusCode::UNAUTHENTICATED,
+              "the token is wrong or missing; the coordinator's is in its coordinator.json"};
     }
-    return {grpc::StatusCode::UNAUTHENTICATED,
-            "the token is wrong or missing; the coordinator's is in its coordinator.json"};
+    return check_protocol(header(kProtocolHeader), header(kReleaseHeader));
   }
 
  private:
@@ -53,51 +88,48 @@ class Attachment : public grpc::ServerBidiReactor<control::WorkerReport, control
  public:
   explicit Attachment(Coordinator& coordinator) : coordinator_(coordinator) { StartRead(&report_); }
 
-  void send(const control::Orders& orders) override {
+  void send(control::Orders orders) override {
     const std::lock_guard lock(mutex_);
-    const Summary summary(orders.assignment().group(), orders.stop(),
-                          orders.checkpoints_requested());
-    if (std::exchange(sent_, summary) == summary) return;
-    waiting_ = orders;
+    waiting_ = std::move(orders);
     write_next();
   }
 
   void OnReadDone(bool ok) override {
-    if (worker_ == 0) worker_ = report_.worker();
-    const bool valid = worker_ != 0 && report_.worker() == worker_;
-    if (ok && valid) {
-      coordinator_.hear(report_, *this);
+    const grpc::Status status = ok ? answer([&] { pass_report_on(); }) : grpc::Status::OK;
+    if (ok && status.ok()) {
       StartRead(&report_);
       return;
     }
     coordinator_.detach(worker_, *this);
     const std::lock_guard lock(mutex_);
-    end_ = ok ? grpc::Status(grpc::StatusCode::INVALID_ARGUMENT,
-                             "every report on a stream must name the same worker, and not 0")
-              : grpc::Status::OK;
+    end_ = status;
     write_next();
   }
 
   void OnWriteDone(bool /*ok*/) override {
     const std::lock_guard lock(mutex_);
-    writing_ = false;
+    writing_.reset();
     write_next();
   }
 
   void OnDone() override { delete this; }
 
  private:
-  using Summary = std::tuple<uint64_t, bool, int64_t>;
+  void pass_report_on() {
+    if (worker_ == 0) worker_ = report_.worker();
+    if (worker_ == 0 || report_.worker() != worker_) {
+      throw InputError("every report on a stream must name the same worker, and not 0");
+    }
+    coordinator_.hear(report_, *this);
+  }
 
   void write_next() {
     if (writing_) return;
     if (end_) {
       Finish(*end_);
     } else if (waiting_) {
-      writing_ = true;
-      written_ = std::move(*waiting_);
+      StartWrite(&writing_.emplace(std::move(*waiting_)));
       waiting_.reset();
-      StartWrite(&written_);
     }
   }
 
@@ -106,29 +138,10 @@ class Attachment : public grpc::ServerBidiReactor<control::WorkerReport, control
   uint64_t worker_ = 0;
 
   std::mutex mutex_;
-  std::optional<Summary> sent_;
   std::optional<control::Orders> waiting_;
-  control::Orders written_;
-  bool writing_ = false;
+  std::optional<control::Orders> writing_;
   std::optional<grpc::Status> end_;
 };
-
-template <typename Work>
-grpc::Status answer(const Work& work) {
-  try {
-    work();
-    return grpc::Status::OK;
-  } catch (...) {
-    const Error error = current_error();
-    // A status travels in headers, which have a small limit.
-    const std::string message = valid_utf8(std::string_view(error.what()).substr(0, 2000));
-    switch (error.status()) {
-      case ExitStatus::kBadInput: return {grpc::StatusCode::INVALID_ARGUMENT, message};
-      case ExitStatus::kFailed: return {grpc::StatusCode::ABORTED, message};
-      default: return {grpc::StatusCode::INTERNAL, message};
-    }
-  }
-}
 
 class Calls
     : public control::Coordinator::WithCallbackMethod_Attach<control::Coordinator::Service> {
@@ -197,12 +210,12 @@ Service::Service(Coordinator& coordinator, const HostPort& address, const std::s
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   const auto guarded = credentials(certificate);
-  guarded->SetAuthMetadataProcessor(std::make_shared<TokenGuard>(token));
+  guarded->SetAuthMetadataProcessor(std::make_shared<Guard>(token));
 
   grpc::ServerBuilder builder;
   builder.AddListeningPort(address.text(), guarded, &port_);
   builder.RegisterService(&parts_->calls);
-  builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  builder.SetMaxReceiveMessageSize(static_cast<int>(kMaxRequestBytes));
   // By default a second server binds the same port, and takes half of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Workers ping often, to notice a cut link. Our own pings clear the streams that those leave.

@@ -11,8 +11,6 @@ namespace lockstep {
 
 class Coordinator;
 
-inline constexpr int kMaxRequestBytes = 16 << 20;
-
 class Service {
  public:
   // Port 0 is any free one. Without a certificate, the address must be loopback. Throws InputError

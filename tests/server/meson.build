@@ -1,5 +1,6 @@
 test_sources = files(
   'launcher_test.cc',
+  'limits_test.cc',
   'scheduler_test.cc',
   'service_test.cc',
 )

@@ -45,7 +45,7 @@ class Cluster {
   int64_t submit(int ranks, int min_ranks = 0, int max_restarts = 3) {
     control::JobRecord record;
     record.mutable_submission()->set_ranks(ranks);
-    record.mutable_submission()->set_nonce(scheduler.next_id() << 32);
+    record.set_group_base(scheduler.next_id() << 32);
     record.set_min_ranks(min_ranks);
     record.set_max_restarts(max_restarts);
     record.set_stall_seconds(30);

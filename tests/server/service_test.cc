@@ -6,101 +6,40 @@
 #include <sys/stat.h>
 
 #include <future>
-#include <thread>
+#include <map>
 
+#include "core/control_limits.h"
 #include "core/token.h"
-#include "proto/job.pb.h"
-#include "server/server.h"
-#include "tests/support/files.h"
-#include "tests/support/test.h"
-#include "worker/control/client.h"
+#include "tests/server/fixture.h"
 #include "worker/control/host_limits.h"
 
 namespace lockstep {
 namespace {
 
-Deadline soon() { return after(std::chrono::seconds(20)); }
+using test::FakeWorker;
+using test::Fixture;
+using test::soon;
 
-// A worker without a trainer.
-class FakeWorker {
- public:
-  FakeWorker(const std::string& folder, int number)
-      : client_({.folder = folder}), stream_(client_.attach()) {
-    report.set_worker(number + 1);
-    report.set_order(number);
-    report.set_device("cpu");
-    send();
-  }
-  FakeWorker(const FakeWorker&) = delete;
-  FakeWorker& operator=(const FakeWorker&) = delete;
-  ~FakeWorker() { stream_->cancel(); }
-
-  void send() { REQUIRE(stream_->write(report)); }
-
-  control::Assignment await(int64_t generation) {
-    control::Orders orders;
-    while (orders.assignment().generation() != generation) REQUIRE(stream_->read(orders));
-    return orders.assignment();
-  }
-
-  control::WorkerReport report;
-
- private:
-  Client client_;
-  std::unique_ptr<WorkerStream> stream_;
-};
-
-struct Fixture {
-  explicit Fixture(const Certificate& certificate = {}) {
-    options.folder = folder;
-    options.certificate = certificate;
-    options.check = [](const Job&, const std::string&) {};
-    server.emplace(options);
-  }
-
-  control::JobStatus submit(int ranks) {
-    control::Submission submission;
-    submission.set_output(folder + "/out");
-    submission.set_ranks(ranks);
-    return client.submit(submission, soon());
-  }
-
-  std::string relay(int64_t generation, int ring, const std::string& key,
-                    const std::optional<std::string>& id = std::nullopt) const {
-    control::RelayRequest request;
-    request.set_job_id(1);
-    request.set_generation(generation);
-    request.set_ring(ring);
-    request.set_key(key);
-    if (id) request.set_id(*id);
-    return Client({.folder = folder}).relay(request, soon());
-  }
-
-  // As a client that knows nothing of Lockstep would call.
-  grpc::Status call(const std::string& method, const std::string& bytes,
-                    const std::string& token) const {
-    grpc::ChannelArguments arguments;
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    grpc::GenericStub stub(grpc::CreateCustomChannel(
-        server.value().endpoint().address(), grpc::InsecureChannelCredentials(), arguments));
-    grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(20));
-    if (!token.empty()) context.AddMetadata("authorization", "Bearer " + token);
-    const grpc::Slice slice(bytes);
-    const grpc::ByteBuffer request(&slice, 1);
-    grpc::ByteBuffer reply;
-    std::promise<grpc::Status> done;
-    stub.UnaryCall(&context, method, {}, &request, &reply,
-                   [&](const grpc::Status& status) { done.set_value(status); });
-    return done.get_future().get();
-  }
-
-  test::TempDir temporary;
-  std::string folder = temporary.path();
-  ServerOptions options;
-  std::optional<Server> server;
-  Client client{{.folder = folder}};
-};
+// As a client that knows nothing of Lockstep would call.
+grpc::Status call(const Fixture& fixture, const std::string& method, const std::string& bytes,
+                  const std::string& token,
+                  const std::map<std::string, std::string>& headers = {}) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  grpc::GenericStub stub(grpc::CreateCustomChannel(fixture.server.value().endpoint().address(),
+                                                   grpc::InsecureChannelCredentials(), arguments));
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(20));
+  if (!token.empty()) context.AddMetadata("authorization", "Bearer " + token);
+  for (const auto& [name, value] : headers) context.AddMetadata(name, value);
+  const grpc::Slice slice(bytes);
+  const grpc::ByteBuffer request(&slice, 1);
+  grpc::ByteBuffer reply;
+  std::promise<grpc::Status> done;
+  stub.UnaryCall(&context, method, {}, &request, &reply,
+                 [&](const grpc::Status& status) { done.set_value(status); });
+  return done.get_future().get();
+}
 
 std::string binary_id(size_t bytes) {
   std::string id(bytes, '\0');
@@ -160,25 +99,69 @@ TEST_CASE("Every call but health needs the token, and bad requests disturb nothi
   const std::string reflection = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
   const std::string list_services("\x3a\x00", 2);
 
-  CHECK(fixture.call("/grpc.health.v1.Health/Check", "", "").ok());
-  CHECK(fixture.call(reflection, list_services, token).ok());
+  CHECK(call(fixture, "/grpc.health.v1.Health/Check", "", "").ok());
+  CHECK(call(fixture, reflection, list_services, token).ok());
   for (const std::string& method : {reflection, ours + "Attach", ours + "RelayId", ours + "Submit",
                                     ours + "GetStatus", ours + "Checkpoint", ours + "Stop"}) {
     for (const std::string& wrong : {std::string(), token.substr(1), token + "0"}) {
-      CHECK(fixture.call(method, "", wrong).error_code() == grpc::StatusCode::UNAUTHENTICATED);
+      CHECK(call(fixture, method, "", wrong).error_code() == grpc::StatusCode::UNAUTHENTICATED);
     }
   }
-  CHECK(fixture.call(ours + "Submit", std::string(kMaxRequestBytes + 1, 'x'), token).error_code() ==
-        grpc::StatusCode::RESOURCE_EXHAUSTED);
-  CHECK_FALSE(fixture.call(ours + "Stop", "\xff\xff\xff", token).ok());
-  CHECK(fixture.call(ours + "Submit", "", token).error_code() ==
+  CHECK(
+      call(fixture, ours + "Submit", std::string(kMaxRequestBytes + 1, 'x'), token).error_code() ==
+      grpc::StatusCode::RESOURCE_EXHAUSTED);
+  CHECK_FALSE(call(fixture, ours + "Stop", "\xff\xff\xff", token).ok());
+  CHECK(call(fixture, ours + "Submit", "", token).error_code() ==
         grpc::StatusCode::INVALID_ARGUMENT);
-  CHECK(fixture.call(ours + "Attach", "", token).error_code() ==
+  CHECK(call(fixture, ours + "Attach", "", token).error_code() ==
         grpc::StatusCode::INVALID_ARGUMENT);
 
   const control::JobStatus job = fixture.client.status({}, soon()).job();
   CHECK(job.state() == control::STARTING);
   CHECK(job.generation() == 1);
+}
+
+TEST_CASE("A client of a later protocol is refused by its release, and any other is served") {
+  const Fixture fixture;
+  const auto status_as = [&](const std::string& protocol) {
+    return call(fixture, "/lockstep.control.Coordinator/GetStatus", "",
+                fixture.server.value().endpoint().token(),
+                {{"lockstep-protocol", protocol}, {"lockstep-release", "9.8.7"}});
+  };
+  CHECK(status_as("1").ok());
+  for (const char* later : {"2", "99999999999999", "x"}) {
+    const grpc::Status refusal = status_as(later);
+    CHECK(refusal.error_code() == grpc::StatusCode::FAILED_PRECONDITION);
+    CHECK_THAT(refusal.error_message(), ContainsSubstring("the client is Lockstep \"9.8.7\""));
+  }
+}
+
+TEST_CASE("A nonce queues its job once, and has no bearing on the job's groups") {
+  Fixture fixture;
+  FakeWorker worker(fixture.folder, 0);
+  const auto submit = [&](uint64_t nonce, const std::string& output) {
+    control::Submission submission = fixture.submission(1, output);
+    submission.set_nonce(nonce);
+    return fixture.client.submit(submission, soon()).id();
+  };
+  const auto end_generation = [&](int64_t generation, control::Outcome::Kind kind) {
+    worker.report.set_group(worker.await(generation).group());
+    worker.report.mutable_outcome()->set_kind(kind);
+    worker.send();
+  };
+  CHECK(submit(1, "a") == 1);
+  CHECK(submit(2, "b") == 2);
+  CHECK(submit(1, "a") == 1);
+  CHECK_THROWS_WITH(submit(1, "c"), ContainsSubstring("job 1 has this `nonce`"));
+
+  end_generation(1, control::Outcome::LOST);
+  end_generation(2, control::Outcome::SUCCEEDED);
+  control::StatusRequest first;
+  first.set_job_id(1);
+  first.set_wait_ms(10'000);
+  REQUIRE(fixture.client.status(first, soon()).job().state() == control::SUCCEEDED);
+  REQUIRE(fixture.client.status({}, soon()).job().state() == control::STARTING);
+  CHECK(worker.await(1).group() != worker.report.group());
 }
 
 TEST_CASE("A successor has the same port, token and jobs, in files that only the owner reads") {

@@ -4,7 +4,9 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/tls_credentials_options.h>
 
+#include "core/control_limits.h"
 #include "core/token.h"
+#include "core/version.h"
 #include "proto/control.grpc.pb.h"
 
 namespace lockstep {
@@ -14,7 +16,20 @@ using Stub = control::Coordinator::Stub;
 
 constexpr auto kConnectLimit = std::chrono::seconds(2);
 constexpr auto kCallLimit = std::chrono::seconds(30);
+// Above the longest list of jobs and workers that the coordinator's limits allow.
 constexpr int kMaxReplyBytes = 64 << 20;
+
+// gRPC 1.51 refuses TLS without root certificates, even if it is told to check none, and a host may
+// have none. This one vouches for nothing, and nobody has its key.
+constexpr const char* kUnusedRoot = R"(-----BEGIN CERTIFICATE-----
+MIIBCTCBsAIBATAKBggqhkjOPQQDAjARMQ8wDQYDVQQDDAZ1bnVzZWQwHhcNMjYx
+MjI1MTkyMDU1WhcNMjYxMjI2MTkyMDU1WjARMQ8wDQYDVQQDDAZ1bnVzZWQwWTAT
+BgcqhkjOPQIBBggqhkjOPQMBBwNCAAQeBOsUlE5byDmcRhSDr6U9j9QJj0JgudjE
+SjqqzNi1giIcgmoX2yLI/yHlcXKB3TDnyKURi0xcfP/5nuRg+jOkMAoGCCqGSM49
+BAMCA0gAMEUCIBl3Rf+f7pVS6xvJgh8vjUI8uRpbprktEOo+hxiri19cAiEAjPpU
+dITIJEtxOM9VpKt1n39QI9IF0sejt7tLmxhl19I=
+-----END CERTIFICATE-----
+)";
 
 class PinVerifier : public grpc::experimental::ExternalCertificateVerifier {
  public:
@@ -43,6 +58,9 @@ std::shared_ptr<grpc::ChannelCredentials> credentials(const std::string& token) 
   if (fingerprint.empty()) return grpc::InsecureChannelCredentials();
   // The pin takes the place of authorities and host names.
   grpc::experimental::TlsChannelCredentialsOptions options;
+  options.set_certificate_provider(
+      std::make_shared<grpc::experimental::StaticDataCertificateProvider>(kUnusedRoot));
+  options.watch_root_certs();
   options.set_verify_server_certs(false);
   options.set_check_call_host(false);
   options.set_certificate_verifier(PinVerifier::Create<PinVerifier>(fingerprint));
@@ -65,12 +83,19 @@ std::shared_ptr<grpc::Channel> open_channel(const Route& route) {
   return grpc::CreateCustomChannel(scheme + route.target, credentials(route.token), arguments);
 }
 
+void introduce(grpc::ClientContext& context, const Route& route) {
+  context.AddMetadata("authorization", "Bearer " + route.token);
+  context.AddMetadata(kProtocolHeader, std::to_string(kControlProtocol));
+  context.AddMetadata(kReleaseHeader, std::string(version()));
+}
+
 [[noreturn]] void throw_status(const grpc::Status& status, const std::string& target) {
   const std::string message = status.error_message();
   switch (status.error_code()) {
     case grpc::StatusCode::INVALID_ARGUMENT: throw InputError("{}", message);
     case grpc::StatusCode::ABORTED: throw RunError("{}", message);
     case grpc::StatusCode::UNAUTHENTICATED:
+    case grpc::StatusCode::FAILED_PRECONDITION:
     case grpc::StatusCode::RESOURCE_EXHAUSTED:
     case grpc::StatusCode::UNIMPLEMENTED:
       throw InputError("the coordinator at {} refused the call: {}", target, message);
@@ -81,7 +106,7 @@ std::shared_ptr<grpc::Channel> open_channel(const Route& route) {
 class GrpcWorkerStream : public WorkerStream {
  public:
   GrpcWorkerStream(Stub& stub, const Route& route) : target_(route.target) {
-    context_.AddMetadata("authorization", "Bearer " + route.token);
+    introduce(context_, route);
     // Then creating the stream does not block, and so it can always be cancelled.
     context_.set_initial_metadata_corked(true);
     stream_ = stub.Attach(&context_);
@@ -122,7 +147,7 @@ const Route& Client::route() {
 template <typename Reply, typename Method, typename Request>
 Reply Client::call(Method method, const Request& request, Deadline deadline) {
   grpc::ClientContext context;
-  context.AddMetadata("authorization", "Bearer " + route().token);
+  introduce(context, route());
   context.set_deadline(std::chrono::system_clock::now() + (deadline - Clock::now()));
   Reply reply;
   const grpc::Status status = (*connection_->stub.*method)(&context, request, &reply);

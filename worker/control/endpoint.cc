@@ -9,15 +9,34 @@
 #include <algorithm>
 #include <cerrno>
 #include <memory>
+#include <nlohmann/json.hpp>
 
 #include "core/address.h"
+#include "core/control_limits.h"
 #include "core/file.h"
+#include "core/suggest.h"
 #include "core/token.h"
+#include "core/version.h"
 
 namespace lockstep {
 namespace {
 
+// Every protocol keeps these two keys, whatever becomes of the others.
+void refuse_newer(const std::string& json, const std::string& path) {
+  const auto keys = nlohmann::json::parse(json, nullptr, false);
+  const auto protocol = keys.find("protocol");
+  if (protocol == keys.end() || !protocol->is_number() || *protocol <= kControlProtocol) return;
+  const auto release = keys.find("release");
+  const bool named = release != keys.end() && release->is_string();
+  throw InputError(
+      "{} has protocol {}, from Lockstep {}, and Lockstep {} speaks {}; upgrade to that newer "
+      "release",
+      path, protocol->dump(), quote(named ? release->get<std::string>() : ""), version(),
+      kControlProtocol);
+}
+
 control::Endpoint parse_endpoint(const std::string& json, const std::string& path) {
+  refuse_newer(json, path);
   google::protobuf::util::JsonParseOptions options;
   options.ignore_unknown_fields = true;
   control::Endpoint endpoint;
@@ -89,7 +108,8 @@ control::Endpoint EndpointSource::read() const {
     if (!json) throw UnreachableError("no coordinator is running there: {} does not exist", path);
     endpoint = parse_endpoint(*json, path);
   }
-  if (!std::ranges::all_of(endpoint.token(), [](char c) { return c > ' ' && c <= '~'; })) {
+  if (endpoint.token().size() > kMaxNameBytes ||
+      !std::ranges::all_of(endpoint.token(), [](char c) { return c > ' ' && c <= '~'; })) {
     throw InputError("{} does not hold a token; copy it from the coordinator's coordinator.json",
                      folder.empty() ? token_file : folder + "/coordinator.json");
   }
@@ -127,8 +147,9 @@ Route find_route(const control::Endpoint& endpoint, Deadline deadline) {
     failures.push_back(fmt::format("{} ({})", attempt->remote.text(), last_system_error()));
     attempts.erase(attempt);
   }
-  for (const Attempt& attempt : attempts)
+  for (const Attempt& attempt : attempts) {
     failures.push_back(attempt.remote.text() + " (no answer)");
+  }
   throw UnreachableError(
       "cannot reach the coordinator at {}; is it running, with a --listen on a shared link?",
       fmt::join(failures, " or "));

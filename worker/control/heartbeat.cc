@@ -4,9 +4,9 @@
 #include <array>
 #include <utility>
 
+#include "core/control_limits.h"
 #include "core/current_error.h"
 #include "core/log.h"
-#include "core/utf8.h"
 #include "worker/control/process.h"
 
 namespace lockstep {
@@ -58,8 +58,9 @@ void Heartbeat::observe(const Progress& progress) {
     signals_.wake();
   }
   // The first step is reported at once.
-  if (progress_ && progress.step > progress_->step && !std::exchange(stepped_, true))
+  if (progress_ && progress.step > progress_->step && !std::exchange(stepped_, true)) {
     signals_.wake();
+  }
   progress_ = progress;
   ++activity_;
   if (first_orders_.assignment().rank() == 0) sampler_.observe(progress, Clock::now());
@@ -132,7 +133,7 @@ void Heartbeat::measure(bool active) {
   const Sample now{Clock::now(), reported_.rows(), input.seconds_waiting};
   if (active) last_active_ = now;
   reported_.set_memory_bytes(resident_bytes());
-  reported_.set_file(valid_utf8(input.file));
+  reported_.set_file(shortened(input.file, kMaxLineBytes));
   reported_.set_data_wait_seconds(std::max(reported_.data_wait_seconds(), now.seconds_waiting));
   reported_.set_waiting_seconds(std::max(0.0, now.seconds_waiting - last_active_.seconds_waiting));
 

@@ -31,8 +31,9 @@ void add_scalars(const std::string& prefix, const Json& metrics, Scalars& scalar
 
 void MetricsSampler::observe(const Progress& progress, Clock::time_point now) {
   if (progress.phase != Phase::kTraining || !progress.record.empty()) flush();
-  if (!progress.record.empty())
+  if (!progress.record.empty()) {
     points_.push_back({.step = progress.step, .record = progress.record});
+  }
   if (progress.phase != Phase::kTraining) last_time_ = now;
   if (progress.phase != Phase::kTraining || progress.step <= latest_.step) return;
   const bool first = latest_.step == 0;

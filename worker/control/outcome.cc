@@ -1,12 +1,10 @@
 #include "worker/control/outcome.h"
 
+#include "core/control_limits.h"
 #include "core/current_error.h"
-#include "core/utf8.h"
 
 namespace lockstep {
 namespace {
-
-constexpr size_t kLongestMessage = 16384;
 
 bool may_pass() {
   try {
@@ -28,7 +26,7 @@ control::Outcome current_outcome() {
   outcome.set_kind(may_pass() ? control::Outcome::ERROR : control::Outcome::FATAL);
   if (error.status() == ExitStatus::kStopped) outcome.set_kind(control::Outcome::STOPPED);
   outcome.set_exit_status(static_cast<int>(error.status()));
-  outcome.set_message(valid_utf8(std::string_view(error.what()).substr(0, kLongestMessage)));
+  outcome.set_message(shortened(error.what(), kMaxMessageBytes));
   return outcome;
 }
 

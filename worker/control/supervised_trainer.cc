@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "core/control_limits.h"
 #include "core/error.h"
 #include "worker/control/policy.h"
 
@@ -18,6 +19,14 @@ constexpr auto kSilentLimit = std::chrono::seconds(30);
 constexpr auto kExitLimit = std::chrono::seconds(3);
 // A longer gap between polls means that the supervisor was paused too.
 constexpr Clock::duration kLongestPoll = std::chrono::milliseconds(500);
+
+control::Outcome within_limits(control::Outcome outcome) {
+  if (outcome.report().size() > kMaxReportBytes) {
+    outcome.clear_report();
+    outcome.set_message("the report is too large to send; read report.json in the output folder");
+  }
+  return outcome;
+}
 
 }  // namespace
 
@@ -62,15 +71,16 @@ bool SupervisedTrainer::poll(control::WorkerReport& report) {
     silence_ = {};
     *report.mutable_progress() = heard.progress();
     if (heard.has_outcome() && !report.has_outcome()) {
-      *report.mutable_outcome() = heard.outcome();
+      *report.mutable_outcome() = within_limits(heard.outcome());
       finished_well_ = heard.outcome().kind() >= control::Outcome::STOPPED;
     }
   }
   report.set_silent_seconds(std::chrono::duration<double>(silence_).count());
   report.set_trainer_pid(process_->pid());
   if (status) {
-    if (!killed_)
+    if (!killed_) {
       report_loss(fmt::format("{}; its log is {}", describe_end(*status), log_path_), report);
+    }
     return false;
   }
   if (!killed_) check_for_freeze(report);

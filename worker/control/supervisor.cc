@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "core/address.h"
+#include "core/control_limits.h"
 #include "core/log.h"
 #include "core/token.h"
-#include "core/utf8.h"
 #include "core/version.h"
 #include "worker/control/link.h"
 #include "worker/control/outcome.h"
@@ -23,7 +23,7 @@ constexpr auto kFarewellLimit = std::chrono::seconds(10);
 control::WorkerReport first_report(const SupervisorOptions& options) {
   control::WorkerReport report;
   report.set_worker(random_id());
-  report.set_host(valid_utf8(host_name()));
+  report.set_host(shortened(host_name(), kMaxNameBytes));
   report.set_pid(getpid());
   report.set_device(options.device);
   report.set_version(std::string(version()));

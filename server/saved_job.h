@@ -1,0 +1,18 @@
+// OUT/job.pbtxt, which says whose results an output folder holds.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace lockstep {
+
+class Job;
+
+// The report, if `folder` holds this job and it is finished. Throws InputError if the folder holds
+// another job's results. Writes nothing.
+std::optional<std::string> finished_report(const Job& job, const std::string& folder);
+
+// Saves the job, in place of one that it continues or that left nothing. Hold the folder first.
+void save_job(const Job& job, const std::string& folder);
+
+}  // namespace lockstep
