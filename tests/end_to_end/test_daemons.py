@@ -135,7 +135,9 @@ def test_the_operators_own_certificate_is_used(host, lockstep):
     assert "with TLS" in host.coordinator("--tls-certificate", pem, "--tls-key", pem).text()
     published = json.loads((host.state / "coordinator.json").read_text())["certificate"]
     assert published in pem.read_text() and "PRIVATE" not in published
-    assert "IDLE" in lockstep("status", "--connect", host.state).stdout
+    # A host need have no certificate authorities.
+    no_roots = {**os.environ, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": str(host.job)}
+    assert "IDLE" in lockstep("status", "--connect", host.state, env=no_roots).stdout
 
 
 @pytest.mark.parametrize("strict", ["coordinator", "worker"])
@@ -193,7 +195,7 @@ def test_systemd_accepts_the_units(lockstep, tmp_path):
     if not shutil.which("systemd-analyze"):
         pytest.skip("needs systemd-analyze")
     for unit in (Path(__file__).parents[2] / "configs/systemd").glob("*.service"):
-        text = unit.read_text().replace("/usr/local/bin/lockstep", f'"{lockstep.path}"')
+        text = unit.read_text().replace("ExecStart=lockstep", f'ExecStart="{lockstep.path}"')
         (tmp_path / unit.name).write_text(text)
     units = [tmp_path / "lockstep-coordinator.service", tmp_path / "lockstep-worker@cpu.service"]
     result = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
