@@ -8,105 +8,21 @@ whose rate is all that counts are killed once it is known, so that no large mode
 
 import argparse
 import contextlib
-import ctypes
 import json
 import os
-import signal
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from bench_processes import MIB, TIMEOUT_S, Gpu, family_of, polls, resident_bytes, started
 
 MEMORY_CASES = ["deepfm:512", "deepfm:8192", "dlrm:8192", "slotdnn:2048"]
 FILE_CASES = ["deepfm:8192", "dlrm:8192"]
 # An epoch reads one file under this many names.
 COPIES = 4
-POLL_S = 0.02
-TIMEOUT_S = 120
-MIB = 2**20
-
-
-class Gpu:
-    """Reads the first GPU's free memory. It holds a CUDA context, and does nothing in it."""
-
-    def __init__(self) -> None:
-        self.driver = ctypes.CDLL("libcuda.so.1")
-        context = ctypes.c_void_p()
-        self.call("cuInit", 0)
-        self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
-        self.call("cuCtxSetCurrent", context)
-
-    def call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self.driver, name)(*arguments):
-            raise RuntimeError(f"{name} failed with CUDA error {status}")
-
-    def free(self) -> int:
-        free, total = ctypes.c_size_t(), ctypes.c_size_t()
-        self.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
-        return free.value
-
-    def peak_of(self, process: subprocess.Popen[str], free_before: int) -> int:
-        return max(free_before - self.free() for _ in polls(process))
-
-    def context_bytes(self) -> int:
-        """What another process takes, if it only opens a context."""
-        code = "import time, bench_files; bench_files.Gpu(); time.sleep(0.3)"
-        free = self.free()
-        with started([sys.executable, "-B", "-c", code], cwd=Path(__file__).parent) as process:
-            return self.peak_of(process, free)
-
-
-def family_of(pid: int) -> list[int]:
-    """The process and its descendants, parents first."""
-    parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
-    family = [pid]
-    for member in family:
-        family.extend(child for child, parent in parents.items() if parent == member)
-    return family
-
-
-def resident_bytes(pid: int) -> int:
-    with contextlib.suppress(OSError, IndexError):
-        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    return 0
-
-
-@contextlib.contextmanager
-def started(command: list[Any], **options: Any) -> Iterator[subprocess.Popen[str]]:
-    """Kills what is left of the command at the end, and shows its log if it failed."""
-    with tempfile.TemporaryFile("w+") as log:
-        words = list(map(str, command))
-        process = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=log, text=True, **options)
-        try:
-            yield process
-        finally:
-            failed = process.poll()
-            for pid in family_of(process.pid) if failed is None else []:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-            # The pipe closes once those that inherited it have ended too.
-            process.communicate(timeout=TIMEOUT_S)
-            if failed:
-                log.seek(0)
-                sys.exit(f"{' '.join(words)} failed:\n{log.read()}")
-
-
-def polls(process: subprocess.Popen[str]) -> Iterator[None]:
-    """Yields at intervals while the process runs, and once after it has ended."""
-    deadline = time.monotonic() + TIMEOUT_S
-    while process.poll() is None:
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"{process.args!r} ran for more than {TIMEOUT_S} s")
-        yield
-        time.sleep(POLL_S)
-    yield
 
 
 def points_in(metrics: Path) -> list[dict[str, Any]]:
@@ -210,11 +126,11 @@ def show_rates(bench: Bench, case: str, line: dict[str, Any]) -> None:
 
 def show_growth(bench: Bench, case: str, rows: int) -> None:
     # The first run fills the kernel cache.
-    _, small, large = (bench.whole_run(case, copies) for copies in (1, 1, 10))
+    _, small, large = (bench.whole_run(case, copies) for copies in (1, COPIES, 10 * COPIES))
     measures = [("Whole run", "s", 1), ("Training", "s", 1), ("Peak host memory", "MiB", MIB)]
     for (name, unit, size), few, many in zip(measures, small, large, strict=True):
         figure = f"{few / size:.2f} and {many / size:.2f} {unit}, {many / few:.2f} times"
-        show(case, f"{name}, {rows:,} rows and ten times as many", figure)
+        show(case, f"{name}, {COPIES * rows:,} rows and ten times as many", figure)
 
 
 def main() -> None:

@@ -1,27 +1,36 @@
 """Measures what sharding, offload and mixed precision save and cost. Prints one JSON line a case.
 
-Memory is the most that nvidia-smi sees during a run, less what it sees during a run of a tiny model
-on as many ranks, which is CUDA's and NCCL's own. Nothing else may use the GPU meanwhile.
+memory  the state that outlives a step, read while the ranks wait for their first batch, and the
+        peak; each less a tiny model's on as many ranks, which is CUDA's and NCCL's own
+copies  the speed of offload's copies, from a profile's trace, beside PyTorch's pinned copies
+adult   the AUC in each precision
 """
 
 import argparse
 import json
 import random
 import shutil
-import signal
 import subprocess
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+from bench_processes import MIB, memory_meter, polls, started
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = 13
 FEATURES = 16
-MIB = 1 << 20
+# On a CPU, the filter's own short-lived processes count too.
+NOISE_BYTES = 8 * MIB
 OFFLOAD = "strategy.offload.optimizer=true"
 MEMORY_CASES = [(1, []), (4, ["strategy.sharding=PARAMETERS"]), (1, [OFFLOAD])]
+COPY_CASES = [
+    [OFFLOAD, "strategy.offload.streams=1"],
+    [OFFLOAD],
+    ["strategy.offload.parameters=true"],
+]
 
 Record = dict[str, Any]
 
@@ -31,70 +40,79 @@ class Bench:
         self.options = options
         self.folder = folder
         self.job = folder / "job.pbtxt"
-        self.own_mib: dict[int, float] = {}
-        names = [f"x{i}" for i in range(FEATURES)]
+        self.own_bytes: dict[int, tuple[int, int]] = {}
+        self.used_by = memory_meter(options.device)
         rng = random.Random(0)
-        rows = [[rng.randrange(2), *(rng.random() for _ in names)] for _ in range(options.batch)]
-        (folder / "rows.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+        rows = (
+            [1, rng.randrange(2), FEATURES, *(rng.random() for _ in range(FEATURES))]
+            for _ in range(options.batch)
+        )
+        (folder / "rows.txt").write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
         self.job.write_text(f"""
-            data {{ train: "rows.csv" csv {{ columns: {["label", *names]} }}
-                    label {{ name: "label" }} dense {{ name: {names} }}
-                    batch_size: {options.batch} }}
+            data {{ train: "rows.txt" shuffle: false batch_size: {options.batch}
+                    multislot {{ slot {{ name: "y" }} slot {{ name: "x" type: FLOAT }} }}
+                    label {{ name: "y" }} dense {{ name: "x" width: {FEATURES} }} }}
             model {{ dnn {{}} }} optimizer {{ adam {{}} }} checkpoint {{ keep: 0 }}""")
 
-    def lockstep(self, *arguments: object, settings: list[str]) -> str:
+    def command(self, *arguments: object, settings: list[str]) -> list[str]:
         command = [self.options.lockstep, *arguments, "--device", self.options.device]
         command += [word for setting in settings for word in ("--set", setting)]
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300)
+        return list(map(str, command))
+
+    def lockstep(self, *arguments: object, settings: list[str]) -> str:
+        command = self.command(*arguments, settings=settings)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
         if done.returncode != 0:
             raise SystemExit(done.stderr)
         return done.stdout
 
-    def train(self, ranks: int, settings: list[str]) -> Path:
-        """Returns the output folder."""
-        output = self.folder / "out"
-        shutil.rmtree(output, ignore_errors=True)
-        self.lockstep("run", self.job, "--output", output, "--ranks", ranks, settings=settings)
-        return output
+    def empty_output(self) -> Path:
+        shutil.rmtree(self.folder / "out", ignore_errors=True)
+        return self.folder / "out"
 
-    def most_mib(self, ranks: int, settings: list[str]) -> float:
-        query = [
-            "--query-gpu=memory.used",
-            "--format=csv,noheader,nounits",
-            "-i",
-            "0",
-            "-lms",
-            "20",
-        ]
-        with subprocess.Popen(["nvidia-smi", *query], stdout=subprocess.PIPE, text=True) as smi:
-            try:
-                self.train(ranks, settings)
-            finally:
-                smi.send_signal(signal.SIGINT)
-            return max(map(float, smi.communicate()[0].split()))
+    def held_bytes(self, ranks: int, settings: list[str]) -> tuple[int, int]:
+        """What all ranks hold before their first batch, and the most that they ever hold."""
+        waiting, gate = self.folder / "waiting", self.folder / "gate"
+        waiting.unlink(missing_ok=True)
+        gate.unlink(missing_ok=True)
+        # The pause between epochs lets a tiny model's peak be seen.
+        hold = "touch waiting; until [ -e gate ]; do sleep 0.05; done; sleep 0.3; cat"
+        settings = [*settings, f"data.pipe_command={hold}", "epochs=2"]
+        run = ["run", self.job, "--output", self.empty_output(), "--ranks", ranks]
+        state = peak = 0
+        changed = time.monotonic()
+        with started(self.command(*run, settings=settings)) as process:
+            for _ in polls(process, 300):
+                used = self.used_by(process)
+                peak = max(peak, used)
+                if gate.exists():
+                    continue
+                if not waiting.exists() or abs(used - state) > NOISE_BYTES:
+                    state, changed = used, time.monotonic()
+                elif time.monotonic() - changed > self.options.settle:
+                    gate.touch()
+        return state, peak
 
     def memory(self, ranks: int, settings: list[str]) -> Record:
         large, tiny = ([*settings, layers_of(width)] for width in (self.options.width, 16))
-        # So that the tiny model's run lasts long enough to be seen.
-        tiny += ["epochs=5", "data.pipe_command=cat; sleep 0.3"]
         plan = json.loads(
             self.lockstep("plan", self.job, "--memory", "--ranks", ranks, settings=large)
         )
         record: Record = {"ranks": ranks, "settings": settings}
         record |= {name.replace("_bytes", "_mib"): size // MIB for name, size in plan.items()}
-        if self.options.device != "cpu":
-            if ranks not in self.own_mib:
-                self.own_mib[ranks] = self.most_mib(ranks, tiny)
-            measured = (self.most_mib(ranks, large) - self.own_mib[ranks]) / ranks
-            record["measured_peak_mib"] = round(measured)
-            record["plan_error"] = round(record["peak_mib"] / measured - 1, 3)
+        if ranks not in self.own_bytes:
+            self.own_bytes[ranks] = self.held_bytes(ranks, tiny)
+        held = zip(self.held_bytes(ranks, large), self.own_bytes[ranks], strict=True)
+        for name, (used, own) in zip(("state", "peak"), held, strict=True):
+            record[f"measured_{name}_mib"] = round((used - own) / ranks / MIB)
         return record
 
-    def copies(self, streams: int) -> Record:
-        settings = [OFFLOAD, f"strategy.offload.streams={streams}", layers_of(self.options.width)]
-        (self.folder / "long.csv").write_text((self.folder / "rows.csv").read_text() * 8)
-        long = f"data.train={self.folder / 'long.csv'}"
-        trace = self.train(1, [*settings, long, "debug.profile=true"]) / "profile/rank-0.trace.json"
+    def copies(self, settings: list[str]) -> Record:
+        (self.folder / "long.txt").write_text((self.folder / "rows.txt").read_text() * 8)
+        output = self.empty_output()
+        profiled = [layers_of(self.options.width), "data.train=long.txt", "debug.profile=true"]
+        self.lockstep("run", self.job, "--output", output, settings=[*settings, *profiled])
+        trace = output / "profile/rank-0.trace.json"
         if self.options.keep_trace:
             shutil.copy(trace, self.options.keep_trace)
         events = json.loads(trace.read_text())["traceEvents"]
@@ -102,16 +120,18 @@ class Bench:
         kernels = [span for span in spans if span["cat"] == "main"]
         begin = min(span["ts"] for span in spans)
         record: Record = {
-            "streams": streams,
+            "settings": settings,
             "step_ms": round((max(map(end, spans)) - begin) / 1e3, 1),
         }
-        for stream in ("in", "out"):
+        for stream, other in (("in", "out"), ("out", "in")):
             moves = [span for span in spans if span["cat"] == stream]
-            rates = [size_of(span) / span["dur"] / 1e3 for span in moves]
-            busy = sum(span["dur"] for span in moves)
+            opposite = [span for span in spans if span["cat"] == other]
+            # Both directions share the link, so a copy's limit depends on having it alone.
+            alone = [m for m in moves if sum(overlap(m, o) for o in opposite) < 0.1 * m["dur"]]
             beside = sum(overlap(kernel, move) for kernel in kernels for move in moves)
-            record[f"{stream}_gb_s"] = round(sum(map(size_of, moves)) / busy / 1e3, 1)
-            record[f"{stream}_best_gb_s"] = round(max(rates), 1)
+            record[f"{stream}_gb_s"] = gb_per_s(moves)
+            record[f"{stream}_alone_gb_s"] = gb_per_s(alone)
+            record[f"{stream}_alone"] = f"{len(alone)} of {len(moves)}"
             record[f"compute_beside_{stream}"] = round(beside / sum(k["dur"] for k in kernels), 2)
         return record
 
@@ -137,8 +157,9 @@ def overlap(a: Record, b: Record) -> float:
     return max(0.0, min(end(a), end(b)) - float(max(a["ts"], b["ts"])))
 
 
-def size_of(span: Record) -> int:
-    return int(span["args"]["bytes"])
+def gb_per_s(spans: list[Record]) -> float | None:
+    busy = sum(span["dur"] for span in spans)
+    return round(sum(span["args"]["bytes"] for span in spans) / busy / 1e3, 1) if busy else None
 
 
 def pinned_bandwidth() -> Record:
@@ -165,25 +186,32 @@ def pinned_bandwidth() -> Record:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("part", choices=["memory", "copies", "adult"])
     parser.add_argument("--lockstep", type=Path, default=ROOT / "build/lockstep")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--adult", type=Path, help="a folder with adult.data and adult.test")
     parser.add_argument("--width", type=int, default=4096, help="4096 gives 201 M parameters")
     parser.add_argument("--batch", type=int, default=4096)
     parser.add_argument("--keep-trace", type=Path, help="where to leave an offloaded run's trace")
+    parser.add_argument("--settle", type=float, default=2, help="seconds that memory must be still")
     options = parser.parse_args()
+    if options.part == "adult" and not options.adult:
+        parser.error("that part needs --adult")
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options, Path(folder))
-        if options.adult:
-            with ThreadPoolExecutor() as pool:
-                for record in pool.map(bench.adult_auc, ["FP32", "BF16", "FP16"]):
-                    print(json.dumps(record), flush=True)
-        for ranks, settings in MEMORY_CASES:
-            print(json.dumps(bench.memory(ranks, settings)), flush=True)
-        for streams in (1, 8):
-            print(json.dumps(bench.copies(streams)), flush=True)
-    if options.device == "cuda":
+        records: Iterable[Record]
+        if options.part == "memory":
+            records = (bench.memory(*case) for case in MEMORY_CASES)
+        elif options.part == "copies":
+            records = map(bench.copies, COPY_CASES)
+        else:
+            records = map(bench.adult_auc, ["FP32", "BF16", "FP16"])
+        for record in records:
+            print(json.dumps(record), flush=True)
+    if options.part == "copies" and options.device == "cuda":
         print(json.dumps(pinned_bandwidth()))
 
 

@@ -2,22 +2,23 @@
 """Measures what managed tables cost. It needs NumPy.
 
 steps  the dlrm:8192 step with fixed, growing and host tables
-keys   trains, saves and loads --keys distinct keys, and compares the memory with the plan
+keys   trains, saves and loads --keys distinct keys, and compares the memory with the plan.
+       It writes 220 bytes a key to $TMPDIR
 """
 
 import argparse
 import json
-import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from bench_processes import MIB, memory_meter, polls, started
 
 SLOTS, WIDTH, BATCH = 25, 16, 8192
 TIMEOUT_S = 1800
-MIB = 1 << 20
 
 
 def step_costs(lockstep: str, device: str, case: str) -> None:
@@ -64,46 +65,27 @@ def write_job(folder: Path, keys: int, optimizer: str) -> Path:
     return folder / "job.pbtxt"
 
 
-def gpu_bytes() -> int:
-    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return int(subprocess.check_output(query, timeout=60).split()[0]) * MIB
-
-
-def resident_bytes(pid: int) -> int:
-    """Of the process and its descendants."""
-    try:
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-        lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
-    except OSError:
-        return 0
-    children = map(int, " ".join(lists).split())
-    return pages * os.sysconf("SC_PAGESIZE") + sum(map(resident_bytes, children))
-
-
-def watch(command: list[str], device: str) -> tuple[float, int]:
-    """The command's seconds, and the most memory that it held on the device."""
-    start, peak = time.monotonic(), 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            peak = max(peak, gpu_bytes() if device == "cuda" else resident_bytes(process.pid))
-            time.sleep(0.02)
-            if time.monotonic() - start > TIMEOUT_S:
-                process.kill()
-    if process.returncode != 0:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return time.monotonic() - start, peak
-
-
 def key_costs(lockstep: str, device: str, keys: int, optimizer: str) -> None:
+    used_by = memory_meter(device)
+
+    def watch(command: list[str]) -> tuple[float, int]:
+        """The command's seconds, and the most memory that it held on the device."""
+        start = time.monotonic()
+        with started(command) as process:
+            peak = max(used_by(process) for _ in polls(process, TIMEOUT_S))
+        seconds = time.monotonic() - start
+        print(f"{command[1]}: {seconds:.1f} s, {peak // MIB} MiB", file=sys.stderr, flush=True)
+        return seconds, peak
+
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         job, few = str(write_job(folder, keys, optimizer)), str(folder / "few.tsv")
         on = ["--device", device]
         run = [lockstep, "run", job, *on, "--ranks", "1", "--output"]
-        _, small = watch([*run, f"{name}/small", "--train", few], device)
-        train_s, peak = watch([*run, f"{name}/out"], device)
+        _, small = watch([*run, f"{name}/small", "--train", few])
+        train_s, peak = watch([*run, f"{name}/out"])
         report = json.loads((folder / "out/report.json").read_text())
-        load_s, _ = watch([lockstep, "predict", f"{name}/out", few, *on], device)
+        load_s, _ = watch([lockstep, "eval", f"{name}/out", few, *on])
 
         def planned(rows: int) -> int:
             setting = f"strategy.expected_rows={rows}"

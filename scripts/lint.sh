@@ -17,6 +17,7 @@ for file in "${files[@]}"; do
   case $file in
     *.cc | *.h | *.cu | *.cuh) cpp+=("$file") ;;
     *.sh | .ci/run | packaging/debian/p*) shell+=("$file") ;;
+    tests/compatibility/*.py) python+=("$file") typed+=("$file") ;;
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
   esac

@@ -69,3 +69,16 @@ def test_whole_runs_are_measured(lockstep):
     table = script("bench_files.py", "deepfm:16", *options, *SMALL)
     for measure in ("from text", "from the cache", "first step", "Peak host memory"):
         assert measure in table
+
+
+def test_tables_and_strategies_are_measured(lockstep):
+    options = ["--lockstep", lockstep.path, "--device", "cpu"]
+    keys = json.loads(script("bench_tables.py", "keys", "--keys", 50000, *options))
+    assert keys["keys"] == 50000 and keys["peak_mib"] > 0
+
+    options += ["--width", 64, "--batch", 64]
+    lines = script("bench_strategies.py", "memory", "--settle", 0.1, *options).splitlines()
+    assert [json.loads(line)["ranks"] for line in lines] == [1, 4, 1]
+    assert all("measured_state_mib" in json.loads(line) for line in lines)
+    for line in script("bench_strategies.py", "copies", *options).splitlines():
+        assert json.loads(line)["in_gb_s"] is not None
