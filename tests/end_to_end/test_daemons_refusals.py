@@ -74,7 +74,7 @@ def test_a_job_with_too_many_files_says_so(host, lockstep):
         (deep / f"{number}.csv").write_text("y,a,b\n1,2,3\n")
     host.coordinator()
     for text in (host.submit("--train", deep, status=2).stderr, host.run("--train", deep).wait(2)):
-        assert "its 5001 data files, and a coordinator accepts 16 MiB" in text
+        assert "over the limit of 16 MiB. Use fewer files" in text
     assert not host.output.exists()
     assert lockstep("jobs", "--connect", host.state, "--json").stdout == "[]\n"
 
@@ -92,6 +92,10 @@ def test_a_path_or_a_report_too_long_to_send_does_not_stop_the_job(host, lockste
     result = lockstep("run", host.job, "--output", host.output, "--device", "cpu")
     assert result.stdout == "" and "the report is too large to send" in result.stderr
     assert list(report_of(host.output)["eval"]["tasks"]) == labels
+
+
+def test_one_host_starts_at_most_256_ranks(host):
+    assert "--ranks must be at most 256" in host.run(ranks=257).wait(2)
 
 
 def test_a_token_too_long_for_a_header_is_refused(host, lockstep):

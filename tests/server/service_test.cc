@@ -10,8 +10,10 @@
 
 #include "core/control_limits.h"
 #include "core/token.h"
+#include "proto/job.pb.h"
 #include "tests/server/fixture.h"
 #include "worker/control/host_limits.h"
+#include "worker/control/policy.h"
 
 namespace lockstep {
 namespace {
@@ -134,6 +136,14 @@ TEST_CASE("A client of a later protocol is refused by its release, and any other
     CHECK(refusal.error_code() == grpc::StatusCode::FAILED_PRECONDITION);
     CHECK_THAT(refusal.error_message(), ContainsSubstring("the client is Lockstep \"9.8.7\""));
   }
+}
+
+TEST_CASE("A job with a field from a newer release is refused, and not trained without it") {
+  Job job;
+  // Field 999, with the value 1.
+  REQUIRE(job.mutable_data()->ParseFromString("\xb8\x3e\x01"));
+  CHECK_THROWS_WITH(permitted_job({}, job, "/out"),
+                    ContainsSubstring("field number 999") && ContainsSubstring("newer release"));
 }
 
 TEST_CASE("A nonce queues its job once, and has no bearing on the job's groups") {
