@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_map>
 
 #include "compiler/lower/lowered.h"
 
@@ -142,9 +143,18 @@ class Inliner {
            stage.expr.operation_count() <= kCheapScalarOperations;
   }
 
+  // Whether a state that the producer reads has its new value by the consumer's turn. The write of
+  // an offloaded state is such a consumer, though it stores in the arena.
+  bool is_too_late(const Stage& consumer, const Stage& producer) const {
+    return std::ranges::any_of(producer.loads, [&](const Load& load) {
+      return is_state(load.at.operand) && last_write_[load.at.operand] < turn_of_.at(&consumer);
+    });
+  }
+
   std::optional<Stage> inlined(const Stage& consumer, const Stage& producer) const {
     // A write of state reads no state, so that the writes can come last in any order.
     if (is_state(consumer.stores[0].at.operand) && reads_state(producer)) return std::nullopt;
+    if (is_too_late(consumer, producer)) return std::nullopt;
     if (producer.wide != consumer.wide && !is_view(producer)) return std::nullopt;
     if (consumer.expr.terms.size() + producer.expr.terms.size() > kMaxInlinedTerms) {
       return std::nullopt;
@@ -198,10 +208,18 @@ class Inliner {
   void index_readers() {
     readers_.assign(lowered_.buffers.size(), {});
     read_by_task_.assign(lowered_.buffers.size(), false);
-    for (Operation& operation : lowered_.operations) {
-      for (Stage& stage : operation.stages) index_reader(stage);
-      if (!operation.task) continue;
-      for (const BufferUse& use : operation.task->uses) read_by_task_[use.buffer] = true;
+    last_write_.assign(lowered_.buffers.size(), SIZE_MAX);
+    turn_of_.clear();
+    for (size_t turn = 0; turn < lowered_.operations.size(); ++turn) {
+      Operation& operation = lowered_.operations[turn];
+      for (Stage& stage : operation.stages) {
+        index_reader(stage);
+        turn_of_[&stage] = turn;
+      }
+      for (const BufferUse& use : operation.uses()) {
+        if (operation.task) read_by_task_[use.buffer] = true;
+        if (use.writes) last_write_[use.buffer] = turn;
+      }
     }
   }
 
@@ -224,6 +242,9 @@ class Inliner {
   Lowered& lowered_;
   std::vector<std::vector<Stage*>> readers_;
   std::vector<bool> read_by_task_;
+  // Places among the operations: for each buffer, and for each stage.
+  std::vector<size_t> last_write_;
+  std::unordered_map<const Stage*, size_t> turn_of_;
 };
 
 }  // namespace

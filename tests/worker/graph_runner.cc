@@ -87,14 +87,12 @@ int64_t pack(const Rows& rows, const BatchSchema& schema, const BatchLayout& lay
   return *offsets;
 }
 
-std::map<std::string, Array> run_graph(Device& device, const Graph& graph, const Rows& rows,
-                                       const std::map<std::string, Array>& states,
-                                       CompileOptions options) {
-  options.device = device.kind();
-  options.side_streams = 3;
-  const Plan plan = compile_graph(graph, options);
+std::map<std::string, Array> run_plan(Device& device, Communicator* communicator, const Plan& plan,
+                                      const BatchSchema& schema, const Rows& rows,
+                                      const std::map<std::string, Array>& states) {
   State state(device);
-  state.declare(plan.states, options);
+  state.declare(plan.states, {.device = device.kind()});
+  state.join(communicator, false);
   for (const StateView& view : state.views()) {
     if (!states.contains(view.name)) continue;
     const std::vector<double>& values = states.at(view.name).values;
@@ -102,13 +100,15 @@ std::map<std::string, Array> run_graph(Device& device, const Graph& graph, const
     state.write(view, 0, std::as_bytes(std::span(floats)));
   }
 
-  const Buffer batch = device.allocate_pinned(plan.batch_bytes());
-  std::memset(batch.get(), 0xFF, plan.batch_bytes());
+  const int64_t bytes = plan.batch_bytes() - plan.batch_offset;
+  const Buffer batch = device.allocate_pinned(bytes);
+  std::memset(batch.get(), 0xFF, bytes);
   const Votes votes{.rows = rows.count};
   std::memcpy(batch.get(), &votes, sizeof votes);
-  pack(rows, graph.schema(), plan.batch_layout, batch.get());
-  Executor executor(plan, device, nullptr, state, {.poison = true});
-  executor.upload({batch.get(), batch.get() + plan.batch_bytes()});
+  pack(rows, schema, plan.batch_layout, batch.get());
+  Executor executor(plan, device, communicator, state,
+                    {.poison = true, .step_timeout = std::chrono::minutes(1)});
+  executor.upload({batch.get(), batch.get() + bytes});
   executor.launch();
   const std::byte* outputs = executor.collect();
 
@@ -116,12 +116,22 @@ std::map<std::string, Array> run_graph(Device& device, const Graph& graph, const
   for (const PlanOutput& output : plan.outputs) {
     results[output.name] = decode(output.type, outputs + output.offset);
   }
-  for (const StateView& view : state.views()) {
-    std::vector<std::byte> bytes(view.type.bytes());
-    state.read(view, 0, bytes);
-    results[view.name] = decode(view.type, bytes.data());
-  }
+  state.gather([&] {
+    for (const StateView& view : state.views()) {
+      std::vector<std::byte> values(view.type.bytes());
+      state.read(view, 0, values);
+      results[view.name] = decode(view.type, values.data());
+    }
+  });
   return results;
+}
+
+std::map<std::string, Array> run_graph(Device& device, const Graph& graph, const Rows& rows,
+                                       const std::map<std::string, Array>& states,
+                                       CompileOptions options) {
+  options.device = device.kind();
+  options.side_streams = 3;
+  return run_plan(device, nullptr, compile_graph(graph, options), graph.schema(), rows, states);
 }
 
 }  // namespace lockstep::test

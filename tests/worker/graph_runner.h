@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "comm/communicator.h"
 #include "compiler/builder.h"
 #include "compiler/compile.h"
 #include "devices/device.h"
@@ -47,8 +48,12 @@ struct Rows {
 int64_t pack(const Rows& rows, const BatchSchema& schema, const BatchLayout& layout,
              std::byte* batch);
 
-// Runs the graph once, with NaN in every byte that it should not read. Returns its outputs, with
-// all the rows of their capacity, and its states' new values.
+// Runs the plan once, with NaN in every byte that it should not read. Returns its outputs, with all
+// the rows of their capacity, and on rank 0 its states' new values.
+std::map<std::string, Array> run_plan(Device& device, Communicator* communicator, const Plan& plan,
+                                      const BatchSchema& schema, const Rows& rows,
+                                      const std::map<std::string, Array>& states);
+// The same for a graph, on one rank.
 std::map<std::string, Array> run_graph(Device& device, const Graph& graph, const Rows& rows,
                                        const std::map<std::string, Array>& states,
                                        CompileOptions options = {});
