@@ -157,8 +157,7 @@ Gradients::Gradients(Tensor loss, double seed) {
     if (const auto* slice = node.as<Slice>()) {
       sliced[node.inputs[0]].push_back({*slice, g});
     } else if (node.as<Lookup>()) {
-      auto& terms = rows_[node.inputs[0]].terms;
-      terms.insert(terms.begin(), {y, g});
+      rows_[node.inputs[0]].terms.push_back({y, g});
     } else {
       const std::vector<Tensor> gradients = input_gradients(y, g);
       for (size_t i = 0; i < gradients.size(); ++i) {
@@ -166,6 +165,7 @@ Gradients::Gradients(Tensor loss, double seed) {
       }
     }
   }
+  for (auto& [table, gradient] : rows_) std::ranges::reverse(gradient.terms);
   graph.set_source(outer_source);
 }
 

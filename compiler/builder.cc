@@ -54,17 +54,22 @@ Tensor dense_input(Graph& graph, int field) {
   return slice(all, 1, first, first + schema.dense.at(field).width);
 }
 
+Tensor own_votes(Graph& graph) {
+  return emit(graph, Input{Input::Section::kVotes}, {},
+              {DType::kI64, {sizeof(Votes) / sizeof(int64_t)}});
+}
+
 Tensor global_votes(Graph& graph) {
-  const TensorType type{DType::kI64, {sizeof(Votes) / sizeof(int64_t)}};
-  return emit(graph, AllReduce{}, {emit(graph, Input{Input::Section::kVotes}, {}, type)}, type);
+  const Tensor own = own_votes(graph);
+  return emit(graph, AllReduce{}, {own}, own.type());
 }
 
-Tensor global_vote(Graph& graph, size_t field_offset) {
+Tensor vote_of(Tensor votes, size_t field_offset) {
   const auto index = static_cast<int64_t>(field_offset / sizeof(int64_t));
-  return cast(reshape(slice(global_votes(graph), 0, index, index + 1), {}), DType::kF32);
+  return cast(reshape(slice(votes, 0, index, index + 1), {}), DType::kF32);
 }
 
-Tensor global_rows(Graph& graph) { return global_vote(graph, offsetof(Votes, rows)); }
+Tensor global_rows(Graph& graph) { return vote_of(global_votes(graph), offsetof(Votes, rows)); }
 
 Tensor step_counter(Graph& graph) {
   return state(graph, {.name = kStepState, .type = {DType::kI64}, .role = StateRole::kControl});

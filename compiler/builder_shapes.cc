@@ -52,6 +52,10 @@ int64_t Tensor::dim(int axis) const {
 
 Tensor reshape(Tensor x, Dims dims) {
   const TensorType from = x.type();
+  check_size({from.dtype, dims});
+  if (std::ranges::any_of(dims, [](int64_t dim) { return dim < -1; })) {
+    throw InputError("cannot reshape {} to {}", to_string(from), to_string({from.dtype, dims}));
+  }
   if (const auto unknown = std::find(dims.begin(), dims.end(), -1); unknown != dims.end()) {
     *unknown = 1;
     *unknown = from.elements() / std::max<int64_t>(element_count(dims), 1);

@@ -13,10 +13,11 @@ inline Tensor input_of(Tensor x, size_t index) { return {x.graph, node_of(x).inp
 
 Tensor emit(Graph& graph, Primitive op, const std::vector<Tensor>& inputs, TensorType type);
 
-// The step's Votes, summed over all ranks: i64[5].
+// The step's Votes, as i64[5]: this rank's, and those summed over all ranks.
+Tensor own_votes(Graph& graph);
 Tensor global_votes(Graph& graph);
 // One of them, as a scalar, by offsetof(Votes, field).
-Tensor global_vote(Graph& graph, size_t field_offset);
+Tensor vote_of(Tensor votes, size_t field_offset);
 // The i64 state behind step_count.
 Tensor step_counter(Graph& graph);
 

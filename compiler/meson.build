@@ -5,6 +5,7 @@ compiler_sources = files(
   'builder_tables.cc',
   'collectives.cc',
   'compile.cc',
+  'startup.cc',
 )
 compiler_dependencies = [core_dep, proto_dep]
 subdir('import')

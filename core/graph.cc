@@ -1,5 +1,6 @@
 #include "core/graph.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/error.h"
@@ -11,11 +12,16 @@ using namespace primitive;
 
 uint64_t hash_of(const Node& node) {
   uint64_t hash = node.op.index();
-  const auto mix = [&hash](int64_t value) { hash = hash * 1000003 + value; };
+  const auto mix = [&hash](uint64_t value) { hash = hash * 1000003 + value; };
   for (int input : node.inputs) mix(input);
   for (int64_t dim : node.type.dims) mix(dim);
   if (const auto* slice = node.as<Slice>()) mix(slice->begin);
   if (const auto* lookup = node.as<Lookup>()) mix(lookup->bags.front().column);
+  if (const auto* state = node.as<State>()) mix(state->index);
+  if (const auto* number = node.as<Constant>()) mix(std::hash<double>()(number->value));
+  if (const auto* random = node.as<Random>()) mix(random->salt);
+  if (const auto* size = node.as<BagSize>()) mix(size->column);
+  if (const auto* output = node.as<Output>()) mix(std::hash<std::string>()(output->name));
   return hash;
 }
 
@@ -67,6 +73,7 @@ Graph::Graph(BatchSchema schema, int64_t row_capacity)
 
 int Graph::add(Primitive op, std::vector<int> inputs, TensorType type) {
   for (int input : inputs) expect(input >= 0 && input < size(), "an input is not in the graph");
+  check_size(type);
   Node node{std::move(op), std::move(inputs), std::move(type), source_};
   const uint64_t hash = hash_of(node);
   for (auto [match, end] = by_hash_.equal_range(hash); match != end; ++match) {
@@ -81,16 +88,14 @@ int Graph::add(Primitive op, std::vector<int> inputs, TensorType type) {
 }
 
 int Graph::declare(const StateSpec& spec) {
-  for (size_t i = 0; i < states_.size(); ++i) {
-    if (states_[i].name != spec.name) continue;
-    if (states_[i].type != spec.type) {
-      throw InputError("{} is used both as {} and as {}", spec.name, to_string(states_[i].type),
-                       to_string(spec.type));
-    }
-    return static_cast<int>(i);
+  check_size(spec.type);
+  const auto [entry, is_new] = state_of_name_.try_emplace(spec.name, states_.size());
+  if (is_new) states_.push_back(spec);
+  if (const TensorType& known = states_[entry->second].type; known != spec.type) {
+    throw InputError("{} is used both as {} and as {}", spec.name, to_string(known),
+                     to_string(spec.type));
   }
-  states_.push_back(spec);
-  return static_cast<int>(states_.size()) - 1;
+  return entry->second;
 }
 
 std::vector<bool> Graph::live_nodes() const {
@@ -102,6 +107,16 @@ std::vector<bool> Graph::live_nodes() const {
     for (int input : node.inputs) live[input] = true;
   }
   return live;
+}
+
+void check_size(const TensorType& type) {
+  constexpr int kSizeBits = 44;
+  int64_t room = int64_t{1} << kSizeBits;
+  for (int64_t dim : type.dims) room /= std::max<int64_t>(dim, 1);
+  if (room > 0) return;
+  throw InputError(
+      "{} has over 2^{} elements, which is the limit; make the model or the batch smaller",
+      to_string(type), kSizeBits);
 }
 
 void verify(const Graph& graph) {

@@ -63,9 +63,14 @@ class Graph {
   std::deque<Node> nodes_;
   std::vector<StateSpec> states_;
   std::unordered_multimap<uint64_t, int> by_hash_;
+  std::unordered_map<std::string, int> state_of_name_;
   std::string source_;
   bool for_one_rank_ = false;
 };
+
+// Throws InputError for a type with so many elements that sizes could overflow. A Graph checks
+// every node and state with it.
+void check_size(const TensorType& type);
 
 // Throws a bug if a node's inputs do not fit its primitive, or a state is written twice.
 void verify(const Graph& graph);

@@ -37,21 +37,13 @@ int gap_between(const Lowered& lowered, const Operation& a, const Operation& b, 
 }
 
 std::vector<std::vector<Dependency>> find_dependencies(const Lowered& lowered) {
-  std::vector<std::vector<Dependency>> dependencies(lowered.operations.size());
-  std::vector<int> writer(lowered.buffers.size(), -1);
-  std::vector<std::vector<int>> readers(lowered.buffers.size());
-  for (int index = 0; index < std::ssize(lowered.operations); ++index) {
-    const Operation& operation = lowered.operations[index];
-    for (const auto& [buffer, reads, writes] : operation.uses()) {
-      std::vector<int> earlier = writes ? readers[buffer] : std::vector<int>{};
-      earlier.push_back(writer[buffer]);
-      for (int other : earlier) {
-        if (other < 0 || other == index) continue;
-        dependencies[index].push_back(
-            {other, gap_between(lowered, lowered.operations[other], operation, buffer)});
-      }
-      if (reads) readers[buffer].push_back(index);
-      if (writes) writer[buffer] = index;
+  std::vector<std::vector<Dependency>> dependencies;
+  UseHistory history(lowered.buffers.size());
+  for (const Operation& operation : lowered.operations) {
+    std::vector<Dependency>& own = dependencies.emplace_back();
+    for (const auto& [earlier, buffer] : history.add(operation.uses())) {
+      own.push_back(
+          {earlier, gap_between(lowered, lowered.operations[earlier], operation, buffer)});
     }
   }
   return dependencies;

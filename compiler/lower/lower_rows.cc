@@ -1,8 +1,9 @@
-#include "compiler/lower/lower_rows.h"
-
+// The primitives that find and update a table's rows.
 #include <algorithm>
 #include <bit>
 
+#include "compiler/lower/lowering.h"
+#include "compiler/passes/analysis.h"
 #include "core/error.h"
 
 namespace lockstep {
@@ -10,7 +11,7 @@ namespace lockstep {
 using namespace primitive;
 
 // Ids from the batch name the same rows on all ranks, so all ranks' entries are gathered.
-int RowLowering::list_entries(Sorted& sorted) {
+int Lowering::list_entries(Sorted& sorted) {
   const std::vector<BagSource>& bags = sorted.bags;
   const int64_t ranks = sorted.given < 0 ? options_.ranks : 1;
   const int64_t rank = sorted.given < 0 ? options_.rank : 0;
@@ -40,8 +41,8 @@ int RowLowering::list_entries(Sorted& sorted) {
 }
 
 // Tables that are trained on the same ids share one sort.
-RowLowering::Sorted RowLowering::sort(const std::vector<BagSource>& bags, RowSource source,
-                                      int64_t table_rows) {
+Lowering::Sorted Lowering::sort(const std::vector<BagSource>& bags, RowSource source,
+                                int64_t table_rows) {
   const auto* update = node_->as<UpdateRows>();
   const size_t given = node_->inputs.size() - (update && update->gated ? 2 : 1);
   Sorted sorted{bags, source == RowSource::kBatch ? -1 : input(given),
@@ -59,13 +60,12 @@ RowLowering::Sorted RowLowering::sort(const std::vector<BagSource>& bags, RowSou
   return sorted_.emplace_back(sorted);
 }
 
-void RowLowering::add_update(UpdateRowsKernel kernel, const Sorted& sorted,
-                             const std::vector<BufferUse>& rest) {
+void Lowering::add_update(UpdateRowsKernel kernel, const Sorted& sorted,
+                          const std::vector<BufferUse>& rest) {
   // The kernel widens what it reads, so a cast need not be stored.
   const Node& gradient = graph_[node_->inputs[0]];
-  const bool is_cast = gradient.op == Primitive(Map{ScalarOp::kCopy}) &&
-                       size_of(graph_[gradient.inputs[0]].type.dtype) == 2;
-  int values = is_cast ? buffer_of_[gradient.inputs[0]] : input(0);
+  const bool widens = is_cast(gradient) && size_of(graph_[gradient.inputs[0]].type.dtype) == 2;
+  int values = widens ? buffer_of_[gradient.inputs[0]] : input(0);
   if (sorted.given < 0 && options_.ranks > 1)
     values = collective(Collective::Kind::kAllGather, values);
   std::vector uses{read(sorted.entries), read(sorted.runs), read(values)};
@@ -75,7 +75,7 @@ void RowLowering::add_update(UpdateRowsKernel kernel, const Sorted& sorted,
   add_task(KernelSpec{std::move(kernel)}, uses);
 }
 
-int RowLowering::lower(const ScatterRows& op) {
+int Lowering::lower(const ScatterRows& op) {
   const Sorted sorted = sort(op.bags, op.source, node_->type.dims[0]);
   const int result = add_buffer(node_->type);
   UpdateRowsKernel kernel{.width = node_->type.dims[1], .states = 1, .clears = true};
@@ -84,7 +84,7 @@ int RowLowering::lower(const ScatterRows& op) {
   return result;
 }
 
-int RowLowering::lower(const UpdateRows& op) {
+int Lowering::lower(const UpdateRows& op) {
   const Dims& table = input_type(1).dims;
   std::vector<BufferUse> rest;
   for (int i = 1; i < std::ssize(node_->inputs); ++i)
@@ -100,7 +100,7 @@ int RowLowering::lower(const UpdateRows& op) {
   return -1;
 }
 
-int RowLowering::lower(const TableCall& op) {
+int Lowering::lower(const TableCall& op) {
   const int result = add_buffer(node_->type);
   std::vector uses{write(result), read(out_.batch.operand)};
   for (size_t i = 0; i < node_->inputs.size(); ++i)

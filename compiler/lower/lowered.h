@@ -46,6 +46,27 @@ struct Operation {
   std::vector<BufferUse> uses() const;
 };
 
+struct Conflict {
+  int earlier;
+  int buffer;
+};
+
+// Takes operations or tasks in order, and numbers them from 0.
+class UseHistory {
+ public:
+  explicit UseHistory(size_t buffers) : writer_(buffers, -1), readers_(buffers) {}
+
+  // Gives the earlier ones that write what this one uses, or read what it writes.
+  std::vector<Conflict> add(const std::vector<BufferUse>& uses);
+  // The latest, or -1.
+  int writer_of(int buffer) const { return writer_[buffer]; }
+
+ private:
+  int added_ = 0;
+  std::vector<int> writer_;
+  std::vector<std::vector<int>> readers_;
+};
+
 struct Lowered {
   std::vector<BufferInfo> buffers;
   // Every read of a state comes before its write.

@@ -21,6 +21,12 @@ const StateSpec& spec_of(const Graph& graph, int id) {
   return graph.states()[graph[id].as<State>()->index];
 }
 
+bool is_cast(const Node& node) { return node.as<Map>() && node.as<Map>()->op == ScalarOp::kCopy; }
+
+bool only_moves(const Node& node) {
+  return node.as<Reshape>() || node.as<Slice>() || node.as<Transpose>() || node.as<Broadcast>();
+}
+
 bool is_partial(const Graph& graph, const Node& node) {
   return (node.as<Reduce>() || node.as<Matmul>()) && graph[node.inputs[0]].type.batched &&
          !node.type.batched;

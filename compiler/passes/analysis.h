@@ -14,6 +14,9 @@ Tensor find_output(Graph& graph, const std::string& name);
 // Of a State node.
 const StateSpec& spec_of(const Graph& graph, int id);
 
+bool is_cast(const Node& node);
+// Whether its elements are its input's, in another layout.
+bool only_moves(const Node& node);
 // Whether the node sums over this rank's rows, and so holds one rank's share of its value.
 bool is_partial(const Graph& graph, const Node& node);
 // For each node, whether it is one of `ends` or leads to one.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
-#include "compiler/passes/strategies.h"
 
 namespace lockstep {
 

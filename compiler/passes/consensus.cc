@@ -10,16 +10,6 @@ namespace {
 
 using namespace primitive;
 
-Tensor own_votes(Graph& graph) {
-  return emit(graph, Input{Input::Section::kVotes}, {},
-              {DType::kI64, {sizeof(Votes) / sizeof(int64_t)}});
-}
-
-Tensor vote_of(Tensor votes, size_t field_offset) {
-  const auto index = static_cast<int64_t>(field_offset / sizeof(int64_t));
-  return cast(reshape(slice(votes, 0, index, index + 1), {}), DType::kF32);
-}
-
 // What the ranks agree on. A graph for one rank has it among its own ordered collectives.
 struct Agreed {
   Tensor votes;

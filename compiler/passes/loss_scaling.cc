@@ -4,8 +4,8 @@
 
 #include "compiler/collectives.h"
 #include "compiler/passes/analysis.h"
+#include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
-#include "compiler/passes/strategies.h"
 
 namespace lockstep {
 namespace {

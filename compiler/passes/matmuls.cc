@@ -1,6 +1,7 @@
 // The passes that choose how a matrix product runs.
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
+#include "compiler/passes/strategies.h"
 
 namespace lockstep {
 namespace {
@@ -47,10 +48,6 @@ Tensor gated_product(Rewriter& rewriter, const Node& node) {
   fused.gated = true;
   return emit(rewriter.graph(), fused,
               {input_of(product, 0), input_of(product, 1), input_of(test, 1)}, product.type());
-}
-
-bool uses_tensor_cores(const CompileOptions& options) {
-  return options.device == DeviceKind::kCuda && options.precision != Precision::kFp32;
 }
 
 TensorType padded(TensorType type) {
@@ -100,7 +97,7 @@ Graph fuse_matmul_epilogues(const Graph& graph, const CompileOptions& options) {
 Graph pad_matmuls(const Graph& graph, const CompileOptions& options) {
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
-    if (!node.as<Matmul>() || !uses_tensor_cores(options)) return {};
+    if (!node.as<Matmul>()) return {};
     std::vector<Tensor> x = rewriter.inputs(id);
     Matmul op = *node.as<Matmul>();
     // Tensor cores take 32-bit operands only along k, and weights are cheap to turn.
@@ -121,10 +118,8 @@ Graph pad_matmuls(const Graph& graph, const CompileOptions& options) {
 Graph lower_precision(const Graph& graph, const CompileOptions& options) {
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
-    const bool multiplies = node.as<Matmul>() || node.as<SliceMatmul>();
-    const bool is_fp16 = options.precision == Precision::kFp16;
-    if (!multiplies || (options.precision != Precision::kBf16 && !is_fp16)) return {};
-    const DType narrow = is_fp16 ? DType::kF16 : DType::kBF16;
+    if (!node.as<Matmul>() && !node.as<SliceMatmul>()) return {};
+    const DType narrow = options.precision == Precision::kFp16 ? DType::kF16 : DType::kBF16;
     std::vector<Tensor> x = rewriter.inputs(id);
     for (Tensor& operand : x) operand = cast(operand, narrow);
     TensorType type = node.type;

@@ -8,6 +8,7 @@ compiler_sources += files(
   'matmuls.cc',
   'placement.cc',
   'probes.cc',
+  'repeats.cc',
   'rewriter.cc',
   'routing.cc',
   'sharding.cc',

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "compiler/passes/analysis.h"
+#include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
 #include "compiler/passes/strategies.h"
 #include "core/error.h"

@@ -13,8 +13,7 @@ namespace {
 
 using namespace primitive;
 
-// Whether it is finite exactly when its first input is.
-bool only_moves(const Node& node) {
+bool is_as_finite_as_its_input(const Node& node) {
   return node.as<Reshape>() || node.as<Transpose>() || node.as<Broadcast>() ||
          node.as<CustomGradient>();
 }
@@ -61,7 +60,7 @@ void Probes::add_to(Graph& graph, bool updates) {
     probe = {name_of_node(graph, id), node.inputs};
     const Tensor value{&graph, id};
     const bool is_float = node.type.dtype != DType::kI64 && node.type.dtype != DType::kU32;
-    if (only_moves(node)) {
+    if (is_as_finite_as_its_input(node)) {
       probe.inputs.resize(1);
       probe.count = probes_[node.inputs[0]].count;
     } else if (is_float && !(node.as<State>() && tables[node.as<State>()->index])) {

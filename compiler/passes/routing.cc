@@ -1,5 +1,6 @@
 #include <map>
 
+#include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
 #include "compiler/passes/strategies.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "compiler/passes/analysis.h"
+#include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
-#include "compiler/passes/strategies.h"
 
 namespace lockstep {
 namespace {

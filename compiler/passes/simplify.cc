@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "compiler/passes/analysis.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
 
@@ -13,13 +14,8 @@ bool is_constant(Tensor x, double value) {
   return number && number->value == value;
 }
 
-bool is_cast(Tensor x) {
-  const auto* op = node_of(x).as<Map>();
-  return op && op->op == ScalarOp::kCopy;
-}
-
 bool is_widened(Tensor x) {
-  return is_cast(x) && size_of(input_of(x, 0).type().dtype) < size_of(x.type().dtype);
+  return is_cast(node_of(x)) && size_of(input_of(x, 0).type().dtype) < size_of(x.type().dtype);
 }
 
 // Layout changes go beneath a widening cast, here and for slices, so that they move fewer bytes.
@@ -129,15 +125,13 @@ Tensor fold_identity(ScalarOp op, const std::vector<Tensor>& x, DType dtype) {
 
 }  // namespace
 
-Graph simplify(const Graph& graph, const CompileOptions&) {
+Graph simplify(const Graph& graph) {
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
     if (node.inputs.empty()) return {};
     const Tensor x = rewriter(node.inputs[0]);
     if (node.as<CustomGradient>()) return x;
-    const bool only_moves =
-        node.as<Reshape>() || node.as<Slice>() || node.as<Transpose>() || node.as<Broadcast>();
-    if (const auto* number = node_of(x).as<Constant>(); number && only_moves) {
+    if (const auto* number = node_of(x).as<Constant>(); number && only_moves(node)) {
       return constant(rewriter.graph(), number->value, node.type);
     }
     if (node.as<Reshape>()) return fold_reshape(x, node.type.dims);

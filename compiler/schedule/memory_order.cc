@@ -68,28 +68,21 @@ class Sequencer {
 
  private:
   void classify() {
-    std::vector<int> writer(lowered_.buffers.size(), -1);
-    std::vector<std::vector<int>> readers(lowered_.buffers.size());
+    UseHistory history(lowered_.buffers.size());
     for (int index = 0; index < count_; ++index) {
       const Operation& operation = operations_[index];
+      const std::vector<BufferUse> uses = operation.uses();
       bool on_rows = operation.batched || is<KernelSpec>(operation);
       bool prepares = true;
-      std::vector<int>& needs = needs_[index];
-      for (const auto& [buffer, reads, writes] : operation.uses()) {
+      for (const auto& [buffer, reads, writes] : uses) {
         const BufferInfo& info = lowered_.buffers[buffer];
+        const int writer = history.writer_of(buffer);
+        const bool is_ready =
+            info.range.space != Space::kBatch && (writer < 0 || prepares_[writer]);
         on_rows = on_rows || info.per_tile;
-        if (writes) {
-          prepares = prepares && info.in_arena();
-          needs.insert(needs.end(), readers[buffer].begin(), readers[buffer].end());
-        } else {
-          prepares = prepares && info.range.space != Space::kBatch &&
-                     (writer[buffer] < 0 || prepares_[writer[buffer]]);
-        }
-        needs.push_back(writer[buffer]);
-        if (reads) readers[buffer].push_back(index);
-        if (writes) writer[buffer] = index;
+        prepares = prepares && (writes ? info.in_arena() : is_ready);
       }
-      std::erase_if(needs, [&](int other) { return other < 0 || other == index; });
+      for (const Conflict& conflict : history.add(uses)) needs_[index].push_back(conflict.earlier);
       on_rows_[index] = on_rows;
       prepares_[index] = prepares && !on_rows;
     }

@@ -7,18 +7,11 @@ namespace lockstep {
 namespace {
 
 Dependencies find_dependencies(const std::vector<Task>& tasks, size_t buffers) {
-  Dependencies dependencies(tasks.size());
-  std::vector<int> writer(buffers, -1);
-  std::vector<std::vector<int>> readers(buffers);
-  for (int index = 0; index < std::ssize(tasks); ++index) {
-    std::vector<int>& on = dependencies[index];
-    for (const auto& [buffer, reads, writes] : tasks[index].uses) {
-      on.push_back(writer[buffer]);
-      if (writes) on.insert(on.end(), readers[buffer].begin(), readers[buffer].end());
-      if (writes) writer[buffer] = index;
-      if (reads) readers[buffer].push_back(index);
-    }
-    std::erase_if(on, [&](int other) { return other < 0 || other == index; });
+  Dependencies dependencies;
+  UseHistory history(buffers);
+  for (const Task& task : tasks) {
+    std::vector<int>& own = dependencies.emplace_back();
+    for (const Conflict& conflict : history.add(task.uses)) own.push_back(conflict.earlier);
   }
   return dependencies;
 }

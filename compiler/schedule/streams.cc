@@ -16,8 +16,8 @@ double estimated_cost(const Task& task) {
   const auto* spec = std::get_if<KernelSpec>(&task.work);
   if (!spec) return kLaunch;
   if (const auto* matmul = std::get_if<MatmulKernel>(&spec->body)) {
-    return kLaunch +
-           static_cast<double>(matmul->m * matmul->n * matmul->k) / kProductsPerMicrosecond;
+    const auto results = static_cast<double>(matmul->m * matmul->n);
+    return kLaunch + results * static_cast<double>(matmul->k) / kProductsPerMicrosecond;
   }
   if (std::holds_alternative<SortEntriesKernel>(spec->body)) {
     return 3 * kLaunch + static_cast<double>(spec->operands[0].elements) / kSortedPerMicrosecond;

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 
+#include "core/first_value.h"
 #include "core/table_work.h"
 #include "devices/math/scalar.h"
 
@@ -81,29 +82,26 @@ LOCKSTEP_INLINE void copy_row(float* to, const float* from, uint32_t width, uint
 }
 
 // The draws of compile_startup, in which `key` takes the step's place.
+struct RowDraws {
+  using Number = float;
+
+  LOCKSTEP_INLINE float uniform(int n) const { return math::uniform(seed + n, key, index); }
+  LOCKSTEP_INLINE static float constant(float x) { return x; }
+  LOCKSTEP_INLINE static float abs(float x) { return math::abs(x); }
+  LOCKSTEP_INLINE static float cos(float x) { return math::cos(x); }
+  LOCKSTEP_INLINE static float log(float x) { return math::log(x); }
+  LOCKSTEP_INLINE static float sqrt(float x) { return math::sqrt(x); }
+  LOCKSTEP_INLINE static float select(bool holds, float a, float b) { return holds ? a : b; }
+
+  uint64_t seed;
+  int64_t key;
+  int64_t index;
+};
+
 LOCKSTEP_INLINE float first_value(const TableState& state, uint64_t salt, uint64_t key,
                                   uint64_t index) {
-  constexpr float kTurn = 6.283185307179586F;
-  const auto a = static_cast<float>(state.initializer.a);
-  const auto b = static_cast<float>(state.initializer.b);
-  const auto uniform = [&](int draw) {
-    return math::uniform(state.seed + salt + draw, static_cast<int64_t>(key),
-                         static_cast<int64_t>(index));
-  };
-  const auto normal = [&](int draw) {
-    return math::sqrt(-2 * math::log(uniform(2 * draw))) * math::cos(kTurn * uniform(2 * draw + 1));
-  };
-  switch (state.initializer.kind) {
-    case Initializer::Kind::kConstant: return a;
-    case Initializer::Kind::kUniform:
-      return a + static_cast<float>(state.initializer.b - state.initializer.a) * uniform(0);
-    case Initializer::Kind::kNormal: return a + b * normal(0);
-    case Initializer::Kind::kTruncatedNormal: break;
-  }
-  for (int draw = 3; draw >= 0; --draw) {
-    if (const float value = normal(draw); math::abs(value) < 2) return a + b * value;
-  }
-  return a;
+  return draw_first_value(state.initializer, RowDraws{state.seed + salt, static_cast<int64_t>(key),
+                                                      static_cast<int64_t>(index)});
 }
 
 }  // namespace lockstep::tables

@@ -1,0 +1,109 @@
+// Gives each node a buffer, and the stages or the task that fill it.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "compiler/lower/lowered.h"
+
+namespace lockstep {
+
+// Each `lower` takes the node at hand, and gives the buffer of its value, or -1 for an effect.
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const CompileOptions& options);
+
+  Lowered run() &&;
+
+ private:
+  struct Sorted {
+    std::vector<BagSource> bags;
+    // The buffer of ids or entries that the node was given, or -1.
+    int given = -1;
+    int row_bits = 0;
+    int entries = -1;
+    int runs = -1;
+    // -1 unless some bag is weighted.
+    int sources = -1;
+  };
+
+  int input(size_t i) const { return buffer_of_[node_->inputs[i]]; }
+  const TensorType& input_type(size_t i) const { return graph_[node_->inputs[i]].type; }
+  static BufferUse read(int buffer) { return {buffer, true, false}; }
+  static BufferUse write(int buffer) { return {buffer, false, true}; }
+  static Access whole(int buffer, const Dims& dims) {
+    return {buffer, 0, contiguous_strides(dims)};
+  }
+
+  // lower.cc
+  int add_buffer(const TensorType& type, Range range = {});
+  void add_task(Work work, std::vector<BufferUse> uses);
+  // For a task whose operand of that number is the batch.
+  BatchAccess batch_at(int operand) const;
+  int collective(Collective::Kind kind, int from);
+  int lower(const primitive::Input& op);
+  int lower(const primitive::State& op);
+  int lower(const primitive::Reshape& op);
+  static int lower(const primitive::CustomGradient& op);
+  int lower(const primitive::AllReduce& op);
+  int lower(const primitive::Communicate& op);
+  int lower(const primitive::Assign& op);
+  int lower(const primitive::Output& op);
+
+  // lower_stages.cc
+  // A stage that stores op(loads).
+  Stage stage_of(const Dims& dims, std::vector<Load> loads, Access to,
+                 ScalarOp op = ScalarOp::kCopy) const;
+  void add_stages(std::vector<Stage> stages, bool batched);
+  // The node's value as op(loads), in a new buffer.
+  int compute(std::vector<Load> loads, ScalarOp op = ScalarOp::kCopy);
+  void copy(int from, int to, const TensorType& type);
+  int copy_of(int buffer, const TensorType& type);
+  // The node's value as the sum of `count` partial ones.
+  int add_partials(int buffer, int64_t count);
+  int lower(const primitive::Constant& op);
+  int lower(const primitive::Iota& op);
+  int lower(const primitive::Random& op);
+  int lower(const primitive::BagSize& op);
+  int lower(const primitive::Slice& op);
+  int lower(const primitive::Transpose& op);
+  int lower(const primitive::Broadcast& op);
+  int lower(const primitive::Concat& op);
+  int lower(const primitive::Map& op);
+  int lower(const primitive::Lookup& op);
+  int lower(const primitive::Reduce& op);
+
+  // lower_products.cc
+  // Stages store zeros past the live rows, and a product without a bias keeps them.
+  bool has_zero_tail(int id) const;
+  // Has a gated product sum its own columns, if `op` asks for that. Gives their buffer, or -1.
+  int column_sums(const primitive::Reduce& op);
+  int lower(const primitive::Matmul& op);
+  int lower(const primitive::SliceMatmul& op);
+
+  // lower_rows.cc
+  int list_entries(Sorted& sorted);
+  Sorted sort(const std::vector<BagSource>& bags, primitive::RowSource source, int64_t table_rows);
+  void add_update(UpdateRowsKernel kernel, const Sorted& sorted,
+                  const std::vector<BufferUse>& rest);
+  int lower(const primitive::ScatterRows& op);
+  int lower(const primitive::UpdateRows& op);
+  int lower(const primitive::TableCall& op);
+
+  const Graph& graph_;
+  const CompileOptions& options_;
+  Lowered out_;
+  std::vector<int> buffer_of_;
+  // The node at hand.
+  int id_ = 0;
+  const Node* node_ = nullptr;
+  // For each state buffer that is assigned, the buffer that it takes.
+  std::map<int, int> next_value_;
+  // The token that ordered collectives pass on.
+  int turn_ = -1;
+  // For each gated product, the operation that it became.
+  std::map<int, size_t> gated_products_;
+  std::vector<Sorted> sorted_;
+};
+
+}  // namespace lockstep
