@@ -2,10 +2,8 @@
 
 #include <array>
 #include <chrono>
-#include <map>
 #include <memory>
 #include <optional>
-#include <random>
 #include <span>
 #include <vector>
 
@@ -15,6 +13,7 @@
 
 namespace lockstep {
 
+class Dispatcher;
 class State;
 class StepTimer;
 
@@ -37,7 +36,7 @@ struct ExecutorOptions {
   int copy_streams = 8;
 };
 
-// Runs one Plan: owns its arena, streams, bound kernels and captured graphs.
+// Runs one Plan: owns its arena, and moves each step's batch in and its outputs out.
 //
 // Each step is uploaded, launched and collected, and each of the three happens in step order. Steps
 // take turns in three slots, so one can be uploaded while two are in flight.
@@ -67,7 +66,7 @@ class Executor {
   // after the next.
   const std::byte* collect();
   // Of the step that was collected last. Null unless profiling.
-  const StepTimer* timer() const { return slots_[(collected_ - 1) % kSlots].timer.get(); }
+  const StepTimer* timer() const;
   // Lets steps commit again.
   void clear_latch();
 
@@ -82,59 +81,23 @@ class Executor {
     std::unique_ptr<Event> uploaded;
     std::unique_ptr<Event> computed;
     std::unique_ptr<Event> fetched;
-    // Null for a collective or a copy.
-    std::vector<std::unique_ptr<Launchable>> kernels;
-    std::unique_ptr<Launchable> captured;
-    std::unique_ptr<StepTimer> timer;
-  };
-  // A stream that takes a piece of each large copy in one direction.
-  struct CopyHelper {
-    std::unique_ptr<Event> begun;
-    std::unique_ptr<Event> ended;
-    std::unique_ptr<Stream> stream;
   };
 
-  void create_streams();
-  void connect_rings();
-  void compile_kernels();
   void prepare(Slot& slot);
   std::byte* address(const Range& range, const Slot& slot) const;
-  void enqueue_step(Slot& slot);
-  void enqueue_instruction(size_t index, Slot& slot);
-  void run_alone(size_t index, Slot& slot);
-  bool is_split(const Copy& copy) const;
-  void enqueue_copy(const Instruction& instruction, const Slot& slot);
-  void enqueue_collective(size_t index, const Slot& slot);
-  void order(Event& event, int from_stream, int stream);
-  void maybe_delay(Stream& stream);
-  void wait_on_host(Event& event);
 
   Plan plan_;
   Device& device_;
-  Communicator* communicator_;
   // For the latch and the step counter.
   const State& control_;
-  ExecutorOptions options_;
-  std::mt19937_64 delays_;
   int64_t launched_ = 0;
   int64_t collected_ = 0;
 
   Buffer arena_;
   std::vector<std::byte*> states_;
-  std::vector<std::unique_ptr<Kernel>> kernels_;
-  // For each collective.
-  std::vector<Communicator*> rings_;
-  // For each instruction that another stream waits for.
-  std::vector<std::unique_ptr<Event>> finished_;
-  std::unique_ptr<Event> forked_;
-  // For each stream that has work, but the main one.
-  std::vector<std::unique_ptr<Event>> joined_;
-  // For each stream.
-  std::vector<bool> communicates_;
   std::array<Slot, kSlots> slots_;
   // Streams go first, while all that their work refers to still exists.
-  std::vector<std::unique_ptr<Stream>> streams_;
-  std::map<Copy::Direction, std::vector<CopyHelper>> copy_helpers_;
+  std::unique_ptr<Dispatcher> dispatcher_;
   std::unique_ptr<Stream> upload_;
   std::unique_ptr<Stream> fetch_;
 };

@@ -1,5 +1,6 @@
 worker_sources = files(
   'checksum.cc',
+  'dispatcher.cc',
   'evaluation.cc',
   'executor.cc',
   'hogwild.cc',
@@ -18,6 +19,7 @@ worker_sources = files(
   'stored_format.cc',
   'trainer.cc',
   'trainer_diagnosis.cc',
+  'trainer_hogwild.cc',
   'training_run.cc',
 )
 worker_dependencies = [compiler_dep, comm_dep, json_dep]

@@ -35,7 +35,6 @@ std::string Trainer::diagnose() {
   const Votes votes{.rows = batch.rows, .replan = 1};
   std::memcpy(batch.data, &votes, sizeof votes);
   std::memset(batch.data + kNextRowsOffset, 0, sizeof(int64_t));
-  if (executor.plan().looks_ahead) std::memset(batch.data + kNextRowsOffset, 0, sizeof(int64_t));
   executor.upload({batch.data, batch.data + executor.plan().batch_layout.bytes(batch.ragged_ids)});
   executor.launch();
   std::string finding = agreed_finding(executor.plan(), executor.collect());

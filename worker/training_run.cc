@@ -129,7 +129,7 @@ RowCounts TrainingRun::train() {
     if (input_->feed.epoch() >= job_.epochs() || (stopper_ && stopper_->says_stop())) break;
     handle(trainer_.run(input_->feed, hooks));
   }
-  stop_timing();
+  rate_.pause();
   return count_rows();
 }
 
@@ -155,8 +155,7 @@ void TrainingRun::observe(const CommittedStep& step) {
   for (const auto& observer : observers_) observer->observe(step, position_.step());
   metrics_.observe(step);
   const int64_t rows = step.votes.rows;
-  timed_rows_ += timed_since_ ? rows : 0;
-  if (!timed_since_) timed_since_ = Clock::now();
+  rate_.count(rows);
   position_.set_step(position_.step() + 1);
   position_.set_rows(position_.rows() + rows);
   position_.set_epoch_rows(position_.epoch_rows() + rows);
@@ -228,7 +227,7 @@ void TrainingRun::evaluate_held_out_rows() {
 }
 
 Statistics TrainingRun::evaluate(std::vector<std::string> files, const std::string& kind) {
-  stop_timing();
+  rate_.pause();
   enter(Phase::kEvaluating);
   if (!scorer_) {
     scorer_.emplace(job_, program_, Mode::kEvaluate, context_.device, context_.communicator,
@@ -276,18 +275,10 @@ void TrainingRun::record(std::string members) {
   progress_.record.clear();
 }
 
-void TrainingRun::stop_timing() {
-  if (timed_since_) timed_seconds_ += seconds_since(*timed_since_);
-  timed_since_.reset();
-}
-
 void TrainingRun::save(Occasion occasion) {
   make_metrics_point();
   position_.set_epoch_statistics(metrics_.epoch().serialize());
-  if (timed_rows_ > 0) {
-    const double seconds = timed_seconds_ + (timed_since_ ? seconds_since(*timed_since_) : 0);
-    position_.set_samples_per_s(static_cast<double>(timed_rows_) / seconds);
-  }
+  if (const auto rate = rate_.rows_per_second()) position_.set_samples_per_s(*rate);
   if (stopper_) stopper_->note_checkpoint();
   position_.set_revision(saved_step_ == position_.step() ? position_.revision() + 1 : 0);
   checkpointer_.save(position_, input_ ? input_->feed.cursor() : "", occasion);

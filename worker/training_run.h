@@ -16,6 +16,7 @@
 #include "worker/rank.h"
 #include "worker/report.h"
 #include "worker/supervision.h"
+#include "worker/training_rate.h"
 
 namespace lockstep {
 
@@ -63,7 +64,6 @@ class TrainingRun {
   void make_metrics_point();
   bool evaluation_is_due() const;
   void evaluate_held_out_rows();
-  void stop_timing();
   // Sums the ranks' counts, and checks what no single rank can.
   RowCounts count_rows();
 
@@ -90,10 +90,7 @@ class TrainingRun {
   std::optional<int64_t> checkpoint_voted_;
   Clock::time_point last_logged_ = Clock::now();
 
-  // The rate counts this process's steps, and not what comes between two runs of them.
-  std::optional<Clock::time_point> timed_since_;
-  double timed_seconds_ = 0;
-  int64_t timed_rows_ = 0;
+  TrainingRate rate_;
 };
 
 }  // namespace lockstep

@@ -1,2 +1,0 @@
-test_sources = files()
-test_dependencies = [worker_dep]
