@@ -48,9 +48,15 @@ bool written_before(const Plan& plan, size_t index, const Range& range) {
   return false;
 }
 
+// cuBLASLt's heuristic counts on 256 bytes.
+int64_t alignment_of(const Work& work) {
+  const auto* spec = std::get_if<KernelSpec>(&work);
+  return spec && std::holds_alternative<MatmulKernel>(spec->body) ? 256 : 16;
+}
+
 void check_operands(const Plan& plan, size_t index) {
   for (const auto& [range, writes] : plan.instructions[index].operands) {
-    if (range.offset < 0 || range.offset % 16 != 0 ||
+    if (range.offset < 0 || range.offset % alignment_of(plan.instructions[index].work) != 0 ||
         range.offset + range.bytes > size_of_space(plan, range)) {
       reject(plan, index, "has a range that is misaligned or out of bounds");
     }
@@ -85,8 +91,8 @@ void check_stream(const Plan& plan, size_t index, std::map<int, int>& ring_strea
 
 void verify(const Plan& plan) {
   const size_t count = plan.instructions.size();
-  // finished[i][j]: j has finished whenever i starts.
-  std::vector<std::vector<bool>> finished(count, std::vector<bool>(count));
+  // finished[i][s]: the latest instruction of stream s that has finished whenever i starts.
+  std::vector<std::vector<int>> finished(count, std::vector<int>(plan.streams, -1));
   std::map<int, int> ring_streams;
   std::vector<int> latest(plan.streams, -1);
   for (size_t index = 0; index < count; ++index) {
@@ -100,12 +106,14 @@ void verify(const Plan& plan) {
       if (before < 0 || before >= static_cast<int>(index)) {
         reject(plan, index, "waits for an instruction that is not launched before it");
       }
-      finished[index][before] = true;
-      for (int j = 0; j < before; ++j)
-        finished[index][j] = finished[index][j] || finished[before][j];
+      std::ranges::transform(finished[index], finished[before], finished[index].begin(),
+                             std::ranges::max);
+      int& on_its_stream = finished[index][plan.instructions[before].stream];
+      on_its_stream = std::max(on_its_stream, before);
     }
-    for (size_t earlier = 0; earlier < index; ++earlier) {
-      if (!finished[index][earlier] && conflict(instruction, plan.instructions[earlier])) {
+    for (int earlier = 0; earlier < static_cast<int>(index); ++earlier) {
+      const Instruction& other = plan.instructions[earlier];
+      if (earlier > finished[index][other.stream] && conflict(instruction, other)) {
         reject(plan, index, fmt::format("races with instruction {}", earlier));
       }
     }

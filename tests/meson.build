@@ -1,7 +1,7 @@
 subdir('support')
 
 # Each area lists its test_sources and test_dependencies, and becomes build/tests/<area>_test.
-foreach area : ['core', 'compiler', 'models', 'paddle', 'devices', 'comm', 'feed', 'worker',
+foreach area : ['core', 'compiler', 'paddle', 'devices', 'comm', 'feed', 'worker',
                 'strategy', 'training', 'server']
   test_sources = []
   test_dependencies = []

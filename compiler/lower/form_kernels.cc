@@ -60,6 +60,30 @@ std::vector<std::vector<Stage>> connected_stages(std::vector<Stage> stages) {
   return groups;
 }
 
+using Levels = std::map<int, std::vector<Operation*>>;
+
+// A level's operations are in a valid order, so it can be cut anywhere.
+Levels split_crowded_levels(const Levels& levels) {
+  // CUDA passes a kernel at most 4095 pointers.
+  constexpr size_t kMostBuffers = 4000;
+  Levels split;
+  int added = 0;
+  for (const auto& [level, operations] : levels) {
+    std::set<int> buffers;
+    for (Operation* operation : operations) {
+      std::set<int> own;
+      for (const BufferUse& use : operation->uses()) own.insert(use.buffer);
+      if (!buffers.empty() && buffers.size() + own.size() > kMostBuffers) {
+        buffers.clear();
+        ++added;
+      }
+      buffers.merge(own);
+      split[level + added].push_back(operation);
+    }
+  }
+  return split;
+}
+
 class KernelFormer {
  public:
   KernelFormer(Lowered& lowered, const CompileOptions& options)
@@ -72,10 +96,11 @@ class KernelFormer {
     std::vector<int> levels(lowered_.operations.size());
     std::iota(levels.begin(), levels.end(), 0);
     if (fuse_) levels = assign_levels(lowered_);
-    std::map<int, std::vector<Operation*>> by_level;
+    Levels by_level;
     for (size_t i = 0; i < levels.size(); ++i) {
       by_level[levels[i]].push_back(&lowered_.operations[i]);
     }
+    by_level = split_crowded_levels(by_level);
     for (auto level = by_level.rbegin(); level != by_level.rend(); ++level) {
       note_reads(level->first, level->second);
     }

@@ -42,6 +42,11 @@ CudaDevice::CudaDevice(int ordinal) : context_(ordinal) {
     uuid_ += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   }
 
+  // For the sort's warp reductions, BF16 and TF32.
+  if (properties.major < 8) {
+    throw InputError("the {} has compute capability {}.{}, and 8.0 is needed; use --device cpu",
+                     name_, properties.major, properties.minor);
+  }
   const cudaError_t status = load_delay();
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
     ignore(status);

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include "core/error.h"
 #include "devices/cuda/status.h"
 
 namespace lockstep::cuda {
@@ -12,6 +13,8 @@ Function* driver_function(const char* name) {
   void* function = nullptr;
   check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault),
         "find a function of the driver");
+  // The call succeeds without it, too.
+  if (function == nullptr) throw RunError("the NVIDIA driver has no {}; update it", name);
   return reinterpret_cast<Function*>(function);
 }
 

@@ -51,7 +51,7 @@ endif
 nvrtc_dependencies = [cuda_source_dep, cuda_headers_dep, cuda_libraries['nvrtc']]
 nvrtc_dep = declare_dependency(dependencies: nvrtc_dependencies,
   link_with: static_library('nvrtc_compiler', 'kernels/nvrtc_compiler.cc',
-    dependencies: [nvrtc_dependencies, xxhash_dep]))
+    dependencies: nvrtc_dependencies))
 cuda_dependencies = [nvrtc_dep]
 foreach name, library : cuda_libraries
   cuda_dependencies += library
@@ -60,6 +60,8 @@ endforeach
 nvcc_arguments = ['-std=c++20', '-O2', '-Xcompiler=-fPIC', '--expt-relaxed-constexpr',
                   '--extended-lambda', '-I' + meson.project_source_root()]
 foreach architecture : get_option('gpu_architectures')
+  assert(architecture.version_compare('>=80'),
+    'gpu_architectures has ' + architecture + ', but the kernels need compute capability 8.0')
   nvcc_arguments += '-gencode=arch=compute_@0@,code=[sm_@0@,compute_@0@]'.format(architecture)
 endforeach
 # Meson's own CUDA language would not use ccache, and would link the module with nvcc.

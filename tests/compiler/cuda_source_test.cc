@@ -5,11 +5,12 @@
 #include "devices/cuda/kernels/source.h"
 #include "tests/compiler/preset_plans.h"
 #include "tests/support/test.h"
+#include "tests/worker/random_program.h"
 
 namespace lockstep::test {
 namespace {
 
-void compile_kernels(const Plan& plan) {
+void compile_kernels(const Plan& plan, int architecture = 90) {
   int compiled = 0;
   for (const Instruction& instruction : plan.instructions) {
     const auto* spec = std::get_if<KernelSpec>(&instruction.work);
@@ -17,16 +18,16 @@ void compile_kernels(const Plan& plan) {
     std::visit(
         [&](const auto& body) {
           if constexpr (requires { cuda::write_source(body, *spec); }) {
-            CHECK(cuda::compile_cubin(cuda::write_source(body, *spec).text, 90)
+            CHECK(cuda::compile_cubin(cuda::write_source(body, *spec).text, architecture)
                       .starts_with("\177ELF"));
             ++compiled;
           } else if constexpr (std::is_same_v<std::decay_t<decltype(body)>, MatmulKernel>) {
             const auto tiling = cuda::choose_tiling(*spec);
-            if (tiling)
+            if (tiling && architecture == cuda::kProductArchitecture)
               CHECK(cuda::compile_cubin(cuda::write_product(*spec, *tiling).text, 90)
                         .starts_with("\177ELF"));
             if (body.gated)
-              CHECK(cuda::compile_cubin(cuda::write_gate(body, *spec).text, 90)
+              CHECK(cuda::compile_cubin(cuda::write_gate(body, *spec).text, architecture)
                         .starts_with("\177ELF"));
           }
         },
@@ -51,6 +52,20 @@ TEST_CASE("NVRTC compiles the presets' kernels") {
   compile_kernels(
       preset_plan("model { dlrm { bottom: 8 top: 32 } } optimizer { sgd {} }", options));
   compile_kernels(preset_plan("model { linear {} }", options, true, Mode::kEvaluate));
+}
+
+TEST_CASE("NVRTC compiles random programs' kernels, for the oldest GPUs and for later ones") {
+  const std::vector precisions{Precision::kTf32, Precision::kBf16, Precision::kFp16};
+  const std::vector architectures{80, 89, 100, 120};
+  for (uint32_t seed : seeds(4)) {
+    INFO("seed " << seed);
+    compile_kernels(compile_step(RandomProgram(seed), Mode::kTrain,
+                                 {.device = DeviceKind::kCuda,
+                                  .row_capacity = 261,
+                                  .ragged_id_capacity = 1000,
+                                  .precision = precisions[seed % precisions.size()]}),
+                    architectures[seed % architectures.size()]);
+  }
 }
 
 }  // namespace

@@ -4,6 +4,6 @@ test_sources = files(
 )
 test_dependencies = [compiler_dep]
 if cuda_found
-  test_sources += files('cuda_source_test.cc')
-  test_dependencies += nvrtc_dep
+  test_sources += files('../worker/graph_runner.cc', '../worker/random_program.cc', 'cuda_source_test.cc')
+  test_dependencies += [nvrtc_dep, worker_dep]
 endif

@@ -47,8 +47,12 @@ TEST_CASE("the verifier rejects wrong memory and wrong streams") {
     CHECK_THROWS_WITH(verify(plan), ContainsSubstring("out of bounds"));
   }
   SECTION("an operand that nothing wrote") {
-    plan.instructions[find(plan, "matmul").back()].operands[0].range.offset += 16;
+    plan.instructions[find(plan, "matmul").back()].operands[0].range.offset += 256;
     CHECK_THROWS_WITH(verify(plan), ContainsSubstring("do not hold its operand"));
+  }
+  SECTION("a product's operand that cuBLASLt could not read") {
+    plan.instructions[find(plan, "matmul").back()].operands[0].range.offset += 16;
+    CHECK_THROWS_WITH(verify(plan), ContainsSubstring("misaligned"));
   }
   SECTION("a collective on a compute stream") {
     plan.instructions[find(plan, "allreduce").front()].stream = Plan::kMainStream;
@@ -112,6 +116,19 @@ TEST_CASE("lookups of 400 slots in one table become one") {
   REQUIRE(plan.instructions.size() == 1);
   CHECK_THAT(describe(plan.instructions[0].work),
              ContainsSubstring("1 stages") && ContainsSubstring("400 slots"));
+}
+
+TEST_CASE("the same columns of 400 slots are taken at once, though other values lie among them") {
+  Graph graph({.dense = {{.width = 2}, {.width = 400 * 11}}}, 64);
+  std::vector<Tensor> pieces;
+  for (int slot = 0; slot < 400; ++slot) {
+    pieces.push_back(dense_input(graph, 0));
+    pieces.push_back(slice(dense_input(graph, 1), 1, slot * 11 + 2, slot * 11 + 11));
+  }
+  output("all", concat(pieces, 1));
+  const Plan plan = compile_graph(graph, {});
+  REQUIRE(plan.instructions.size() == 1);
+  CHECK_THAT(describe(plan.instructions[0].work), ContainsSubstring(" 3 stages"));
 }
 
 TEST_CASE("shapes that do not fit are refused by name") {

@@ -88,10 +88,10 @@ int64_t pack(const Rows& rows, const BatchSchema& schema, const BatchLayout& lay
 }
 
 std::map<std::string, Array> run_plan(Device& device, Communicator* communicator, const Plan& plan,
-                                      const BatchSchema& schema, const Rows& rows,
+                                      uint64_t seed, const BatchSchema& schema, const Rows& rows,
                                       const std::map<std::string, Array>& states) {
   State state(device);
-  state.declare(plan.states, {.device = device.kind()});
+  state.declare(plan.states, {.device = device.kind(), .seed = seed});
   state.join(communicator, false);
   for (const StateView& view : state.views()) {
     if (!states.contains(view.name)) continue;
@@ -131,7 +131,8 @@ std::map<std::string, Array> run_graph(Device& device, const Graph& graph, const
                                        CompileOptions options) {
   options.device = device.kind();
   options.side_streams = 3;
-  return run_plan(device, nullptr, compile_graph(graph, options), graph.schema(), rows, states);
+  return run_plan(device, nullptr, compile_graph(graph, options), options.seed, graph.schema(),
+                  rows, states);
 }
 
 }  // namespace lockstep::test

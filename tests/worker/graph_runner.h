@@ -51,7 +51,7 @@ int64_t pack(const Rows& rows, const BatchSchema& schema, const BatchLayout& lay
 // Runs the plan once, with NaN in every byte that it should not read. Returns its outputs, with all
 // the rows of their capacity, and on rank 0 its states' new values.
 std::map<std::string, Array> run_plan(Device& device, Communicator* communicator, const Plan& plan,
-                                      const BatchSchema& schema, const Rows& rows,
+                                      uint64_t seed, const BatchSchema& schema, const Rows& rows,
                                       const std::map<std::string, Array>& states);
 // The same for a graph, on one rank.
 std::map<std::string, Array> run_graph(Device& device, const Graph& graph, const Rows& rows,

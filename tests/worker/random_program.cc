@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstdio>
+#include <cstdlib>
 #include <numeric>
-#include <set>
 
 #include "compiler/autodiff.h"
+#include "core/error.h"
 #include "core/graph.h"
 
 namespace lockstep::test {
@@ -432,6 +434,18 @@ Rows RandomProgram::rows(int64_t first, int64_t end) const {
     }
   }
   return rows;
+}
+
+std::vector<uint32_t> seeds(uint32_t usual) {
+  uint32_t first = 0;
+  uint32_t last = usual - 1;
+  if (const char* range = std::getenv("LOCKSTEP_SEEDS")) {
+    expect(std::sscanf(range, "%u-%u", &first, &last) == 2 && first <= last,
+           "LOCKSTEP_SEEDS is FIRST-LAST");
+  }
+  std::vector<uint32_t> all(last - first + 1);
+  std::iota(all.begin(), all.end(), first);
+  return all;
 }
 
 }  // namespace lockstep::test

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "compiler/program.h"
 #include "tests/worker/graph_runner.h"
@@ -33,5 +34,8 @@ class RandomProgram final : public Program {
   bool smooth_;
   BatchSchema schema_;
 };
+
+// The first `usual` seeds, or those that LOCKSTEP_SEEDS=FIRST-LAST names.
+std::vector<uint32_t> seeds(uint32_t usual);
 
 }  // namespace lockstep::test

@@ -1,12 +1,8 @@
-// Random programs give the reference's numbers, whichever passes run. LOCKSTEP_SEEDS=FIRST-LAST
-// tries other programs than the usual few.
+// Random programs give the reference's numbers, whichever passes run.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
-#include <cstdlib>
-#include <ranges>
 
 #include "core/plan_printer.h"
 #include "tests/support/ranks.h"
@@ -15,15 +11,6 @@
 
 namespace lockstep::test {
 namespace {
-
-auto seeds(uint32_t usual) {
-  uint32_t first = 0;
-  uint32_t last = usual - 1;
-  if (const char* range = std::getenv("LOCKSTEP_SEEDS")) {
-    REQUIRE(std::sscanf(range, "%u-%u", &first, &last) == 2);
-  }
-  return std::views::iota(first, last + 1);
-}
 
 // A program, a way to compile it, and each rank's share of a batch.
 struct Trial {
@@ -94,7 +81,7 @@ class Checker {
     const int64_t first_row = trial.options.first_row;
     const std::map<std::string, Array> states = program.states();
     const std::map<std::string, Array> actual =
-        run_plan(device, communicator, plan, program.schema(),
+        run_plan(device, communicator, plan, trial.options.seed, program.schema(),
                  program.rows(first_row, first_row + trial.own_rows), states);
     counts_ = trial.options.precision == Precision::kFp32;
     for (auto [name, expected] : evaluate(program.graph(1), program.rows(0, trial.all_rows), states,

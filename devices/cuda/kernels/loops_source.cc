@@ -1,7 +1,10 @@
 // A block runs all the stages of one tile, and keeps its scratch in shared memory.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 
+#include "core/error.h"
 #include "devices/cuda/kernels/slice_product.h"
 #include "devices/cuda/kernels/stage_writer.h"
 
@@ -30,6 +33,24 @@ class Hazards {
   std::set<Key> written_;
 };
 
+// Rows, and places within a tile, are counted in 32 bits. Only a row's address has 64.
+void require_short_indices(const LoopGroup& group, Stage stage) {
+  constexpr int64_t kEnd = int64_t{1} << 32;
+  bool fits =
+      group.rows < kEnd && element_count(stage.dims) / group.rows * group.tile_rows < kEnd / 2;
+  stage.for_each_access([&](const Access& at) {
+    int64_t reach = 0;
+    for (int axis = 1; axis < stage.rank(); ++axis)
+      reach += at.strides[axis] * (stage.dims[axis] - 1);
+    fits = fits && reach < kEnd / 2 && (at.strides[0] > 0 || at.offset + reach < kEnd);
+  });
+  if (fits) return;
+  throw InputError(
+      "a GPU cannot loop over {} elements, since its limits are 2^32 rows and 2^31 elements in a "
+      "row or a sum; make the tensor smaller, or use --device cpu",
+      fmt::join(stage.dims, " x "));
+}
+
 void write_group(SourceWriter& out, const LoopGroup& group, int64_t first_block) {
   out.open("if (blockIdx.x < {})", first_block + group.tiles());
   out.line("const u32 tile = blockIdx.x - {}, first_row = tile * {};", first_block,
@@ -42,6 +63,7 @@ void write_group(SourceWriter& out, const LoopGroup& group, int64_t first_block)
   Hazards hazards;
   int64_t first_thread = 0;
   for (const Stage& stage : group.stages) {
+    require_short_indices(group, stage);
     if (hazards.admit(stage)) out.line("__syncthreads();");
     if (!write_slice_product(out, group, stage)) write_stage(out, group, stage, first_thread);
   }

@@ -20,6 +20,7 @@ cuda_source_lib = static_library('cuda_source', embedded,
   files(
     'entries_source.cc',
     'gate_source.cc',
+    'kernel_cache.cc',
     'loops_source.cc',
     'product_source.cc',
     'slice_product.cc',
@@ -27,5 +28,5 @@ cuda_source_lib = static_library('cuda_source', embedded,
     'stage_writer.cc',
     'update_source.cc',
   ),
-  dependencies: core_dep)
+  dependencies: [core_dep, xxhash_dep])
 cuda_source_dep = declare_dependency(link_with: cuda_source_lib, dependencies: core_dep)

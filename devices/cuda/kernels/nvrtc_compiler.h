@@ -7,8 +7,7 @@ namespace lockstep::cuda {
 // Machine code for sm_<architecture>, from a source that follows the prelude. It needs no GPU.
 std::string compile_cubin(const std::string& source, int architecture);
 
-// The same, through the cache in $XDG_CACHE_HOME/lockstep/kernels. A cache that is damaged or
-// cannot be written only costs time.
+// The same, through the kernel cache.
 std::string cached_cubin(const std::string& source, int architecture);
 
 }  // namespace lockstep::cuda

@@ -6,10 +6,26 @@
 #include <bit>
 #include <cmath>
 
+#include "core/error.h"
+
 namespace lockstep::cuda {
 
 // Left to itself, the compiler saves registers by not overlapping loads.
 constexpr int kBlocksPerMultiprocessor = 4;
+
+void require_launchable(const KernelSpec& spec, int64_t blocks) {
+  const auto limit = [](int64_t count, int64_t most, const char* what, const char* cure) {
+    if (count <= most) return;
+    throw InputError("a GPU kernel would have {} {}, and the limit is {}; {}, or use --device cpu",
+                     count, what, most, cure);
+  };
+  // Parameters have 32,764 bytes.
+  limit(std::ssize(spec.operands), 4095, "operands", "join fewer tensors at once");
+  limit(blocks, INT32_MAX, "blocks", "make the model or the batch smaller");
+  // Its words are counted in 32 bits.
+  limit(spec.batch.operand < 0 ? 0 : spec.operands[spec.batch.operand].elements, int64_t{1} << 34,
+        "bytes of batch", "lower data.batch_size");
+}
 
 std::string literal(double value, const std::string& type) {
   if (std::isfinite(value)) return fmt::format("{}({:.17e})", type, value);
@@ -46,6 +62,7 @@ void SourceWriter::close() {
 }
 
 void SourceWriter::open_entry_point(const std::string& name, int64_t blocks) {
+  require_launchable(spec_, blocks);
   entry_points_.push_back({name, std::max<int64_t>(blocks, 1)});
   std::string parameters;
   for (size_t i = 0; i < spec_.operands.size(); ++i) {

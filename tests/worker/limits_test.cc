@@ -1,0 +1,104 @@
+// Steps that are too large for the compiler, or for a GPU's kernels.
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/graph.h"
+#include "devices/cuda/kernels/source.h"
+#include "tests/support/devices.h"
+#include "tests/worker/graph_runner.h"
+
+namespace lockstep::test {
+namespace {
+
+constexpr int64_t kGi = int64_t{1} << 30;
+
+Tensor weights(Graph& graph, const Dims& dims) {
+  return state(graph, {std::to_string(graph.states().size()), {DType::kF32, dims}});
+}
+
+std::string cuda_source(const Graph& graph) {
+  std::string text;
+  const Plan plan = compile_graph(graph, {.device = DeviceKind::kCuda});
+  for (const Instruction& instruction : plan.instructions) {
+    const auto& spec = std::get<KernelSpec>(instruction.work);
+    text += cuda::write_source(std::get<LoopsKernel>(spec.body), spec).text;
+  }
+  return text;
+}
+
+TEST_CASE("a tensor of over 2^44 elements is refused, however it comes about") {
+  Graph graph({}, 1);
+  const Tensor column = weights(graph, {1 << 22, 1});
+  const auto refused = ContainsSubstring("over 2^44 elements");
+  const Tensor largest = column * reshape(column, {1, -1});
+  CHECK_THROWS_WITH(concat({largest, column}, 1), refused);
+  CHECK_THROWS_WITH(weights(graph, {kGi, kGi, kGi}), refused);
+  CHECK_THROWS_WITH(reshape(column, {-1, 4 * kGi, 4 * kGi}), refused);
+  CHECK_THROWS_AS(reshape(column, {-4 * kGi, -4 * kGi}), InputError);
+}
+
+TEST_CASE("a step of over 20,000 launches is refused") {
+  Graph graph({}, 1);
+  Tensor x = weights(graph, {});
+  for (int i = 0; i < 20'000; ++i) x = -x;
+  output("x", x);
+  CHECK_THROWS_WITH(compile_graph(graph, {.fuse = false}), ContainsSubstring("20001 launches"));
+  CHECK(compile_graph(graph, {}).instructions.size() == 1);
+}
+
+TEST_CASE("a GPU addresses a large table in 64 bits, and refuses loops that 32 cannot count") {
+  Graph graph({}, 1);
+  const Tensor table = weights(graph, {kGi / 8, 64});
+  const auto refused = ContainsSubstring("a GPU cannot loop over");
+  SECTION("row by row") {
+    assign(table, table * 2);
+    CHECK_THAT(cuda_source(graph), ContainsSubstring("row * 64ULL"));
+  }
+  SECTION("one sum") {
+    output("sum", sum(table, {0, 1}));
+    CHECK_THROWS_WITH(cuda_source(graph), refused);
+  }
+  SECTION("down the columns") {
+    output("sums", sum(table, {0}));
+    CHECK_THROWS_WITH(cuda_source(graph), refused);
+  }
+  SECTION("as one vector") {
+    const Tensor vector = weights(graph, {4 * kGi});
+    assign(vector, vector * 2);
+    CHECK_THROWS_WITH(cuda_source(graph), refused);
+  }
+}
+
+TEST_CASE("a GPU refuses a batch of over 16 GiB, and a join of over 4094 tensors") {
+  Graph graph({.dense = {{.width = 1 << 12}}}, 1 << 20);
+  SECTION("the batch") {
+    output("x", dense_input(graph, 0));
+    CHECK_THROWS_WITH(cuda_source(graph), ContainsSubstring("lower data.batch_size"));
+  }
+  SECTION("the join") {
+    std::vector<Tensor> pieces(4095);
+    for (Tensor& piece : pieces) piece = weights(graph, {1});
+    output("all", concat(pieces, 0));
+    CHECK_THROWS_WITH(cuda_source(graph), ContainsSubstring("4096 operands"));
+  }
+}
+
+TEST_CASE("updates of more tensors than a GPU's kernel can take are shared among launches",
+          "[cpu]") {
+  Graph graph({}, 1);
+  std::map<std::string, Array> states;
+  for (int i = 0; i < 4200; ++i) {
+    const Tensor x = weights(graph, {2});
+    assign(x, x * x + i);
+    states[std::to_string(i)] = {{2}, {1, 2}};
+  }
+  CHECK_NOTHROW(cuda_source(graph));
+  const auto results = run_graph(*open_or_skip(DeviceKind::kCpu), graph, {}, states);
+  CHECK(std::ranges::all_of(results, [](const auto& result) {
+    const double i = std::stod(result.first);
+    return result.second.values == std::vector{1 + i, 4 + i};
+  }));
+}
+
+}  // namespace
+}  // namespace lockstep::test
