@@ -3,7 +3,7 @@
 #include <xxhash.h>
 
 #include <fstream>
-#include <memory>
+#include <new>
 #include <vector>
 
 #include "core/error.h"
@@ -11,19 +11,28 @@
 
 namespace lockstep {
 
+Checksum::Checksum() : state_(XXH3_createState(), XXH3_freeState) {
+  if (!state_) throw std::bad_alloc();
+  XXH3_64bits_reset(state_.get());
+}
+
+void Checksum::add(std::string_view bytes) {
+  XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
+}
+
+uint64_t Checksum::value() const { return XXH3_64bits_digest(state_.get()); }
+
 uint64_t file_checksum(const std::string& path, const std::function<void()>& tick) {
   std::ifstream file(path, std::ios::binary);
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(),
-                                                                      XXH3_freeState);
-  XXH3_64bits_reset(hash.get());
+  Checksum checksum;
   std::vector<char> block(1 << 20);
   while (file) {
     file.read(block.data(), std::ssize(block));
-    XXH3_64bits_update(hash.get(), block.data(), file.gcount());
+    checksum.add({block.data(), static_cast<size_t>(file.gcount())});
     if (tick) tick();
   }
   if (!file.eof()) throw RunError("cannot read {}: {}", path, last_system_error());
-  return XXH3_64bits_digest(hash.get());
+  return checksum.value();
 }
 
 }  // namespace lockstep

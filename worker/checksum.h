@@ -2,11 +2,27 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
+#include <string_view>
+
+struct XXH3_state_s;
 
 namespace lockstep {
 
-// XXH3-64 of a file of any size. Calls `tick` after each block. Throws RunError if it cannot read.
+// XXH3-64 of bytes that come in pieces.
+class Checksum {
+ public:
+  Checksum();
+
+  void add(std::string_view bytes);
+  uint64_t value() const;
+
+ private:
+  std::shared_ptr<XXH3_state_s> state_;
+};
+
+// That of a file of any size. Calls `tick` after each block. Throws RunError if it cannot read.
 uint64_t file_checksum(const std::string& path, const std::function<void()>& tick = {});
 
 }  // namespace lockstep

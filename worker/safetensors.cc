@@ -11,6 +11,7 @@
 
 #include "core/error.h"
 #include "core/suggest.h"
+#include "worker/checksum.h"
 #include "worker/safetensors_header.h"
 
 namespace lockstep {
@@ -30,29 +31,49 @@ std::vector<const TensorSource*> in_file_order(std::span<const TensorSource> ten
   return order;
 }
 
+// Sends what is written to the disk, and waits for all but the latest of it. Otherwise the last
+// fsync of a large file could take so long that it passed for a stall.
+void write_back(const Descriptor& file, const std::string& path) {
+  constexpr int64_t kMaxUnwrittenBytes = int64_t{256} << 20;
+  const int64_t settled = lseek(file.get(), 0, SEEK_CUR) - kMaxUnwrittenBytes;
+  // A length of 0 means all.
+  const bool done =
+      sync_file_range(file.get(), 0, 0, SYNC_FILE_RANGE_WRITE) == 0 &&
+      (settled <= 0 || sync_file_range(file.get(), 0, settled, SYNC_FILE_RANGE_WAIT_BEFORE) == 0);
+  // A fault of the disk is told only once. Other errors mean that the call is not offered here.
+  if (!done && (errno == EIO || errno == ENOSPC || errno == EDQUOT)) {
+    throw RecurringError("cannot write {}: {}", path, last_system_error());
+  }
+}
+
 }  // namespace
 
-void write_tensor_bytes(const TensorSource& tensor, const Descriptor& file,
-                        const std::string& path) {
+void write_tensor_bytes(const TensorSource& tensor, const Descriptor& file, const std::string& path,
+                        Checksum* checksum) {
   const int64_t bytes = tensor.type.bytes();
   std::string chunk;
   for (int64_t offset = 0; offset < bytes; offset += kTensorChunkBytes) {
     chunk.resize(std::min(kTensorChunkBytes, bytes - offset));
     tensor.fill(offset, std::as_writable_bytes(std::span(chunk)));
+    if (checksum != nullptr) checksum->add(chunk);
     write_all(file, chunk, path);
+    if (std::ssize(chunk) >= kTensorChunkBytes / 16) write_back(file, path);
   }
 }
 
-void write_safetensors(const std::string& path, std::span<const TensorSource> tensors,
-                       const TensorMetadata& metadata) {
+uint64_t write_safetensors(const std::string& path, std::span<const TensorSource> tensors,
+                           const TensorMetadata& metadata) {
   const std::vector<const TensorSource*> order = in_file_order(tensors);
-  const std::string header = encode_header(path, order, metadata);
-  const int64_t length = std::ssize(header);
+  std::string head = encode_header(path, order, metadata);
+  const int64_t length = std::ssize(head);
+  head.insert(0, reinterpret_cast<const char*>(&length), kLengthBytes);
+  Checksum checksum;
+  checksum.add(head);
   replace_file(path, [&](const Descriptor& file) {
-    write_all(file, std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + header,
-              path);
-    for (const TensorSource* tensor : order) write_tensor_bytes(*tensor, file, path);
+    write_all(file, head, path);
+    for (const TensorSource* tensor : order) write_tensor_bytes(*tensor, file, path, &checksum);
   });
+  return checksum.value();
 }
 
 // O_NONBLOCK keeps a FIFO from hanging the open.

@@ -15,6 +15,8 @@
 
 namespace lockstep {
 
+class Checksum;
+
 // No chunk is larger. Each holds whole elements.
 constexpr int64_t kTensorChunkBytes = int64_t{16} << 20;
 
@@ -28,13 +30,13 @@ struct TensorSource {
 };
 
 // Appends all the tensor's bytes.
-void write_tensor_bytes(const TensorSource& tensor, const Descriptor& file,
-                        const std::string& path);
+void write_tensor_bytes(const TensorSource& tensor, const Descriptor& file, const std::string& path,
+                        Checksum* checksum = nullptr);
 
 // Replaces the file once it is whole and on the disk. Its bytes do not depend on the order of
-// `tensors`, which are written widest dtype first and then by name.
-void write_safetensors(const std::string& path, std::span<const TensorSource> tensors,
-                       const TensorMetadata& metadata);
+// `tensors`, which are written widest dtype first and then by name. Returns its checksum.
+uint64_t write_safetensors(const std::string& path, std::span<const TensorSource> tensors,
+                           const TensorMetadata& metadata);
 
 struct StoredTensor {
   TensorType type;

@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/error.h"
 #include "core/graph.h"
 
 namespace lockstep {
 namespace {
+
+// Each field of a model has a limit, but they multiply.
+constexpr size_t kMaxParameters = 4096;
 
 Initializer uniform_for(int64_t inputs) {
   const double bound = 1 / std::sqrt(static_cast<double>(inputs));
@@ -17,6 +21,10 @@ Initializer uniform_for(int64_t inputs) {
 
 Tensor Layers::parameter(const std::string& name, const Dims& dims,
                          const Initializer& initializer) {
+  if (parameters_.size() >= kMaxParameters) {
+    throw InputError("the model has over {} weight tensors, which is the limit; use fewer layers",
+                     kMaxParameters);
+  }
   const TensorType type{DType::kF32, dims};
   return parameters_.emplace_back(state(graph_, {name, type, StateRole::kParameter, initializer}));
 }

@@ -69,13 +69,13 @@ void lower_reduce_scatter(Op& op) { op.set("Out", reduce_scatter(exchanged(op), 
 
 void lower_coalesce(Op& op) {
   const std::vector<Value> inputs = op.values("Input");
-  const auto outputs = op.outputs.find("Output");
-  if (outputs == op.outputs.end() || outputs->second.size() != inputs.size()) {
+  const std::vector<std::string>& outputs = op.outputs_under("Output");
+  if (outputs.size() != inputs.size()) {
     throw InputError("Output must name one variable for each of Input");
   }
   std::vector<Scope::Member> members;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const std::string& name = outputs->second[i];
+    const std::string& name = outputs[i];
     if (inputs[i].type.batched) throw InputError("an input has the batch's rows");
     members.push_back({name, inputs[i].type.dims});
     // The whole backward pass has run where it starts, so a gradient is already in its place.

@@ -1,6 +1,8 @@
 // Lookups, pooling, and the show and click columns of click-through embeddings.
+#include "compiler/ops/limits.h"
 #include "compiler/ops/op_def.h"
 #include "core/error.h"
+#include "core/suggest.h"
 
 namespace lockstep::ops {
 namespace {
@@ -27,6 +29,10 @@ void lower_lookup(Op& op) {
   if (columns.size() == 1 && scope.environment().slots[columns[0].slot].ragged) {
     op.set("Out", Value{Sequence{table, columns[0].slot, options}, type});
     return;
+  }
+  if (std::ssize(columns) > kMaxArguments) {
+    throw InputError("it looks up {} ids a row, and the limit is {}", columns.size(),
+                     kMaxArguments);
   }
   std::vector<Bag> bags;
   bags.reserve(columns.size());
@@ -59,7 +65,7 @@ void lower_sequence_pool(Op& op) {
   } else if (kind == "SQRT") {
     pooled = pooled / map(ScalarOp::kSqrt, {maximum(count, 1)});
   } else if (kind != "SUM") {
-    throw InputError("pooltype {} is not supported; SUM, AVERAGE and SQRT are", kind);
+    throw InputError("pooltype {} is not supported; SUM, AVERAGE and SQRT are", quote(kind));
   }
   if (const double padding = op.number("pad_value", 0); padding != 0) {
     pooled = select(count, pooled, constant(op.graph(), padding));

@@ -237,7 +237,13 @@ void lower_split(Op& op) {
   const int axis = normal_axis(op.integer("axis", 0), x.type.rank());
   const int64_t size = x.type.dims[axis];
   Dims sections = op.integers("sections");
-  if (const int64_t count = op.integer("num", 0); count > 0) {
+  const int64_t count = op.integer("num", 0);
+  if (const int64_t parts = count > 0 ? count : std::ssize(sections);
+      parts != std::ssize(op.outputs_under("Out"))) {
+    throw InputError("it makes {} parts, but has {} outputs", parts,
+                     op.outputs_under("Out").size());
+  }
+  if (count > 0) {
     if (size % count != 0) throw InputError("{} does not split into {} parts", size, count);
     sections.assign(count, size / count);
   }

@@ -31,8 +31,9 @@ void lower_tril_triu(Op& op) {
 
 // The elements of `name` whose column - row is `offset`, if they do not depend on the data.
 // `reader` is the index of the op that reads it.
-std::optional<double> known_element(const Scope& scope, const std::string& name, int reader,
+std::optional<double> known_element(Scope& scope, const std::string& name, int reader,
                                     int64_t offset, int depth = 0) {
+  scope.spend(1);
   const SourceOp* op = scope.producer(name);
   if (op == nullptr || op->index >= reader || depth > kMaxDepth) return std::nullopt;
   const auto operand = [&](std::string_view parameter) {
@@ -68,15 +69,21 @@ void lower_masked_select(Op& op) {
   if (!x.type().batched || x.rank() != 3 || op.value("Mask").type.dims != x.dims()) {
     throw InputError("X and Mask must both hold one matrix for each row of the batch");
   }
-  const auto selected = [&](int64_t row, int64_t column) {
-    const auto known = known_element(op.scope(), op.input("Mask"), op.index, column - row);
-    if (!known) throw InputError("Mask must be a fixed triangle, not depend on the data");
-    return *known != 0;
-  };
   const int64_t width = x.dim(2);
+  op.scope().spend(x.dim(1) * width);
+  std::vector<bool> diagonals;
+  for (int64_t offset = 1 - x.dim(1); offset < width; ++offset) {
+    const auto known = known_element(op.scope(), op.input("Mask"), op.index, offset);
+    if (!known) throw InputError("Mask must be a fixed triangle, not depend on the data");
+    diagonals.push_back(*known != 0);
+  }
+  const auto selected = [&](int64_t row, int64_t column) -> bool {
+    return diagonals[column - row + x.dim(1) - 1];
+  };
   const Tensor flat = reshape(x, {x.dim(0), -1});
   std::vector<Tensor> runs;
   for (int64_t row = 0; row < x.dim(1); ++row) {
+    op.scope().spend(1);
     for (int64_t column = 0; column < width; ++column) {
       const int64_t begin = column;
       while (column < width && selected(row, column)) ++column;

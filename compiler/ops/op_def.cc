@@ -4,16 +4,10 @@
 
 #include <algorithm>
 
+#include "compiler/ops/limits.h"
 #include "core/error.h"
 
 namespace lockstep::ops {
-namespace {
-
-constexpr int64_t kMaxElements = int64_t{1} << 40;
-// Paddle's own limit.
-constexpr size_t kMaxRank = 9;
-
-}  // namespace
 
 Op::Op(const SourceOp& source, const SourceProgram& program, Scope& scope, double row_sum_scale)
     : SourceOp(source),
@@ -28,11 +22,17 @@ const std::vector<std::string>& Op::names(std::string_view parameter) const {
   return found->second;
 }
 
-Value Op::value(std::string_view parameter) const { return scope_.read(names(parameter).front()); }
+const Value& Op::read(const std::string& name) const {
+  const Value& value = scope_.read(name);
+  scope_.spend(value.symbolic_elements());
+  return value;
+}
+
+Value Op::value(std::string_view parameter) const { return read(names(parameter).front()); }
 
 std::vector<Value> Op::values(std::string_view parameter) const {
   std::vector<Value> all;
-  for (const std::string& name : names(parameter)) all.push_back(scope_.read(name));
+  for (const std::string& name : names(parameter)) all.push_back(read(name));
   return all;
 }
 
@@ -49,14 +49,17 @@ Tensor Op::scalar(std::string_view parameter, std::string_view attribute, double
 
 Dims Op::list(std::string_view whole, std::string_view pieces, std::string_view attribute) const {
   const std::string_view parameter = has(whole) ? whole : pieces;
-  if (!has(parameter)) return integers(attribute);
-  Dims all;
-  for (const Value& each : values(parameter)) {
-    const auto* known = each.as<Integers>();
+  Dims all = has(parameter) ? Dims() : integers(attribute);
+  for (const std::string& name : inputs_under(parameter)) {
+    const auto* known = read(name).as<Integers>();
     if (known == nullptr) {
       throw InputError("{} must come from constants and shapes, with no arithmetic", parameter);
     }
     all.insert(all.end(), known->values.begin(), known->values.end());
+  }
+  if (all.size() > kMaxRank) {
+    throw InputError("{} has {} numbers, but a tensor has up to {} axes", attribute, all.size(),
+                     kMaxRank);
   }
   return all;
 }
@@ -71,6 +74,7 @@ void Op::set(std::string_view parameter, Value value, size_t place) {
   const auto found = outputs.find(parameter);
   if (found == outputs.end() || place >= found->second.size()) return;
   const std::string& name = found->second[place];
+  check_dims(value.type.dims);
   // A single number has no axes in Paddle 2.6, and one before that.
   const Variable* declared = program_.find(name);
   if (declared != nullptr && declared->dims == Dims{1} && value.type.dims.empty()) {
@@ -114,13 +118,14 @@ int normal_axis(int64_t axis, int rank) {
 }
 
 void check_dims(const Dims& dims) {
+  if (dims.size() > kMaxRank) {
+    throw InputError("a shape has {} axes, and the limit is {}", dims.size(), kMaxRank);
+  }
   int64_t elements = 1;
   for (const int64_t dim : dims) {
-    if (dim <= 0 || dim > kMaxElements / elements || dims.size() > kMaxRank) {
-      throw InputError(
-          "the shape [{}] must have up to {} known, positive dims, and up to 2^40 "
-          "elements",
-          fmt::join(dims, ", "), kMaxRank);
+    if (dim <= 0 || dim > kMaxElements / elements) {
+      throw InputError("the shape [{}] must have known, positive dims, and up to 2^40 elements",
+                       fmt::join(dims, ", "));
     }
     elements *= dim;
   }

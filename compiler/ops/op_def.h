@@ -1,5 +1,6 @@
 // Lowerings of Paddle's ops to primitives. To add an op, add an OpDef to its family's list and a
 // row to tests/end_to_end/paddle_cases/operators.py. Gradients follow from the lowering.
+// `lockstep ops > docs/paddle-ops.md` then lists it.
 #pragma once
 
 #include <string>
@@ -29,7 +30,8 @@ class Op : public SourceOp {
   std::vector<Tensor> all_in(std::string_view parameter) const;
   // The input `parameter` as a scalar if it is given, and otherwise the attribute.
   Tensor scalar(std::string_view parameter, std::string_view attribute, double fallback) const;
-  // A list that one input, a list of inputs or an attribute gives, in that order of precedence.
+  // A number for each of some axes, which one input, a list of inputs or an attribute gives, in
+  // that order of precedence.
   Dims list(std::string_view whole, std::string_view pieces, std::string_view attribute) const;
   // Refuses the op if any of these inputs is given.
   void refuse_inputs(const std::vector<std::string_view>& parameters) const;
@@ -43,6 +45,7 @@ class Op : public SourceOp {
 
  private:
   const std::vector<std::string>& names(std::string_view parameter) const;
+  const Value& read(const std::string& name) const;
 
   const SourceOp& source_;
   const SourceProgram& program_;

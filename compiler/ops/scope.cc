@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "compiler/ops/limits.h"
 #include "core/error.h"
 #include "core/graph.h"
+#include "core/suggest.h"
 
 namespace lockstep::ops {
 namespace {
@@ -41,6 +43,7 @@ bool Scope::has_value(const std::string& name) const {
 
 const Value& Scope::read(const std::string& name) {
   if (const auto fused = fused_.find(name); fused != fused_.end()) {
+    spend(std::ssize(fused->second));
     values_[name] = value_of(joined(fused->second));
   }
   auto found = values_.find(name);
@@ -52,11 +55,29 @@ const Value& Scope::read(const std::string& name) {
 }
 
 void Scope::write(const std::string& name, Value value, const SourceOp& producer) {
+  if (environment_.stored.contains(name) && unreadable(name)) {
+    throw InputError("an earlier op updates rows of {}, so no other may write it", quote(name));
+  }
+  spend(1);
   if (const auto fused = fused_.find(name); fused != fused_.end()) {
     split(tensor(value), fused->second, producer);
   }
   values_[name] = std::move(value);
   producers_[name] = &producer;
+}
+
+void Scope::spend(int64_t elements) {
+  spent_ += elements;
+  if (spent_ > kMaxSymbolicElements) {
+    throw InputError(
+        "the ops up to here handle over {} ids, integers and mask elements for a row, which is the "
+        "limit",
+        kMaxSymbolicElements);
+  }
+  if (graph_.size() > kMaxPrimitives) {
+    throw InputError("the ops up to here come to over {} primitives, which is the limit",
+                     kMaxPrimitives);
+  }
 }
 
 void Scope::fuse(const std::string& name, std::vector<Member> members) {
@@ -125,6 +146,7 @@ Tensor Scope::id_values(const Ids& ids) {
            end->position == first->position + (end - first)) {
       ++end;
     }
+    spend(1);
     runs.push_back(
         slice(slot_values(first->slot), 1, first->position, first->position + (end - first)));
     first = end;

@@ -100,6 +100,10 @@ class Scope {
   // Makes `name` a flat view of `members`: reading it joins them, and writing it sets them.
   void fuse(const std::string& name, std::vector<Member> members);
 
+  // Counts elements that are handled one by one, and throws InputError once they, or the graph's
+  // nodes, are past their limit. Call it before a loop whose length the program chooses.
+  void spend(int64_t elements);
+
   // Builds the tensor, if `value` is not one already.
   Tensor tensor(const Value& value);
   // A stored variable as it is at the start of the step.
@@ -130,6 +134,7 @@ class Scope {
   std::map<std::string, Value> values_;
   std::map<std::string, const SourceOp*> producers_;
   std::map<std::string, std::vector<Member>> fused_;
+  int64_t spent_ = 0;
 };
 
 }  // namespace lockstep::ops

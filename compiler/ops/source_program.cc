@@ -16,6 +16,13 @@ int64_t to_integer(double number) {
   return static_cast<int64_t>(std::clamp(number, -kLargestInteger, kLargestInteger));
 }
 
+const std::vector<std::string>& names_under(const Arguments& arguments,
+                                            std::string_view parameter) {
+  static const std::vector<std::string> none;
+  const auto found = arguments.find(parameter);
+  return found == arguments.end() ? none : found->second;
+}
+
 std::string first_name(const Arguments& arguments, std::string_view parameter) {
   const auto found = arguments.find(parameter);
   return found == arguments.end() ? "" : found->second.front();
@@ -48,21 +55,30 @@ std::string SourceOp::output(std::string_view parameter) const {
   return first_name(outputs, parameter);
 }
 
+const std::vector<std::string>& SourceOp::inputs_under(std::string_view parameter) const {
+  return names_under(inputs, parameter);
+}
+
+const std::vector<std::string>& SourceOp::outputs_under(std::string_view parameter) const {
+  return names_under(outputs, parameter);
+}
+
 std::vector<std::string> SourceOp::all_inputs() const { return all_names(inputs); }
 std::vector<std::string> SourceOp::all_outputs() const { return all_names(outputs); }
 
-std::vector<double> SourceOp::numbers(std::string_view name) const {
+const std::vector<double>& SourceOp::numbers(std::string_view name) const {
+  static const std::vector<double> none;
   const auto found = attributes.find(name);
-  if (found == attributes.end()) return {};
+  if (found == attributes.end()) return none;
   if (!found->second.texts.empty()) {
-    throw InputError("attribute {} is {}, but must be a number", name,
+    throw InputError("attribute {} of op {} is {}, but must be a number", name, index,
                      found->second.names_variables ? "a variable" : "text");
   }
   return found->second.numbers;
 }
 
 double SourceOp::number(std::string_view name, double fallback) const {
-  const std::vector<double> all = numbers(name);
+  const std::vector<double>& all = numbers(name);
   return all.empty() ? fallback : all.front();
 }
 
@@ -89,6 +105,11 @@ std::string SourceOp::text(std::string_view name, std::string_view fallback) con
 const Variable* SourceProgram::find(std::string_view name) const {
   const auto found = variables.find(name);
   return found == variables.end() ? nullptr : &found->second;
+}
+
+bool SourceProgram::is_persistable(std::string_view name) const {
+  const Variable* variable = find(name);
+  return variable != nullptr && variable->persistable;
 }
 
 }  // namespace lockstep::ops

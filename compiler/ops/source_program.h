@@ -74,6 +74,9 @@ struct SourceOp {
   // The first name under `parameter`, or "".
   std::string input(std::string_view parameter) const;
   std::string output(std::string_view parameter) const;
+  // All under `parameter`.
+  const std::vector<std::string>& inputs_under(std::string_view parameter) const;
+  const std::vector<std::string>& outputs_under(std::string_view parameter) const;
   std::vector<std::string> all_inputs() const;
   std::vector<std::string> all_outputs() const;
 
@@ -81,7 +84,7 @@ struct SourceOp {
   double number(std::string_view name, double fallback) const;
   int64_t integer(std::string_view name, int64_t fallback) const;
   bool flag(std::string_view name, bool fallback = false) const;
-  std::vector<double> numbers(std::string_view name) const;
+  const std::vector<double>& numbers(std::string_view name) const;
   Dims integers(std::string_view name) const;
   std::string text(std::string_view name, std::string_view fallback = "") const;
 };
@@ -97,6 +100,7 @@ struct SourceProgram {
 
   // Null if there is none.
   const Variable* find(std::string_view name) const;
+  bool is_persistable(std::string_view name) const;
 };
 
 }  // namespace lockstep::ops

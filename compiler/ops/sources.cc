@@ -5,6 +5,7 @@
 #include "compiler/ops/op_def.h"
 #include "core/error.h"
 #include "core/graph.h"
+#include "core/suggest.h"
 
 namespace lockstep::ops {
 namespace {
@@ -88,7 +89,7 @@ double fill_value(const SourceOp& op) {
   if (text.empty()) return op.number("value", 0);
   double value = 0;
   if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc{}) {
-    throw InputError("str_value is \"{}\", which is not a number", text);
+    throw InputError("str_value is {}, which is not a number", quote(text));
   }
   return value;
 }
@@ -96,7 +97,7 @@ double fill_value(const SourceOp& op) {
 std::vector<double> listed_values(const SourceOp& op) {
   for (const char* name :
        {"values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values"}) {
-    if (std::vector<double> values = op.numbers(name); !values.empty()) return values;
+    if (!op.numbers(name).empty()) return op.numbers(name);
   }
   return {};
 }

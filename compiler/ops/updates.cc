@@ -1,4 +1,5 @@
 // Optimizer ops, and the ops that only sparse gradients pass through.
+#include "compiler/emit.h"
 #include "compiler/ops/op_def.h"
 #include "compiler/ops/optimizers.h"
 #include "core/error.h"
@@ -55,6 +56,9 @@ void update(Op& op, const std::vector<std::string>& parameters, Tensors scalars,
              by_rows ? select(listed_rows(sparse->rows), next[i], states[i]) : next[i]);
     }
     return;
+  }
+  if (input_of(sparse->rows.terms[0].lookup, 0).id != states[0].id) {
+    throw InputError("Grad must be the gradient of Param");
   }
   for (size_t i = 0; i < states.size(); ++i) {
     const std::string name = op.input(parameters[i]);

@@ -57,6 +57,13 @@ struct Value {
   const T* as() const {
     return std::get_if<T>(&content);
   }
+  // What a copy costs.
+  int64_t symbolic_elements() const {
+    if (const auto* ids = as<Ids>()) return std::ssize(ids->columns);
+    if (const auto* known = as<Integers>()) return std::ssize(known->values);
+    const auto* gradient = as<SparseGradient>();
+    return gradient == nullptr ? 0 : std::ssize(gradient->rows.terms);
+  }
 };
 
 inline Value value_of(Tensor tensor) { return {tensor, tensor.type()}; }

@@ -95,8 +95,11 @@ TEST_CASE("no size in a tensor file is trusted") {
   }
   const std::string huge_dim = "\x10\x80\x80\x80\x80\x80\x80\x80\x80\x01";
   const std::string head(16, '\0');
+  const std::string largest_dim = "\x10\x80\x80\x80\x80\x80\x20";
+  CHECK_THROWS_WITH(read_tensor_file(dir.write("big", head + "\x09\0\0\0\x08\x05"s + largest_dim)),
+                    ContainsSubstring("4398046511104 more bytes, and 0 are left"));
   CHECK_THROWS_WITH(read_tensor_file(dir.write("huge", head + "\x0c\0\0\0\x08\x05"s + huge_dim)),
-                    ContainsSubstring("0 are left"));
+                    ContainsSubstring("2^40 elements"));
   CHECK_THROWS_WITH(
       read_tensor_file(dir.write("overflow", head + "\x16\0\0\0\x08\x05"s + huge_dim + huge_dim)),
       ContainsSubstring("impossible"));
@@ -120,7 +123,7 @@ TEST_CASE("a DataFeedDesc is checked") {
   CHECK_THROWS_WITH(read("batch_size: 4"), ContainsSubstring("no multi_slot_desc.slots"));
   CHECK_THROWS_WITH(read("\nbatch_size: x"), ContainsSubstring("feed.prototxt:2:"));
   CHECK_THROWS_WITH(read("multi_slot_desc { slots { name: 'a' type: 'int' } }"),
-                    ContainsSubstring("slot a has the type"));
+                    ContainsSubstring(R"(slot "a" has the type)"));
 }
 
 TEST_CASE("only TrainerDesc fields that are set and have no effect get a warning") {

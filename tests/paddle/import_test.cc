@@ -1,61 +1,22 @@
 #include "compiler/import/paddle/import.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "core/error.h"
 #include "core/graph.h"
 #include "proto/job.pb.h"
+#include "tests/paddle/program_text.h"
 #include "tests/support/files.h"
 #include "tests/support/test.h"
 
-namespace lockstep {
+namespace lockstep::test {
 namespace {
-
-using test::TempDir;
-using test::test_data;
-
-Job job_for(const std::filesystem::path& main, const std::filesystem::path& startup = {}) {
-  Job job;
-  job.mutable_paddle()->set_main_program(main);
-  if (!startup.empty()) job.mutable_paddle()->set_startup_program(startup);
-  return job;
-}
 
 Graph built(const Program& program, Mode mode) {
   Graph graph(program.schema(), 16);
   program.build(graph, mode);
   verify(graph);
   return graph;
-}
-
-std::string variable(std::string_view name, std::string_view type, std::string_view dims,
-                     std::string_view flags = "") {
-  return fmt::format(
-      "vars {{ name: '{}' {} type {{ type: LOD_TENSOR lod_tensor {{ tensor {{ data_type: {} dims: "
-      "[{}] }} }} }} }}\n",
-      name, flags, type, dims);
-}
-
-// `inputs` alternate parameters and variables.
-std::string op(std::string_view type, const std::vector<std::string>& inputs, std::string_view out,
-               std::string_view attributes = "") {
-  std::string text = fmt::format("ops {{ type: '{}' {} ", type, attributes);
-  for (size_t i = 0; i < inputs.size(); i += 2) {
-    text += fmt::format("inputs {{ parameter: '{}' arguments: '{}' }} ", inputs[i], inputs[i + 1]);
-  }
-  return text + fmt::format("outputs {{ parameter: 'Out' arguments: '{}' }} }}\n", out);
-}
-
-// A program that looks up `ids` in a table of 10 rows, then runs `ops` and fetches `y`.
-Job lookup_job(const TempDir& dir, const std::string& ops) {
-  return job_for(dir.write("main.pbtxt",
-                           "blocks { idx: 0 parent_idx: -1\n" + variable("ids", "INT64", "-1, 3") +
-                               variable("table", "FP32", "10, 4", "persistable: true") +
-                               variable("y", "FP32", "-1, 1") +
-                               op("lookup_table_v2", {"W", "table", "Ids", "ids"}, "rows") + ops +
-                               op("fetch", {"X", "y"}, "fetch") + "}"));
 }
 
 TEST_CASE("N1: a Paddle table's ids are strict, unless the job hashes them") {
@@ -167,4 +128,4 @@ TEST_CASE("a program with changed bytes imports, or is bad input") {
 }
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::test

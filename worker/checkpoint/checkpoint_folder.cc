@@ -102,10 +102,9 @@ void CheckpointFolder::commit(const TrainingPosition& position, bool at_end,
   const std::string name = name_of(position, at_end);
   const fs::path draft = staging_ / name;
   make_output_folder(draft);
-  write_safetensors(draft / kStateName, tensors, model_metadata());
   CheckpointManifest manifest;
   *manifest.mutable_position() = position;
-  manifest.set_state_checksum(file_checksum(draft / kStateName, tick_));
+  manifest.set_state_checksum(write_safetensors(draft / kStateName, tensors, model_metadata()));
   write_manifest(draft / kManifestName, manifest);
   make_output_folder(folder_);
   move_into_place(draft, folder_ / name);

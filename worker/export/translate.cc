@@ -45,7 +45,11 @@ class Translator {
         schema_(graph.schema()),
         saved_(saved),
         has_search_(has_search),
-        values_(graph.size()) {}
+        values_(graph.size()) {
+    for (int field = 0; field < std::ssize(schema_.sparse); ++field) {
+      sparse_fields_[{schema_.sparse[field].ragged, schema_.sparse_column(field)}] = field;
+    }
+  }
 
   ServedModel run() && {
     const int scores = scores_node(graph_);
@@ -127,12 +131,7 @@ class Translator {
   }
 
   int field_at(int column, bool ragged) const {
-    for (int field = static_cast<int>(schema_.sparse.size()) - 1; field >= 0; --field) {
-      if (schema_.sparse[field].ragged == ragged && schema_.sparse_column(field) <= column) {
-        return field;
-      }
-    }
-    throw_bug("a bag has no field");
+    return std::prev(sparse_fields_.upper_bound({ragged, column}))->second;
   }
 
   Value ids_of(int index) {
@@ -147,15 +146,16 @@ class Translator {
   }
 
   // The part of the state that a bag reads.
-  const Table& table_of(StateSpec spec, const BagSource& bag, const SparseField& field) {
+  const Table& table_of(const StateSpec& whole, const BagSource& bag, const SparseField& field) {
+    StateSpec spec{whole.name, whole.type, whole.role, whole.initializer};
     int64_t first_row = 0;
-    for (const StatePart& part : spec.parts) {
+    for (const StatePart& part : whole.parts) {
       if (std::exchange(first_row, first_row + part.rows) != bag.first_row) continue;
       spec.name = part.name;
       spec.type.dims[0] = part.rows;
       break;
     }
-    expect(!spec.parts.empty() || bag.first_row == 0, "a stacked table has no parts");
+    expect(!whole.parts.empty() || bag.first_row == 0, "a stacked table has no parts");
     if (!field.keyed) return tables_[spec.name] = {stored(spec)};
     const auto [entry, is_new] = tables_.try_emplace(spec.name);
     if (is_new) {
@@ -238,7 +238,9 @@ class Translator {
   }
 
   Value translate(const Lookup& op) {
-    const StateSpec& table = graph_.states()[graph_[node_->inputs[0]].as<State>()->index];
+    const auto* state = graph_[node_->inputs[0]].as<State>();
+    if (state == nullptr) refuse("reads a table that another rank sends");
+    const StateSpec& table = graph_.states()[state->index];
     std::vector<Value> pieces;
     pieces.reserve(op.bags.size());
     for (const BagSource& bag : op.bags) pieces.push_back(pooled(table, bag));
@@ -362,6 +364,8 @@ class Translator {
   bool has_search_;
   ServedBuilder out_;
   std::vector<Value> values_;
+  // By whether they are ragged, and their first column.
+  std::map<std::pair<bool, int>, int> sparse_fields_;
   std::map<std::string, Value> stored_;
   std::map<std::string, Table> tables_;
   // The node being translated.

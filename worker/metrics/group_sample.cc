@@ -1,6 +1,7 @@
 #include "worker/metrics/group_sample.h"
 
 #include <algorithm>
+#include <bit>
 #include <bitset>
 #include <cmath>
 #include <cstring>
@@ -71,16 +72,18 @@ void GroupSample::keep_every_second_row() {
 }
 
 void GroupSample::write(std::string& out) const {
+  static_assert(sizeof(Row) == 16, "checkpoints hold rows as they are in memory");
   for (const uint64_t number : {highest_hash_, stride_, rows_.size()}) put_number(out, number);
   out.append(reinterpret_cast<const char*>(rows_.data()), rows_.size() * sizeof(Row));
 }
 
 void GroupSample::merge(std::string_view& in) {
   keep_hashes_up_to(take_number(in));
-  const uint64_t stride = take_number(in);
+  const uint64_t stride = take_count(in);
+  require_sound_statistics(std::has_single_bit(stride));
   while (stride_ < stride) keep_every_second_row();
   const uint64_t count = take_number(in);
-  expect(count <= in.size() / sizeof(Row), "serialized statistics are whole");
+  require_sound_statistics(count <= in.size() / sizeof(Row));
   for (uint64_t i = 0; i < count; ++i, in.remove_prefix(sizeof(Row))) {
     Row row{};
     std::memcpy(&row, in.data(), sizeof row);

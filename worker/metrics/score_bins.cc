@@ -83,11 +83,18 @@ void ScoreBins::write(std::string& out) const {
 }
 
 void ScoreBins::merge(std::string_view& in) {
-  key_mask_ &= take_number(in);
-  std::vector<ScoreBin> sorted(take_number(in));
+  const auto mask = static_cast<uint32_t>(take_number(in));
+  const int64_t count = take_count(in);
+  // A bin takes three bytes or more.
+  require_sound_statistics(std::countl_one(mask) == std::popcount(mask) &&
+                           count <= std::ssize(in) / 3);
+  key_mask_ &= mask;
+  std::vector<ScoreBin> sorted(count);
   uint32_t key = 0;
   for (ScoreBin& bin : sorted) {
-    key += take_number(in);
+    const uint64_t gap = take_number(in);
+    require_sound_statistics(gap <= UINT32_MAX - key);
+    key += gap;
     bin = {key, take_real(in), take_real(in)};
   }
   absorb(sorted);

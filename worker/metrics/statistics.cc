@@ -67,7 +67,7 @@ std::string Statistics::serialize() const {
 }
 
 void Statistics::merge(std::string_view serialized) {
-  rows_ += static_cast<int64_t>(take_number(serialized));
+  rows_ += take_count(serialized);
   for (Task& task : tasks_) task.statistics.merge(serialized);
 }
 

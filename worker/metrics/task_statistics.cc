@@ -62,7 +62,7 @@ void TaskStatistics::write(std::string& out) const {
 }
 
 void TaskStatistics::merge(std::string_view& in) {
-  sums_.nan_scores += static_cast<int64_t>(take_number(in));
+  sums_.nan_scores += take_count(in);
   for (double* sum :
        {&sums_.weight, &sums_.label, &sums_.score, &sums_.squared_error, &sums_.log_loss}) {
     *sum += take_real(in);

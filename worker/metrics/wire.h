@@ -10,6 +10,11 @@
 
 namespace lockstep {
 
+// A checkpoint's may have been changed by hand.
+inline void require_sound_statistics(bool sound) {
+  if (!sound) throw InputError("the checkpoint's statistics are damaged, or are another job's");
+}
+
 // Seven bits a byte, low bits first.
 inline void put_number(std::string& out, uint64_t number) {
   for (; number >= 0x80; number >>= 7) out += static_cast<char>(number | 0x80);
@@ -19,12 +24,19 @@ inline void put_number(std::string& out, uint64_t number) {
 inline uint64_t take_number(std::string_view& in) {
   uint64_t number = 0;
   for (int shift = 0;; shift += 7) {
-    expect(!in.empty() && shift < 64, "serialized statistics are whole");
+    require_sound_statistics(!in.empty() && shift < 64);
     const auto byte = static_cast<uint8_t>(in.front());
     in.remove_prefix(1);
     number |= uint64_t{byte & 0x7FU} << shift;
     if (byte < 0x80) return number;
   }
+}
+
+// Of rows. It leaves room for sums.
+inline int64_t take_count(std::string_view& in) {
+  const uint64_t count = take_number(in);
+  require_sound_statistics(count <= uint64_t{1} << 52);
+  return static_cast<int64_t>(count);
 }
 
 // Exponent first, so that a small count takes two or three bytes.

@@ -33,17 +33,20 @@ std::vector<int> choose(const Names& names, const std::vector<Field>& fields,
   if (usable.empty()) throw InputError("the job has no data.{} to read", kind);
   if (names.empty()) return usable;
   std::vector<std::string> known;
-  known.reserve(usable.size());
-  for (const int field : usable) known.push_back(fields[field].name);
+  std::map<std::string_view, int> by_name;
+  for (const int field : usable) {
+    known.push_back(fields[field].name);
+    by_name.emplace(fields[field].name, field);
+  }
   std::vector<int> chosen;
+  std::set<int> seen;
   for (const std::string& name : names) {
-    const auto found = std::ranges::find(known, name);
-    if (found == known.end()) {
+    const auto found = by_name.find(name);
+    if (found == by_name.end()) {
       throw InputError("data.{} does not list {}. {}", kind, quote(name), suggest(name, known));
     }
-    const int field = usable[found - known.begin()];
-    if (std::ranges::count(chosen, field) > 0) throw InputError("it lists {} twice", quote(name));
-    chosen.push_back(field);
+    if (!seen.insert(found->second).second) throw InputError("it lists {} twice", quote(name));
+    chosen.push_back(found->second);
   }
   return chosen;
 }

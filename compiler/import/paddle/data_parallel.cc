@@ -9,6 +9,7 @@
 
 #include "compiler/import/paddle/backward.h"
 #include "compiler/import/paddle/dataflow.h"
+#include "compiler/ops/limits.h"
 #include "compiler/ops/op_def.h"
 #include "core/error.h"
 #include "core/suggest.h"
@@ -71,11 +72,10 @@ std::string why_not_plain(const SourceProgram& main) {
 }
 
 int ranks_by_gradient(SourceProgram main) {
-  constexpr double kMaxRanks = 4096;
   const std::optional<Backward> backward = extract_backward(main);
   const double ranks = backward ? 1 / backward->seed : 0;
   const bool whole =
-      ranks > 1.5 && ranks <= kMaxRanks && std::abs(ranks - std::round(ranks)) < 1e-3;
+      ranks > 1.5 && ranks <= ops::kMaxProgramRanks && std::abs(ranks - std::round(ranks)) < 1e-3;
   return whole ? static_cast<int>(std::round(ranks)) : 0;
 }
 

@@ -42,6 +42,11 @@ std::string differentiated_variable(const std::string& name) {
   return whole.substr(0, whole.size() - kGradientSuffix.size());
 }
 
+bool is_stored(const ops::SourceProgram& program, const std::string& name) {
+  return program.is_persistable(name) && program.find(name)->is_tensor &&
+         differentiated_variable(name).empty();
+}
+
 std::string short_description(const ops::SourceOp& op) {
   return fmt::format("{}#{}", op.type, op.index);
 }

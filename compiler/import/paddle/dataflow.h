@@ -22,6 +22,8 @@ Ancestry ancestry_of(const ops::SourceProgram& program, const std::vector<std::s
 std::string gradient_name(const std::string& variable);
 // The variable whose gradient, or partial gradient, is `name`; "" if `name` is no gradient.
 std::string differentiated_variable(const std::string& name);
+// Whether it is a tensor that outlives the step. A gradient never is.
+bool is_stored(const ops::SourceProgram& program, const std::string& name);
 
 // Such as `relu#12`, for plans and profiles.
 std::string short_description(const ops::SourceOp& op);

@@ -5,6 +5,7 @@
 
 #include "compiler/import/paddle/message_file.h"
 #include "core/error.h"
+#include "core/suggest.h"
 
 namespace lockstep {
 namespace {
@@ -15,7 +16,7 @@ using paddle::framework::DataFeedDesc;
 using paddle::framework::TrainerDesc;
 
 template <typename Desc>
-std::vector<std::string> parse_file(const std::string& path, Desc& desc) {
+std::set<std::string> parse_file(const std::string& path, Desc& desc) {
   return parse_message(path, read_message_bytes(path), desc);
 }
 
@@ -38,11 +39,11 @@ bool holds_default(const Message& message, const FieldDescriptor& field) {
   }
 }
 
-void add_set_fields(const Message& message, std::vector<std::string>& names) {
+void add_set_fields(const Message& message, std::set<std::string>& names) {
   std::vector<const FieldDescriptor*> fields;
   message.GetReflection()->ListFields(message, &fields);
   for (const FieldDescriptor* field : fields) {
-    if (!holds_default(message, *field)) names.push_back(field->name());
+    if (!holds_default(message, *field)) names.insert(field->name());
   }
 }
 
@@ -102,14 +103,15 @@ void check(const TrainerDesc& desc) {
   const std::string& path = desc.dump_fields_path();
   require(!path.starts_with("hdfs:") && !path.starts_with("afs:"), "dump_fields_path",
           "a local folder");
+  require(desc.hogwild_param().skip_ops_size() <= 1000, "skip_ops", "at most 1000 names");
   for (const std::string& part : desc.hogwild_param().skip_ops()) {
     require(!part.empty(), "skip_ops", "free of empty names, which would skip every op");
   }
 }
 
-void add_warnings(std::string_view message_name, const std::vector<std::string>& fields,
+void add_warnings(std::string_view message_name, const std::set<std::string>& fields,
                   std::vector<std::string>& warnings) {
-  for (const std::string& field : std::set(fields.begin(), fields.end())) {
+  for (const std::string& field : fields) {
     const std::string_view advice = field == "thread_num" ? "; set trainer.thread_num" : "";
     warnings.push_back(
         fmt::format("the {}'s {} is set but has no effect{}", message_name, field, advice));
@@ -130,11 +132,11 @@ DataFeedDesc read_data_feed_desc(const std::string& path) {
   std::set<std::string> names;
   for (const paddle::framework::Slot& slot : desc.multi_slot_desc().slots()) {
     if (slot.type() != "uint64" && slot.type() != "float") {
-      throw InputError(R"({}: slot {} has the type "{}"; use "uint64" or "float")", path,
-                       slot.name(), slot.type());
+      throw InputError(R"({}: slot {} has the type {}; use "uint64" or "float")", path,
+                       quote(slot.name()), quote(slot.type()));
     }
     if (!names.insert(slot.name()).second) {
-      throw InputError("{}: two slots are named {}; rename one", path, slot.name());
+      throw InputError("{}: two slots are named {}; rename one", path, quote(slot.name()));
     }
   }
   return desc;
@@ -155,15 +157,14 @@ bool writes_dumps(const TrainerDesc& desc) {
 std::vector<std::string> ineffective_fields(const Job& job) {
   std::vector<std::string> warnings;
   TrainerDesc trainer;
-  std::vector<std::string> fields;
+  std::set<std::string> fields;
   if (job.paddle().has_trainer_desc()) fields = parse_file(job.paddle().trainer_desc(), trainer);
   trainer.MergeFrom(job.trainer());
   if (job.paddle().has_predict_dump_path()) {
     trainer.set_dump_fields_path(job.paddle().predict_dump_path());
   }
   add_set_fields(without_honoured_fields(trainer), fields);
-  if (!job.has_paddle() && !trainer.hogwild_param().skip_ops().empty())
-    fields.emplace_back("skip_ops");
+  if (!job.has_paddle() && !trainer.hogwild_param().skip_ops().empty()) fields.insert("skip_ops");
   add_warnings("TrainerDesc", fields, warnings);
 
   if (job.paddle().has_data_feed_desc()) {

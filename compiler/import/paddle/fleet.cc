@@ -1,7 +1,6 @@
 #include "compiler/import/paddle/fleet.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "compiler/import/paddle/data_parallel.h"
 #include "compiler/import/paddle/rings.h"
@@ -22,9 +21,8 @@ void drop_setup(RankProgram& program) {
   };
   std::erase_if(program.main.ops, sets_up);
   std::erase_if(program.startup.ops, [&](const SourceOp& op) {
-    const ops::Variable* written = program.main.find(op.output("Out"));
     return sets_up(op) ||
-           (op.type == "c_allreduce_sum" && (written == nullptr || !written->persistable));
+           (op.type == "c_allreduce_sum" && !program.main.is_persistable(op.output("Out")));
   });
 }
 
@@ -63,53 +61,56 @@ std::string reason_to_keep(const Paddle& options, const std::vector<RankProgram>
   return obstacle;
 }
 
-Ring ring_of_all(const std::vector<ops::Rings>& rings, int rank) {
-  Ring world{0, std::vector<int>(rings.size()), rank};
-  std::iota(world.members.begin(), world.members.end(), 0);
-  for (const ops::Rings& each : rings) {
-    if (!each.empty()) world.id = std::max(world.id, each.rbegin()->second.id + 1);
-  }
-  return world;
-}
+}  // namespace
 
-void find_holders(const std::vector<RankProgram>& programs, int rank, FleetMember& member) {
-  std::set<std::string> held;
-  for (int holder = 0; holder < std::ssize(programs); ++holder) {
-    for (const auto& [name, variable] : programs[holder].main.variables) {
-      if (!variable.persistable || !held.insert(name).second) continue;
-      const ops::Variable* own = member.program.main.find(name);
-      if (holder == rank) member.role.owned.insert(name);
-      if (own == nullptr || !own->persistable) member.role.foreign.insert(name);
+Fleet::Fleet(const Paddle& options, std::vector<RankProgram> programs, int ranks)
+    : programs_(std::move(programs)) {
+  const int written = fleet_size(programs_);
+  const std::string reason = reason_to_keep(options, programs_, written);
+  as_written_ = !reason.empty();
+  if (as_written_ && ranks != 0 && written != 0 && ranks != written) {
+    throw InputError("{}: is for {} ranks, not {}; pass --ranks {}. It runs as written, since {}",
+                     options.main_program(), written, ranks, written, reason);
+  }
+  ranks_ = std::max({written, as_written_ ? ranks : 0, 1});
+  rings_ = programs_.size() > 1 ? find_rings(programs_)
+                                : std::vector{rings_of_all(programs_[0], ranks_)};
+  std::ranges::for_each(programs_, drop_setup);
+  unify_received(programs_, rings_);
+  resolve_first_values(programs_, rings_);
+  if (!as_written_) std::erase_if(programs_[0].main.ops, ops::is_collective);
+  for (int rank = 0; as_written_ && rank < this->programs(); ++rank) {
+    for (const auto& [name, variable] : programs_[rank].main.variables) {
+      if (variable.persistable) holders_.try_emplace(name, rank);
     }
   }
 }
 
-}  // namespace
+FleetRole Fleet::role_of(int rank, const ops::SourceProgram& main) const {
+  if (!as_written_) return {.joined_ranks = ranks_};
+  FleetRole role{.rings = rings_[programs() == 1 ? 0 : rank]};
+  for (auto& [id, ring] : role.rings) ring.rank = rank;
+  int unused_id = 0;
+  for (const ops::Rings& each : rings_) {
+    if (!each.empty()) unused_id = std::max(unused_id, each.rbegin()->second.id + 1);
+  }
+  role.world = ring_of_all(unused_id, ranks_, rank);
+  for (const auto& [name, holder] : holders_) {
+    if (holder == rank) role.owned.insert(name);
+    if (!main.is_persistable(name)) role.foreign.insert(name);
+  }
+  return role;
+}
 
-FleetMember join_fleet(const Paddle& options, std::vector<RankProgram> programs, int rank,
-                       int ranks) {
-  const int written = fleet_size(programs);
-  const std::string reason = reason_to_keep(options, programs, written);
-  if (!reason.empty() && ranks != 0 && written != 0 && ranks != written) {
-    throw InputError("{}: is for {} ranks, not {}; pass --ranks {}. It runs as written, since {}",
-                     options.main_program(), written, ranks, written, reason);
-  }
-  const std::vector<ops::Rings> rings =
-      find_rings(programs, reason.empty() ? 1 : std::max({written, ranks, 1}));
-  std::ranges::for_each(programs, drop_setup);
-  unify_received(programs, rings);
-  resolve_first_values(programs, rings);
-  if (reason.empty()) {
-    std::erase_if(programs[0].main.ops, ops::is_collective);
-    return {std::move(programs[0]), {.joined_ranks = std::max(written, 1)}};
-  }
-  FleetMember member;
-  member.program =
-      ranks == 0 ? holding_all(programs, rings[0]) : programs[programs.size() == 1 ? 0 : rank];
-  member.role.world = ring_of_all(rings, rank);
-  member.role.rings = rings[rank];
-  find_holders(programs, rank, member);
-  return member;
+FleetMember Fleet::member(int rank) const {
+  const RankProgram& program = programs_[programs() == 1 ? 0 : rank];
+  return {program, role_of(rank, program.main)};
+}
+
+FleetMember Fleet::whole() const {
+  FleetMember all{as_written_ ? holding_all(programs_, rings_[0]) : programs_[0]};
+  all.role = role_of(0, all.program.main);
+  return all;
 }
 
 }  // namespace lockstep

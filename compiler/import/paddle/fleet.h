@@ -1,6 +1,7 @@
 // How a job's programs run on its ranks: as written, or with Lockstep's collectives for theirs.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -28,8 +29,27 @@ struct FleetMember {
   FleetRole role;
 };
 
-// `ranks` is 0 outside a run; the result is then rank 0's, holding all parameters.
-FleetMember join_fleet(const Paddle& options, std::vector<RankProgram> programs, int rank,
-                       int ranks);
+class Fleet {
+ public:
+  // `ranks` is 0 outside a run.
+  Fleet(const Paddle& options, std::vector<RankProgram> programs, int ranks);
+
+  int programs() const { return static_cast<int>(programs_.size()); }
+  FleetMember member(int rank) const;
+  // Rank 0's, but holding all parameters.
+  FleetMember whole() const;
+
+ private:
+  FleetRole role_of(int rank, const ops::SourceProgram& main) const;
+
+  std::vector<RankProgram> programs_;
+  // One for each program.
+  std::vector<ops::Rings> rings_;
+  bool as_written_ = false;
+  // That run as written, or else that the program was written for.
+  int ranks_ = 1;
+  // The lowest rank that holds each persistable variable.
+  std::map<std::string, int> holders_;
+};
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 #include "compiler/import/job_optimizer.h"
 #include "compiler/import/paddle/dataflow.h"
 #include "compiler/import/paddle/descs.h"
-#include "compiler/import/paddle/parameter_server.h"
+#include "compiler/import/paddle/lookup_tables.h"
 #include "compiler/import/paddle/saved_values.h"
 #include "compiler/import/paddle/step.h"
 #include "compiler/ops/op_def.h"
@@ -99,17 +99,8 @@ void refuse_exchanged_scores(const PaddleModel& model) {
 
 class PaddleProgram final : public Program {
  public:
-  PaddleProgram(const Job& job, int rank, int ranks)
-      : job_(job),
-        alone_(ranks == 0),
-        model_(read_paddle_model(job, rank, ranks)),
-        schema_(schema_by_trial(model_)) {
-    // No other process will find the faults of the other ranks' programs.
-    const int programs = static_cast<int>(program_files(job.paddle().main_program()).size());
-    for (int other = 1; alone_ && other < programs; ++other) {
-      schema_by_trial(read_paddle_model(job, other, programs));
-    }
-  }
+  PaddleProgram(const Job& job, PaddleModel model, bool alone)
+      : job_(job), alone_(alone), model_(std::move(model)), schema_(schema_by_trial(model_)) {}
 
   const BatchSchema& schema() const override { return schema_; }
 
@@ -141,12 +132,17 @@ class PaddleProgram final : public Program {
 }  // namespace
 
 std::unique_ptr<Program> import_paddle(const Job& job, int rank, int ranks) {
-  return std::make_unique<PaddleProgram>(job, rank, ranks);
+  const PaddleFiles files(job, ranks);
+  if (ranks > 0) return std::make_unique<PaddleProgram>(job, files.rank_model(rank), false);
+  auto program = std::make_unique<PaddleProgram>(job, files.whole_model(), true);
+  // No other process will find the faults of the other ranks' programs.
+  for (int other = 1; other < files.programs(); ++other) schema_by_trial(files.rank_model(other));
+  return program;
 }
 
 std::vector<std::string> import_warnings(const Job& job) {
   std::vector<std::string> warnings = ineffective_fields(job);
-  if (job.has_paddle()) add_surprises(job, read_paddle_model(job), warnings);
+  if (job.has_paddle()) add_surprises(job, PaddleFiles(job).whole_model(), warnings);
   return warnings;
 }
 

@@ -7,20 +7,17 @@
 #include <google/protobuf/unknown_field_set.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <fstream>
-#include <system_error>
 
+#include "compiler/import/paddle/plain_file.h"
 #include "core/error.h"
+#include "core/file.h"
 
 namespace lockstep {
 namespace {
 
 namespace protobuf = google::protobuf;
 
-constexpr size_t kMaxFileBytes = size_t{256} << 20;
-constexpr int kMaxNesting = 64;
+constexpr int64_t kMaxFileBytes = int64_t{256} << 20;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 class TextFaults : public protobuf::io::ErrorCollector {
@@ -36,16 +33,16 @@ class TextFaults : public protobuf::io::ErrorCollector {
   void AddWarning(int /*line*/, int /*column*/, const std::string& message) override {
     if (!message.starts_with(unknown_prefix_)) return;
     const std::string rest = message.substr(unknown_prefix_.size());
-    skipped_.push_back(rest.substr(0, rest.find('"')));
+    skipped_.insert(rest.substr(0, rest.find('"')));
   }
 
   const std::string& first_error() const { return first_error_; }
-  const std::vector<std::string>& skipped() const { return skipped_; }
+  const std::set<std::string>& skipped() const { return skipped_; }
 
  private:
   std::string unknown_prefix_;
   std::string first_error_;
-  std::vector<std::string> skipped_;
+  std::set<std::string> skipped_;
 };
 
 // Tags and short lengths put control characters into every binary message that has content.
@@ -54,14 +51,14 @@ bool looks_like_text(std::string_view bytes) {
       bytes, [](unsigned char c) { return c >= ' ' || c == '\n' || c == '\r' || c == '\t'; });
 }
 
-std::vector<std::string> parse_text(const std::string& path, std::string_view bytes,
-                                    protobuf::Message& message) {
+std::set<std::string> parse_text(const std::string& path, std::string_view bytes,
+                                 protobuf::Message& message) {
   TextFaults faults(message.GetTypeName());
   protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&faults);
   parser.AllowUnknownField(true);
   parser.AllowPartialMessage(true);
-  parser.SetRecursionLimit(kMaxNesting);
+  parser.SetRecursionLimit(kMaxMessageNesting + 1);
   protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
   if (!parser.Parse(&stream, &message)) {
     throw InputError("{}:{} The file must hold a whole {}, as protobuf text or binary.", path,
@@ -70,51 +67,68 @@ std::vector<std::string> parse_text(const std::string& path, std::string_view by
   return faults.skipped();
 }
 
-std::vector<std::string> parse_binary(const std::string& path, std::string_view bytes,
-                                      protobuf::Message& message) {
+std::set<std::string> parse_binary(const std::string& path, std::string_view bytes,
+                                   protobuf::Message& message) {
   if (!message.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     throw InputError("{}: is cut short, corrupt, or not a {}; export it again", path,
                      message.GetDescriptor()->name());
   }
-  std::vector<std::string> skipped;
+  std::set<std::string> skipped;
   const protobuf::UnknownFieldSet& unknown = message.GetReflection()->GetUnknownFields(message);
-  skipped.reserve(unknown.field_count());
   for (int i = 0; i < unknown.field_count(); ++i) {
-    skipped.push_back(fmt::format("field {}", unknown.field(i).number()));
+    skipped.insert(fmt::format("field {}", unknown.field(i).number()));
   }
   return skipped;
+}
+
+// Such as "blocks[0].idx". Protobuf's own search would list every one.
+std::string first_missing(const protobuf::Message& message) {
+  const protobuf::Reflection& values = *message.GetReflection();
+  for (int number = 0; number < message.GetDescriptor()->field_count(); ++number) {
+    const protobuf::FieldDescriptor* field = message.GetDescriptor()->field(number);
+    const bool many = field->is_repeated();
+    const int count = many ? values.FieldSize(message, field) : values.HasField(message, field);
+    if (field->is_required() && count == 0) return field->name();
+    for (int i = 0; i < count && field->message_type() != nullptr; ++i) {
+      const protobuf::Message& part =
+          many ? values.GetRepeatedMessage(message, field, i) : values.GetMessage(message, field);
+      if (part.IsInitialized()) continue;
+      return field->name() + (many ? fmt::format("[{}].", i) : ".") + first_missing(part);
+    }
+  }
+  return "";
 }
 
 }  // namespace
 
 std::string read_message_bytes(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string bytes;
-  std::array<char, 1 << 16> block{};
-  while (file) {
-    file.read(block.data(), block.size());
-    bytes.append(block.data(), file.gcount());
-    if (bytes.size() > kMaxFileBytes) {
-      throw InputError("{}: is over {} MiB, too large for a program or a descriptor", path,
-                       kMaxFileBytes >> 20);
-    }
+  PlainFile file = open_plain_file(path);
+  if (file.bytes > kMaxFileBytes) {
+    throw InputError("{}: is over {} MiB, too large for a program or a descriptor", path,
+                     kMaxFileBytes >> 20);
   }
-  if (!file.eof()) {
-    throw InputError("{}: cannot be read: {}", path, std::generic_category().message(errno));
+  std::string bytes(file.bytes, '\0');
+  if (!file.stream.read(bytes.data(), file.bytes)) {
+    throw InputError("{}: cannot be read: {}", path, last_system_error());
   }
   if (bytes.starts_with(kByteOrderMark)) bytes.erase(0, kByteOrderMark.size());
   return bytes;
 }
 
-std::vector<std::string> parse_message(const std::string& path, std::string_view bytes,
-                                       protobuf::Message& message) {
-  std::vector<std::string> skipped = looks_like_text(bytes) ? parse_text(path, bytes, message)
-                                                            : parse_binary(path, bytes, message);
-  std::vector<std::string> missing;
-  message.FindInitializationErrors(&missing);
-  if (!missing.empty()) {
+std::set<std::string> parse_message(const std::string& path, std::string_view bytes,
+                                    protobuf::Message& message,
+                                    std::span<const CountLimit> limits) {
+  std::set<std::string> skipped;
+  if (looks_like_text(bytes)) {
+    check_text_size(path, bytes, limits);
+    skipped = parse_text(path, bytes, message);
+  } else {
+    check_binary_size(path, bytes, *message.GetDescriptor(), limits);
+    skipped = parse_binary(path, bytes, message);
+  }
+  if (!message.IsInitialized()) {
     throw InputError("{}: {} is missing, so this is not a whole {}; export it again", path,
-                     missing.front(), message.GetDescriptor()->name());
+                     first_missing(message), message.GetDescriptor()->name());
   }
   return skipped;
 }

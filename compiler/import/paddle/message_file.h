@@ -1,9 +1,11 @@
 // Paddle's messages as they are saved: binary, or protobuf text.
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "compiler/import/paddle/message_size.h"
 
 namespace google::protobuf {
 class Message;
@@ -16,7 +18,8 @@ std::string read_message_bytes(const std::string& path);
 
 // Fills `message` from the bytes of `path`. Returns the names (in a binary file, the numbers) of
 // the top-level fields that it has no place for; deeper ones are skipped too.
-std::vector<std::string> parse_message(const std::string& path, std::string_view bytes,
-                                       google::protobuf::Message& message);
+std::set<std::string> parse_message(const std::string& path, std::string_view bytes,
+                                    google::protobuf::Message& message,
+                                    std::span<const CountLimit> limits = {});
 
 }  // namespace lockstep

@@ -22,8 +22,7 @@ std::map<std::string, std::string> fold_master_weights(RankProgram& program) {
     if (op.type != "assign" && op.type != "cast") return false;
     const std::string from = copied_from.try_emplace(op.input("X"), op.input("X")).first->second;
     const std::string to = op.output("Out");
-    const ops::Variable* target = program.main.find(to);
-    if (target != nullptr && target->persistable) return from == to || unneeded.contains(to);
+    if (program.main.is_persistable(to)) return from == to || unneeded.contains(to);
     copied_from[to] = from;
     return true;
   });

@@ -6,6 +6,7 @@
 
 #include "compiler/import/paddle/dataflow.h"
 #include "compiler/import/paddle/descs.h"
+#include "compiler/import/paddle/lookup_tables.h"
 #include "compiler/import/paddle/mixed_precision.h"
 #include "compiler/import/paddle/parameter_server.h"
 #include "compiler/import/paddle/support.h"
@@ -134,27 +135,33 @@ bool PaddleModel::has(const std::string& variable) const {
   return main.find(variable) != nullptr && !fleet.foreign.contains(variable);
 }
 
-PaddleModel read_paddle_model(const Job& job, int rank, int ranks) {
-  const Paddle& options = job.paddle();
-  const paddle::framework::TrainerDesc trainer = read_trainer_desc(job);
-  PaddleModel model;
+PaddleFiles::PaddleFiles(const Job& job, int ranks)
+    : job_(job), fleet_(job.paddle(), read_programs(), ranks) {}
+
+std::vector<RankProgram> PaddleFiles::read_programs() {
+  const Paddle& options = job_.paddle();
+  const paddle::framework::TrainerDesc trainer = read_trainer_desc(job_);
   std::vector<RankProgram> programs = read_rank_programs(options);
   if (programs.size() > 1 && std::filesystem::is_regular_file(options.params())) {
     throw InputError("paddle.params: with one program a rank, it must be a folder of tensors");
   }
-  std::vector<std::string> names;
+  std::set<std::string> names;
   for (RankProgram& program : programs) {
     drop_parameter_server(program);
-    model.server_updates.merge(tables_without_optimizer(program.main));
-    model.has_optimizer |= std::ranges::any_of(
+    shared_.server_updates.merge(tables_without_optimizer(program.main));
+    shared_.has_optimizer |= std::ranges::any_of(
         program.main.ops, [](const SourceOp& op) { return op.outputs.contains("ParamOut"); });
     skip_ops(trainer, program.main);
     correct_auc_types(program.main);
-    model.masters.merge(fold_master_weights(program));
-    names.insert(names.end(), program.main.variable_names.begin(),
-                 program.main.variable_names.end());
+    shared_.masters.merge(fold_master_weights(program));
+    names.insert(program.main.variable_names.begin(), program.main.variable_names.end());
   }
-  FleetMember member = join_fleet(options, std::move(programs), rank, ranks);
+  variable_names_.assign(names.begin(), names.end());
+  return programs;
+}
+
+PaddleModel PaddleFiles::model_of(FleetMember member) const {
+  PaddleModel model = shared_;
   model.main = std::move(member.program.main);
   model.fleet = std::move(member.role);
 
@@ -163,11 +170,11 @@ PaddleModel read_paddle_model(const Job& job, int rank, int ranks) {
   refuse_unsupported_ops(model.main, member.program.startup);
   model.backward = extract_backward(model.main);
 
-  choose_loss(options, model);
-  choose_scores(options, fetched, model);
-  choose_watched(job, names, model);
-  declare_states(job, member.program.startup, model);
-  model.slots = find_slots(job, model.main, fed);
+  choose_loss(job_.paddle(), model);
+  choose_scores(job_.paddle(), fetched, model);
+  choose_watched(job_, variable_names_, model);
+  declare_states(job_, member.program.startup, model);
+  model.slots = find_slots(job_, model.main, fed);
   take_printed_ids(model);
   model.environment = {model.slots.inputs, model.stored.used, model.slots.lane_rows,
                        model.fleet.rings};

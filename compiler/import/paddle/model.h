@@ -42,7 +42,26 @@ struct PaddleModel {
   bool has(const std::string& variable) const;
 };
 
-// `ranks` is 0 outside a run, where one process holds the whole model.
-PaddleModel read_paddle_model(const Job& job, int rank = 0, int ranks = 0);
+// Reads a job's programs once, for any of its ranks. The job must outlive it.
+class PaddleFiles {
+ public:
+  // `ranks` is 0 outside a run.
+  explicit PaddleFiles(const Job& job, int ranks = 0);
+
+  int programs() const { return fleet_.programs(); }
+  PaddleModel rank_model(int rank) const { return model_of(fleet_.member(rank)); }
+  // For a process that holds all parameters.
+  PaddleModel whole_model() const { return model_of(fleet_.whole()); }
+
+ private:
+  std::vector<RankProgram> read_programs();
+  PaddleModel model_of(FleetMember member) const;
+
+  const Job& job_;
+  // The parts that are the same on all ranks. read_programs() fills these two.
+  PaddleModel shared_;
+  std::vector<std::string> variable_names_;
+  Fleet fleet_;
+};
 
 }  // namespace lockstep

@@ -1,12 +1,14 @@
 #include "compiler/import/paddle/parameter_server.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "compiler/import/paddle/dataflow.h"
+#include "compiler/import/paddle/lookup_tables.h"
+#include "compiler/ops/limits.h"
 #include "core/error.h"
 #include "core/suggest.h"
-#include "proto/job.pb.h"
 
 namespace lockstep {
 namespace {
@@ -16,15 +18,24 @@ using ops::SourceProgram;
 
 // The name of the table behind a pull that names none.
 constexpr const char* kPulledTable = "embedding";
-constexpr std::string_view kShowClickEntry = "show_click_entry:";
 
 bool is_pull(const SourceOp& op) {
   return op.type == "pull_box_sparse" || op.type == "pull_gpups_sparse";
 }
 
-std::vector<std::string> arguments(const ops::Arguments& all, std::string_view parameter) {
-  const auto found = all.find(parameter);
-  return found == all.end() ? std::vector<std::string>{} : found->second;
+// Without inputs and outputs. It is copied for each slot, so it has only what lookups read.
+SourceOp lookup_like(const SourceOp& pull) {
+  SourceOp lookup{.type = pull.text("lookup_table_version", "lookup_table"),
+                  .index = pull.index,
+                  .role = pull.role};
+  if (!is_lookup(lookup)) throw InputError("{} is no lookup", quote(lookup.type));
+  const std::string entry = pull.text("entry");
+  if (std::ssize(entry) > 3 * ops::kMaxNameBytes) throw InputError("its entry is too long");
+  lookup.attributes = {{"is_distributed", {{1}}},
+                       {"padding_idx", {{pull.number("padding_idx", -1)}}},
+                       {"is_sparse", {{pull.number("is_sparse", 0)}}},
+                       {"entry", {.texts = {entry}}}};
+  return lookup;
 }
 
 class Rewriter {
@@ -35,15 +46,25 @@ class Rewriter {
     for (const SourceOp& op : main_.ops) {
       try {
         take(op);
+        if (std::ssize(ops_) > ops::kMaxOps) {
+          throw InputError("with a lookup for each slot, it makes over {} ops, which is the limit",
+                           ops::kMaxOps);
+        }
       } catch (const InputError& error) {
         throw InputError("{}: {}", describe(main_, op), error.what());
       }
     }
     main_.ops = std::move(ops_);
+    for (SourceOp& op : main_.ops) {
+      const auto entry = entries_by_ids_.find(op.input("Ids"));
+      if (!is_lookup(op) || entry == entries_by_ids_.end()) continue;
+      op.attributes["entry"] = {.texts = {entry->second}};
+    }
+    std::set<std::string> tables;
+    for (const auto& [width, table] : pulled_) tables.insert(table);
     std::erase_if(startup_.ops, [&](const SourceOp& op) {
       return std::ranges::count(server_op_types(), op.type) > 0 ||
-             std::ranges::any_of(
-                 pulled_, [&](const auto& table) { return table.second == op.output("Out"); });
+             tables.contains(op.output("Out"));
     });
   }
 
@@ -59,23 +80,20 @@ class Rewriter {
   }
 
   void add_lookups(const SourceOp& op) {
-    const std::vector<std::string> ids = arguments(op.inputs, "Ids");
-    const std::vector<std::string> rows = arguments(op.outputs, is_pull(op) ? "Out" : "Outputs");
+    const std::vector<std::string>& ids = op.inputs_under("Ids");
+    const std::vector<std::string>& rows = op.outputs_under(is_pull(op) ? "Out" : "Outputs");
     const Dims widths = op.integers("size");
     if (ids.size() != rows.size() || (is_pull(op) && widths.empty())) {
       throw InputError("it needs one output and one size for each of Ids");
     }
+    SourceOp lookup = lookup_like(op);
     for (size_t i = 0; i < ids.size(); ++i) {
       const std::string table =
           is_pull(op) ? pulled_table(op, widths[std::min(i, widths.size() - 1)]) : op.input("W");
-      SourceOp lookup = op;
-      lookup.type = op.text("lookup_table_version", "lookup_table");
-      if (!is_lookup(lookup)) throw InputError("{} is no lookup", quote(lookup.type));
       lookup.inputs = {{"Ids", {ids[i]}}, {"W", {table}}};
       lookup.outputs = {{"Out", {rows[i]}}};
-      lookup.attributes["is_distributed"] = {{1}};
-      lookups_by_ids_.emplace(ids[i], lookup);
-      ops_.push_back(std::move(lookup));
+      unpushed_.emplace(ids[i], ops_.size());
+      ops_.push_back(lookup);
     }
   }
 
@@ -95,11 +113,14 @@ class Rewriter {
   }
 
   void add_gradients(const SourceOp& push) {
-    if (push.inputs.contains("Shows")) note_counts(push);
-    for (const std::string& ids : arguments(push.inputs, "Ids")) {
-      const auto [first, end] = lookups_by_ids_.equal_range(ids);
-      for (auto found = first; found != end; ++found) {
-        const SourceOp& lookup = found->second;
+    for (const std::string& ids : push.inputs_under("Ids")) {
+      // Fleet moves a ShowClickEntry from the lookups to their push.
+      if (push.inputs.contains("Shows")) {
+        entries_by_ids_[ids] =
+            fmt::format("{}{}:{}", kShowClickEntry, push.input("Shows"), push.input("Clicks"));
+      }
+      while (const auto unpushed = unpushed_.extract(ids)) {
+        const SourceOp& lookup = ops_[unpushed.mapped()];
         ops_.push_back({.type = lookup.type + "_grad",
                         .index = push.index,
                         .role = ops::OpRole::kBackward,
@@ -108,56 +129,14 @@ class Rewriter {
     }
   }
 
-  // Fleet moves a ShowClickEntry from the lookups to their push.
-  void note_counts(const SourceOp& push) {
-    const std::vector<std::string> ids = arguments(push.inputs, "Ids");
-    const std::string entry =
-        fmt::format("{}{}:{}", kShowClickEntry, push.input("Shows"), push.input("Clicks"));
-    for (SourceOp& op : ops_) {
-      if (is_lookup(op) && std::ranges::count(ids, op.input("Ids")) > 0) {
-        op.attributes["entry"] = {.texts = {entry}};
-      }
-    }
-  }
-
   SourceProgram& main_;
   SourceProgram& startup_;
   std::vector<SourceOp> ops_;
   std::map<int64_t, std::string> pulled_;
-  std::multimap<std::string, SourceOp> lookups_by_ids_;
+  // By their ids: the places in `ops_` of lookups that have no gradient op yet.
+  std::multimap<std::string, size_t> unpushed_;
+  std::map<std::string, std::string> entries_by_ids_;
 };
-
-bool is_served(const SourceOp& lookup) {
-  return lookup.flag("is_distributed") ||
-         (lookup.flag("remote_prefetch") && lookup.attributes.contains("entry"));
-}
-
-// The tables whose rows reach a cvm op, at most pooled on the way.
-std::set<std::string> tables_with_counts(const SourceProgram& main) {
-  std::map<std::string, std::string> table_behind;
-  std::set<std::string> tables;
-  for (const SourceOp& op : main.ops) {
-    if (is_lookup(op)) table_behind[op.output("Out")] = table_of(main, op);
-    for (const std::string& name : arguments(op.inputs, "X")) {
-      const auto found = table_behind.find(name);
-      if (found == table_behind.end()) continue;
-      if (op.type == "cvm" || op.type == "fused_seqpool_cvm") tables.insert(found->second);
-      if (op.type == "sequence_pool" || op.type.starts_with("reshape")) {
-        table_behind[op.output("Out")] = found->second;
-      }
-    }
-  }
-  return tables;
-}
-
-void read_show_click_entry(const SourceOp& lookup, ops::Growth& growth) {
-  const std::string entry = lookup.text("entry");
-  const size_t colon = entry.find(':', kShowClickEntry.size());
-  if (!entry.starts_with(kShowClickEntry) || colon == std::string::npos) return;
-  growth.counts = true;
-  growth.shows = entry.substr(kShowClickEntry.size(), colon - kShowClickEntry.size());
-  growth.clicks = entry.substr(colon + 1);
-}
 
 }  // namespace
 
@@ -177,67 +156,5 @@ const std::vector<std::string>& server_op_types() {
 }
 
 void drop_parameter_server(RankProgram& program) { Rewriter(program).run(); }
-
-bool is_lookup(const SourceOp& op) {
-  return op.type == "lookup_table" || op.type == "lookup_table_v2";
-}
-
-std::string table_of(const SourceProgram& main, const SourceOp& lookup) {
-  const std::string name = lookup.input("W");
-  const ops::Variable* variable = main.find(name);
-  if (variable != nullptr && variable->persistable) return name;
-  for (const SourceOp& op : main.ops) {
-    if (op.type == "cast" && op.output("Out") == name) return op.input("X");
-  }
-  return name;
-}
-
-std::set<std::string> tables_without_optimizer(const SourceProgram& main) {
-  std::set<std::string> tables;
-  for (const SourceOp& op : main.ops) {
-    if (is_lookup(op) && is_served(op)) tables.insert(table_of(main, op));
-  }
-  for (const SourceOp& op : main.ops) tables.erase(op.output("ParamOut"));
-  return tables;
-}
-
-void require_table(const SourceProgram& main, const std::string& field, const std::string& table) {
-  std::set<std::string> tables;
-  for (const SourceOp& op : main.ops) {
-    const ops::Variable* found = is_lookup(op) ? main.find(table_of(main, op)) : nullptr;
-    if (found != nullptr && found->persistable && found->dims.size() == 2)
-      tables.insert(found->name);
-  }
-  if (tables.contains(table)) return;
-  throw InputError("{}: {} has no table {}. {}", field, main.file, quote(table),
-                   suggest(table, {tables.begin(), tables.end()}));
-}
-
-std::map<std::string, ops::Growth> growing_tables(const Paddle& options, const SourceProgram& main,
-                                                  bool counts_shows) {
-  std::map<std::string, ops::Growth> tables;
-  for (const std::string& name : options.growing_table()) tables[name];
-  for (const SourceOp& op : main.ops) {
-    if (is_lookup(op) && is_served(op)) tables[table_of(main, op)];
-  }
-  for (const Paddle::HashedTable& hashed : options.hashed_table()) {
-    if (std::ranges::count(options.growing_table(), hashed.name()) > 0) {
-      throw InputError("paddle.growing_table: {} is a hashed_table too; keep one of the two",
-                       quote(hashed.name()));
-    }
-    tables.erase(hashed.name());
-  }
-  const std::set<std::string> counting = tables_with_counts(main);
-  for (auto& [name, growth] : tables) {
-    require_table(main, "paddle.growing_table", name);
-    growth.counts = counting.contains(name);
-    for (const SourceOp& op : main.ops) {
-      if (counts_shows && !growth.counts && is_lookup(op) && table_of(main, op) == name) {
-        read_show_click_entry(op, growth);
-      }
-    }
-  }
-  return tables;
-}
 
 }  // namespace lockstep

@@ -1,10 +1,14 @@
 #include "compiler/import/paddle/program_file.h"
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 
 #include "compiler/import/paddle/message_file.h"
+#include "compiler/ops/limits.h"
 #include "core/error.h"
+#include "core/suggest.h"
+#include "core/utf8.h"
 #include "proto/paddle_program.pb.h"
 
 namespace lockstep {
@@ -17,6 +21,38 @@ constexpr std::string_view kAbsentArgument = "@EMPTY@";
 constexpr int64_t kBackwardBit = 1;
 constexpr int64_t kOptimizeBit = 2;
 constexpr int64_t kScheduleBit = 16;
+
+constexpr std::array<CountLimit, 3> kCountLimits{
+    {{"blocks", ops::kMaxBlocks}, {"ops", ops::kMaxOps}, {"vars", ops::kMaxVariables}}};
+
+// Names go into messages, plans and saved files as they are.
+void check_name(const std::string& path, const std::string& name) {
+  const auto is_control = [](unsigned char c) { return c < ' ' || c == 0x7F; };
+  if (std::ssize(name) > ops::kMaxNameBytes || std::ranges::any_of(name, is_control) ||
+      valid_utf8(name) != name) {
+    throw InputError("{}: the name {} must be printable UTF-8, of up to {} bytes; rename it", path,
+                     quote(name), ops::kMaxNameBytes);
+  }
+}
+
+void check_names(const std::string& path, const proto::BlockDesc& block) {
+  for (const proto::VarDesc& variable : block.vars()) check_name(path, variable.name());
+  for (const proto::OpDesc& op : block.ops()) {
+    check_name(path, op.type());
+    int64_t count = 0;
+    for (const auto* side : {&op.inputs(), &op.outputs()}) {
+      for (const proto::OpDesc::Var& parameter : *side) {
+        count += parameter.arguments_size();
+        check_name(path, parameter.parameter());
+        for (const std::string& name : parameter.arguments()) check_name(path, name);
+      }
+    }
+    if (count > ops::kMaxArguments) {
+      throw InputError("{}: a {} op has over {} inputs and outputs, which is the limit", path,
+                       op.type(), ops::kMaxArguments);
+    }
+  }
+}
 
 void refuse_other_formats(const std::string& path, std::string_view bytes) {
   constexpr std::string_view kCure =
@@ -112,10 +148,12 @@ ops::SourceProgram read_program(const std::string& path) {
   const std::string bytes = read_message_bytes(path);
   refuse_other_formats(path, bytes);
   proto::ProgramDesc desc;
-  parse_message(path, bytes, desc);
+  parse_message(path, bytes, desc, kCountLimits);
   if (desc.blocks().empty()) {
     throw InputError("{}: has no blocks, so it is not a ProgramDesc; export it again", path);
   }
+
+  for (const proto::BlockDesc& block : desc.blocks()) check_names(path, block);
 
   ops::SourceProgram program{.file = path};
   for (const proto::VarDesc& variable : desc.blocks(0).vars()) {

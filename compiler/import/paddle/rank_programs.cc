@@ -9,6 +9,7 @@
 
 #include "compiler/import/paddle/dataflow.h"
 #include "compiler/import/paddle/program_file.h"
+#include "compiler/ops/limits.h"
 #include "core/error.h"
 #include "proto/job.pb.h"
 
@@ -100,6 +101,9 @@ std::vector<std::string> program_files(const std::string& path) {
     }
   }
   if (error) throw InputError("{}: cannot be read: {}", path, error.message());
+  if (std::ssize(by_rank) > ops::kMaxProgramRanks) {
+    throw InputError("{}: holds over {} programs, which is the limit", path, ops::kMaxProgramRanks);
+  }
   std::vector<std::string> files;
   while (by_rank.contains(files.size())) files.push_back(by_rank[files.size()]);
   if (files.empty() || files.size() != by_rank.size()) {

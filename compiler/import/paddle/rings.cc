@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 #include <sstream>
 
 #include "compiler/import/paddle/dataflow.h"
+#include "compiler/ops/limits.h"
 #include "compiler/ops/op_def.h"
 #include "core/error.h"
 
@@ -14,8 +16,10 @@ namespace {
 
 using ops::SourceOp;
 
-constexpr int64_t kMaxRanks = 1 << 12;
-constexpr int64_t kMaxRings = 1 << 10;
+using ops::kMaxRings;
+
+// Paddle's own stay in the thousands.
+constexpr int64_t kMaxRingId = 1 << 20;
 
 // What one rank's program says about a ring.
 struct Claim {
@@ -50,8 +54,10 @@ void add_claim(const SourceOp& op, std::map<std::string, const SourceOp*>& id_ma
     const SourceOp* maker = id_makers[op.input("X")];
     Claim& claim = claims[op.integer("ring_id", 0)];
     claim = {op.integer("nranks", 0), op.integer("rank", 0), endpoints_of(maker ? *maker : op)};
-    if (claim.size < 1 || claim.size > kMaxRanks || claim.place < 0 || claim.place >= claim.size) {
-      throw InputError("rank {} of {} is impossible", claim.place, claim.size);
+    if (claim.size < 1 || claim.size > ops::kMaxProgramRanks || claim.place < 0 ||
+        claim.place >= claim.size) {
+      throw InputError("rank {} of {} is impossible; the limit is {} ranks", claim.place,
+                       claim.size, ops::kMaxProgramRanks);
     }
   } else if (op.type.find("comm_init") != std::string::npos) {
     claims[op.integer("ring_id", 0)] = {};
@@ -59,7 +65,16 @@ void add_claim(const SourceOp& op, std::map<std::string, const SourceOp*>& id_ma
     // The older forms need no init op.
     const int64_t rings = op.integer("nccl_comm_num", op.integer("bkcl_comm_num", 1));
     const Claim claim{std::ssize(texts(op, "trainers")), op.integer("trainer_id", 0)};
-    for (int64_t id = 0; id < std::min(rings, kMaxRings); ++id) claims.try_emplace(id, claim);
+    if (claim.size > ops::kMaxProgramRanks) {
+      throw InputError("it has over {} trainers, which is the limit", ops::kMaxProgramRanks);
+    }
+    for (int64_t id = 0; id < std::min(rings, kMaxRings + 1); ++id) claims.try_emplace(id, claim);
+  }
+  if (claims.empty()) return;
+  if (std::ssize(claims) > kMaxRings || claims.begin()->first < 0 ||
+      claims.rbegin()->first > kMaxRingId) {
+    throw InputError("a program may have up to {} rings, with ids from 0 to {}", kMaxRings,
+                     kMaxRingId);
   }
 }
 
@@ -134,14 +149,25 @@ int written_ranks(const std::vector<RankProgram>& programs) {
   return sizes.empty() ? 0 : static_cast<int>(*sizes.begin());
 }
 
-std::vector<ops::Rings> find_rings(const std::vector<RankProgram>& programs, int ranks) {
+Ring ring_of_all(int id, int ranks, int rank) {
+  Ring ring{id, std::vector<int>(ranks), rank};
+  std::iota(ring.members.begin(), ring.members.end(), 0);
+  return ring;
+}
+
+ops::Rings rings_of_all(const RankProgram& program, int ranks) {
+  ops::Rings rings;
+  for (const auto& [id, claim] : claims_of(program)) {
+    rings[id] = ring_of_all(static_cast<int>(id), ranks, 0);
+  }
+  return rings;
+}
+
+std::vector<ops::Rings> find_rings(const std::vector<RankProgram>& programs) {
+  const int ranks = static_cast<int>(programs.size());
   std::vector<Claims> claims;
   claims.reserve(ranks);
   for (const RankProgram& program : programs) claims.push_back(claims_of(program));
-  if (programs.size() == 1) {
-    for (auto& [id, claim] : claims[0]) claim = {};
-    claims.resize(ranks, Claims(claims[0]));
-  }
   std::vector<ops::Rings> rings(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     for (const auto& [id, claim] : claims[rank]) {

@@ -15,7 +15,10 @@ const std::vector<std::string>& ring_setup_op_types();
 // The number of ranks that the programs were written for; 0 if they do not say.
 int written_ranks(const std::vector<RankProgram>& programs);
 
-// For each of `ranks` ranks. A single program's rings hold all ranks, in order.
-std::vector<ops::Rings> find_rings(const std::vector<RankProgram>& programs, int ranks);
+Ring ring_of_all(int id, int ranks, int rank);
+// As rank 0 sees them, when all ranks share one program. Each holds all ranks, in order.
+ops::Rings rings_of_all(const RankProgram& program, int ranks);
+// For each rank, when each has its own program.
+std::vector<ops::Rings> find_rings(const std::vector<RankProgram>& programs);
 
 }  // namespace lockstep

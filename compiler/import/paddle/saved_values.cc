@@ -58,8 +58,9 @@ void read_combined(const PaddleModel& model, const std::string& path, Values& va
       keep(model, path, names[i], std::move(tensors[i]), values);
   }
   for (const auto& [parameter, master] : model.masters) {
-    const auto found = std::ranges::find(names, master);
-    if (found != names.end()) keep(model, path, parameter, tensors[found - names.begin()], values);
+    const auto found = std::ranges::lower_bound(names, master);
+    if (found == names.end() || *found != master) continue;
+    keep(model, path, parameter, tensors[found - names.begin()], values);
   }
 }
 

@@ -1,47 +1,55 @@
 #include "compiler/import/paddle/scores.h"
 
-#include <algorithm>
+#include <map>
 
 namespace lockstep {
 namespace {
 
 using Reading = Score::Reading;
 
-void add_once(std::vector<Score>& scores, const Score& score) {
-  if (std::ranges::find(scores, score.variable, &Score::variable) == scores.end()) {
-    scores.push_back(score);
+// Keeps the first score of each variable.
+class ScoreList {
+ public:
+  void add(const Score& score) {
+    if (labels_.try_emplace(score.variable, score.label).second) scores_.push_back(score);
   }
-}
+  const std::vector<Score>& scores() const { return scores_; }
+  const std::map<std::string, std::string>& labels() const { return labels_; }
+
+ private:
+  std::vector<Score> scores_;
+  std::map<std::string, std::string> labels_;
+};
 
 }  // namespace
 
 std::vector<Score> find_scores(const ops::SourceProgram& main,
                                const std::vector<std::string>& named) {
-  std::vector<Score> of_metrics;
-  std::vector<Score> of_losses;
+  ScoreList of_metrics;
+  ScoreList of_losses;
   for (const ops::SourceOp& op : main.ops) {
     const std::string label = op.input("Label");
     if (op.type == "auc") {
-      add_once(of_metrics, {op.input("Predict"), Reading::kLastColumn, label});
+      of_metrics.add({op.input("Predict"), Reading::kLastColumn, label});
     } else if (op.type == "log_loss") {
-      add_once(of_losses, {op.input("Predicted"), Reading::kAsItIs, op.input("Labels")});
+      of_losses.add({op.input("Predicted"), Reading::kAsItIs, op.input("Labels")});
     } else if (op.type == "bce_loss" || op.type.starts_with("cross_entropy")) {
-      add_once(of_losses, {op.input("X"), Reading::kAsItIs, label});
+      of_losses.add({op.input("X"), Reading::kAsItIs, label});
     } else if (op.type == "sigmoid_cross_entropy_with_logits") {
-      add_once(of_losses, {op.input("X"), Reading::kSigmoid, label});
+      of_losses.add({op.input("X"), Reading::kSigmoid, label});
     } else if (op.type == "softmax_with_cross_entropy") {
       const Reading reading = op.flag("use_softmax", true) ? Reading::kSoftmax : Reading::kAsItIs;
-      add_once(of_losses, {op.input("Logits"), reading, label});
+      of_losses.add({op.input("Logits"), reading, label});
     }
   }
-  if (named.empty()) return of_metrics.empty() ? of_losses : of_metrics;
+  if (named.empty()) return (of_metrics.scores().empty() ? of_losses : of_metrics).scores();
 
   std::vector<Score> scores;
   for (const std::string& variable : named) {
     scores.push_back({variable});
-    for (const std::vector<Score>* known : {&of_losses, &of_metrics}) {
-      const auto found = std::ranges::find(*known, variable, &Score::variable);
-      if (found != known->end()) scores.back().label = found->label;
+    for (const ScoreList* known : {&of_losses, &of_metrics}) {
+      const auto found = known->labels().find(variable);
+      if (found != known->labels().end()) scores.back().label = found->second;
     }
   }
   return scores;

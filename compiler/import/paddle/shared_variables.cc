@@ -1,10 +1,12 @@
 #include "compiler/import/paddle/shared_variables.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <string>
 
 #include "compiler/import/paddle/dataflow.h"
+#include "compiler/ops/limits.h"
 #include "compiler/ops/op_def.h"
 #include "core/error.h"
 
@@ -78,10 +80,22 @@ void mark_received(SourceProgram& main, int rank, const ops::Rings& rings) {
   }
 }
 
+// A program's ops by their output, in their order.
+using Writers = std::multimap<std::string, const SourceOp*>;
+
+Writers writers_of(const SourceProgram& program) {
+  Writers writers;
+  for (const SourceOp& op : program.ops) {
+    for (const std::string& name : op.all_outputs()) writers.emplace(name, &op);
+  }
+  return writers;
+}
+
 // The op that gives the value that `op` leaves on `rank`; null if there is none. Rings broadcast
 // one after another, so a root may have received the value itself.
 const SourceOp* source_of(const std::vector<RankProgram>& programs,
-                          const std::vector<ops::Rings>& rings, int rank, const SourceOp* op) {
+                          const std::vector<Writers>& writers, const std::vector<ops::Rings>& rings,
+                          int rank, const SourceOp* op) {
   for (size_t hops = 0; op != nullptr && is_broadcast(*op); ++hops) {
     if (hops > programs.size()) {
       throw InputError("{}: the ranks wait for each other", describe(programs[rank].startup, *op));
@@ -89,8 +103,9 @@ const SourceOp* source_of(const std::vector<RankProgram>& programs,
     rank = root_rank(programs[rank].startup, *op, rings[rank]);
     const SourceProgram& root = programs[rank].startup;
     const SourceOp* earlier = nullptr;
-    for (const SourceOp& each : root.ops) {
-      if (each.output("Out") != op->output("Out")) continue;
+    for (auto [writer, end] = writers[rank].equal_range(op->output("Out")); writer != end;
+         ++writer) {
+      const SourceOp& each = *writer->second;
       if (is_broadcast(each) && each.integer("ring_id", 0) == op->integer("ring_id", 0)) break;
       if (!is_broadcast(each) || root_rank(root, each, rings[rank]) != rank) earlier = &each;
     }
@@ -99,17 +114,31 @@ const SourceOp* source_of(const std::vector<RankProgram>& programs,
   return op;
 }
 
-void add_owners_ops(const SourceProgram& owner, const SourceOp& receiving, SourceProgram& main) {
-  const Ancestry ancestry = ancestry_of(owner, {receiving.output("Out")});
+void add_owners_ops(const SourceProgram& owner, const Writers& writers, const SourceOp& receiving,
+                    SourceProgram& main) {
+  const std::string received = receiving.output("Out");
+  const auto [first, end] = writers.equal_range(received);
+  // Most are parameters, for which a search of the whole program is spared.
+  const bool computed = std::any_of(first, end, [&](const auto& writer) {
+    const SourceOp& op = *writer.second;
+    return op.role == ops::OpRole::kForward && !(is_broadcast(op) && op.input("X") == received);
+  });
+  const Ancestry ancestry =
+      computed ? ancestry_of(owner, {received}) : Ancestry{.variables = {received}};
   for (const std::string& name : ancestry.variables) {
     if (owner.find(name) == nullptr) continue;
     if (main.find(name) == nullptr) main.variable_names.push_back(name);
     main.variables[name] = *owner.find(name);
   }
+  if (!computed) return;
   for (const SourceOp& op : owner.ops) {
     if (!ancestry.ops.contains(op.index) || is_broadcast(op)) continue;
     main.ops.push_back(op);
     main.ops.back().index = receiving.index;
+  }
+  if (std::ssize(main.ops) > ops::kMaxOps) {
+    throw InputError("{}: with those of the other ranks, it has over {} ops, which is the limit",
+                     main.file, ops::kMaxOps);
   }
 }
 
@@ -138,12 +167,16 @@ void unify_received(std::vector<RankProgram>& programs, const std::vector<ops::R
 
 void resolve_first_values(std::vector<RankProgram>& programs,
                           const std::vector<ops::Rings>& rings) {
+  std::vector<Writers> writers;
+  writers.reserve(programs.size());
+  for (const RankProgram& program : programs) writers.push_back(writers_of(program.startup));
   std::vector<std::vector<SourceOp>> resolved(programs.size());
   for (int rank = 0; rank < std::ssize(programs); ++rank) {
     for (const SourceOp& op : programs[rank].startup.ops) {
       if (is_broadcast(op) && programs.size() == 1) continue;
-      if (const SourceOp* source = source_of(programs, rings, rank, &op))
+      if (const SourceOp* source = source_of(programs, writers, rings, rank, &op)) {
         resolved[rank].push_back(*source);
+      }
     }
   }
   for (size_t rank = 0; rank < programs.size(); ++rank) {
@@ -154,17 +187,22 @@ void resolve_first_values(std::vector<RankProgram>& programs,
 RankProgram holding_all(const std::vector<RankProgram>& programs, const ops::Rings& rings) {
   RankProgram whole = programs[0];
   whole.main.ops.clear();
+  std::map<int, Writers> writers;
   for (const SourceOp& op : programs[0].main.ops) {
     const bool in_place = op.inputs.empty() || op.input("X") == op.output("Out");
     if (!is_broadcast(op) || !in_place) {
       whole.main.ops.push_back(op);
     } else if (op.inputs.empty()) {
-      add_owners_ops(programs[root_rank(whole.main, op, rings)].main, op, whole.main);
+      // A program that all ranks share has no other to take from.
+      const int owner = programs.size() == 1 ? 0 : root_rank(whole.main, op, rings);
+      if (!writers.contains(owner)) writers[owner] = writers_of(programs[owner].main);
+      add_owners_ops(programs[owner].main, writers[owner], op, whole.main);
     }
   }
-  for (size_t rank = 1; rank < programs.size(); ++rank) {
-    const std::vector<SourceOp>& others = programs[rank].startup.ops;
-    whole.startup.ops.insert(whole.startup.ops.begin(), others.begin(), others.end());
+  // A lower rank's first value comes later, and so stays.
+  whole.startup.ops.clear();
+  for (auto program = programs.rbegin(); program != programs.rend(); ++program) {
+    std::ranges::copy(program->startup.ops, std::back_inserter(whole.startup.ops));
   }
   return whole;
 }

@@ -208,7 +208,10 @@ class TrainingStep {
   // If `name` is the gradient of a variable, gives it that value.
   void bind_gradient(const Gradients& gradients, const std::string& name) {
     const std::string variable = differentiated_variable(name);
-    if (variable.empty() || name != gradient_name(variable) || !passes_gradient(variable)) return;
+    if (variable.empty() || name != gradient_name(variable) || !passes_gradient(variable) ||
+        !bound_.insert(name).second) {
+      return;
+    }
     with_variable(model_, scope_, "differentiated variable", variable, [&](Tensor x) {
       Tensor dense = gradients.dense(x);
       const RowGradient rows = gradients.rows(x);
@@ -251,6 +254,7 @@ class TrainingStep {
   // The variables through which a gradient would reach a parameter.
   std::set<std::string> carriers_;
   std::optional<Gradients> gradients_;
+  std::set<std::string> bound_;
 };
 
 }  // namespace

@@ -1,11 +1,11 @@
 #include "compiler/import/paddle/stored_variables.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
 #include "compiler/import/paddle/dataflow.h"
-#include "compiler/import/paddle/parameter_server.h"
 #include "compiler/import/paddle/tensor_file.h"
 #include "compiler/ops/op_def.h"
 #include "core/error.h"
@@ -23,6 +23,11 @@ constexpr double kServedRange = 1e-4;
 
 TensorType stored_type(const SourceProgram& program, const ops::Variable& variable) {
   try {
+    // Lockstep saves states of its own under these.
+    if (variable.name.starts_with("lockstep/") || variable.name.starts_with("optimizer/") ||
+        variable.name == "__metadata__" || variable.name.empty()) {
+      throw InputError("that name is reserved; rename it");
+    }
     if (variable.type == ops::ElementType::kOther) {
       throw InputError("its dtype is not supported; export the program in float32");
     }
@@ -36,33 +41,38 @@ TensorType stored_type(const SourceProgram& program, const ops::Variable& variab
 void declare_used(const SourceProgram& main, const std::set<std::string>& model_variables,
                   StoredVariables& stored) {
   for (const SourceOp& op : main.ops) {
-    std::vector<std::string> names = op.all_inputs();
-    for (std::string& name : op.all_outputs()) names.push_back(std::move(name));
-    for (const std::string& name : names) {
-      const ops::Variable* variable = main.find(name);
-      if (variable == nullptr || !variable->persistable || !variable->is_tensor ||
-          !differentiated_variable(name).empty() || stored.used.contains(name)) {
-        continue;
-      }
-      StateSpec spec;
+    const auto declare = [&](const std::string& name) {
+      if (!is_stored(main, name) || stored.used.contains(name)) return false;
+      const ops::Variable& variable = *main.find(name);
+      StateSpec& spec = stored.used[name].spec;
       spec.name = name;
-      spec.type = stored_type(main, *variable);
-      if (!variable->is_parameter && !model_variables.contains(name)) {
+      spec.type = stored_type(main, variable);
+      if (!variable.is_parameter && !model_variables.contains(name)) {
         spec.role = op.role == ops::OpRole::kForward ? StateRole::kMetric : StateRole::kOptimizer;
       }
-      stored.used[name].spec = spec;
-      if (std::ranges::count(op.all_inputs(), name) > 0) stored.uninitialized.insert(name);
+      return true;
+    };
+    for (const std::string& name : op.all_inputs()) {
+      if (declare(name)) stored.uninitialized.insert(name);
     }
+    for (const std::string& name : op.all_outputs()) declare(name);
   }
 }
 
+// Optimizer ops, by their parameter.
+using Updates = std::multimap<std::string, const SourceOp*>;
+
 // Gives a table, and its optimizer's state, other dims.
-void resize_table(const std::string& table, const Dims& dims, const SourceProgram& main,
+void resize_table(const std::string& table, const Dims& dims, const Updates& updates,
                   StoredVariables& stored) {
+  try {
+    ops::check_dims(dims);
+  } catch (const InputError& error) {
+    throw InputError("the table {}: {}", quote(table), error.what());
+  }
   const Dims declared = std::exchange(stored.used.at(table).spec.type.dims, dims);
-  for (const SourceOp& op : main.ops) {
-    if (op.input("Param") != table) continue;
-    for (const std::string& name : op.all_inputs()) {
+  for (auto [update, end] = updates.equal_range(table); update != end; ++update) {
+    for (const std::string& name : update->second->all_inputs()) {
       const auto slot = stored.used.find(name);
       if (slot == stored.used.end() || slot->second.spec.type.dims != declared) continue;
       slot->second.spec.type.dims = dims;
@@ -78,9 +88,7 @@ void give_servers_first_values(const std::string& table, StoredVariables& stored
   stored.uninitialized.erase(table);
 }
 
-void hash_table(const Paddle::HashedTable& table, const SourceProgram& main,
-                StoredVariables& stored) {
-  require_table(main, "paddle.hashed_table", table.name());
+void hash_table(const Paddle::HashedTable& table, const Updates& updates, StoredVariables& stored) {
   constexpr int64_t kMaxRows = 0xFFFFFFFE;
   if (table.rows() < 1 || table.rows() > kMaxRows) {
     throw InputError("paddle.hashed_table: rows is {} for {}, but must be from 1 to {}",
@@ -88,16 +96,16 @@ void hash_table(const Paddle::HashedTable& table, const SourceProgram& main,
   }
   ops::StoredVariable& variable = stored.used.at(table.name());
   variable.hashed = true;
-  resize_table(table.name(), {table.rows(), variable.spec.type.dims[1]}, main, stored);
+  resize_table(table.name(), {table.rows(), variable.spec.type.dims[1]}, updates, stored);
   give_servers_first_values(table.name(), stored);
 }
 
-void grow_table(const std::string& table, const ops::Growth& growth, const SourceProgram& main,
+void grow_table(const std::string& table, const ops::Growth& growth, const Updates& updates,
                 StoredVariables& stored) {
   ops::StoredVariable& variable = stored.used.at(table);
   variable.growth = growth;
   variable.spec.counted_columns = growth.counts ? ops::kCounterColumns : 0;
-  resize_table(table, {1, variable.spec.type.dims[1] + growth.hidden_columns()}, main, stored);
+  resize_table(table, {1, variable.spec.type.dims[1] + growth.hidden_columns()}, updates, stored);
   give_servers_first_values(table, stored);
 }
 
@@ -130,7 +138,11 @@ HostTensor listed_tensor(const SourceOp& op, const TensorType& type) {
     throw InputError("it lists {} values for {}", values.size(), to_string(type));
   }
   if (type.dtype == DType::kF32) return {type, bytes_as<float>(values)};
-  return {type, type.dtype == DType::kF64 ? bytes_as<double>(values) : bytes_as<int64_t>(values)};
+  if (type.dtype == DType::kF64) return {type, bytes_as<double>(values)};
+  if (!std::ranges::all_of(values, [](double value) { return std::abs(value) < 0x1p63; })) {
+    throw InputError("it lists a value that is no 64-bit integer");
+  }
+  return {type, bytes_as<int64_t>(values)};
 }
 
 void run_startup(const SourceProgram& startup, StoredVariables& stored) {
@@ -167,8 +179,11 @@ StoredVariables stored_variables(const Paddle& options, const SourceProgram& mai
                                  const std::map<std::string, ops::Growth>& growing) {
   StoredVariables stored;
   declare_used(main, model_variables, stored);
-  for (const Paddle::HashedTable& table : options.hashed_table()) hash_table(table, main, stored);
-  for (const auto& [name, growth] : growing) grow_table(name, growth, main, stored);
+  Updates updates;
+  for (const SourceOp& op : main.ops) updates.emplace(op.input("Param"), &op);
+  for (const Paddle::HashedTable& table : options.hashed_table())
+    hash_table(table, updates, stored);
+  for (const auto& [name, growth] : growing) grow_table(name, growth, updates, stored);
   run_startup(startup, stored);
   return stored;
 }

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
 #include <cmath>
 #include <cstring>
-#include <fstream>
 #include <string_view>
-#include <system_error>
 
+#include "compiler/import/paddle/plain_file.h"
+#include "compiler/ops/limits.h"
 #include "core/error.h"
 #include "core/suggest.h"
 #include "proto/paddle_program.pb.h"
@@ -63,28 +62,21 @@ struct Float16 {
 
 class RecordReader {
  public:
-  explicit RecordReader(const std::string& path) : path_(path), file_(path, std::ios::binary) {
-    const int first = file_.peek();
-    if (!file_.is_open() || file_.bad()) {
-      throw InputError("{}: cannot be read: {}", path, std::generic_category().message(errno));
-    }
-    if (first == kPickleOpcode) {
+  explicit RecordReader(const std::string& path) : path_(path), file_(open_plain_file(path)) {
+    if (file_.stream.peek() == kPickleOpcode) {
       throw InputError(
           "{}: is a Python pickle (.pdparams or .pdopt), not tensor records; load it in Paddle "
           "and save it with scripts/paddle_export.py",
           path);
     }
-    file_.clear();
-    const std::streamoff end = file_.seekg(0, std::ios::end).tellg();
-    if (end < 0) throw InputError("{}: must be a regular file", path);
-    size_ = end;
-    file_.seekg(0);
   }
 
-  bool done() const { return offset_ == size_; }
+  bool done() const { return left() == 0; }
 
   HostTensor next() {
-    ++record_;
+    if (++record_ > ops::kMaxVariables) {
+      throw InputError("{}: has over {} tensors, which is the limit", path_, ops::kMaxVariables);
+    }
     expect_version();
     for (auto levels = number<uint64_t>(); levels > 0; --levels) bytes(number<uint64_t>());
     expect_version();
@@ -101,15 +93,16 @@ class RecordReader {
       throw InputError("{}: tensor {} holds {}; save it as FP32", path_, record_,
                        VarType::Type_Name(desc.data_type()));
     }
-    uint64_t data_bytes = ops::is_half_type(desc.data_type()) ? 2 : saved_size(type);
-    for (const int64_t dim : desc.dims()) {
-      if (dim < 0 || __builtin_mul_overflow(data_bytes, dim, &data_bytes)) {
-        fail("its dims are impossible");
-      }
+    // An empty axis does not excuse the others, since callers multiply some of them.
+    int64_t room = desc.dims_size() <= ops::kMaxRank ? ops::kMaxElements : 0;
+    for (const int64_t dim : desc.dims()) room = dim < 0 ? 0 : room / std::max<int64_t>(dim, 1);
+    if (room == 0) {
+      fail(fmt::format("its dims are impossible, or over {} axes or 2^40 elements", ops::kMaxRank));
     }
     HostTensor tensor;
     tensor.type = {stored_dtype(type), {desc.dims().begin(), desc.dims().end()}};
-    tensor.data = bytes(data_bytes);
+    tensor.data = bytes(tensor.type.elements() *
+                        (ops::is_half_type(desc.data_type()) ? 2 : saved_size(type)));
     if (type == ElementType::kInt32) tensor.data = convert<int32_t, int64_t>(tensor.data);
     if (type == ElementType::kBool) tensor.data = convert<uint8_t, int64_t>(tensor.data);
     if (desc.data_type() == VarType::FP16) tensor.data = convert<Float16, float>(tensor.data);
@@ -125,12 +118,15 @@ class RecordReader {
         path_, record_, offset_, fault);
   }
 
+  uint64_t left() const { return file_.bytes - offset_; }
+
   std::vector<std::byte> bytes(uint64_t count) {
-    if (count > size_ - offset_) {
-      fail(fmt::format("it needs {} more bytes, and {} are left", count, size_ - offset_));
+    if (count > left()) {
+      fail(fmt::format("it needs {} more bytes, and {} are left", count, left()));
     }
     std::vector<std::byte> data(count);
-    if (!file_.read(reinterpret_cast<char*>(data.data()), static_cast<std::streamsize>(count))) {
+    if (!file_.stream.read(reinterpret_cast<char*>(data.data()),
+                           static_cast<std::streamsize>(count))) {
       fail("reading failed");
     }
     offset_ += count;
@@ -149,8 +145,7 @@ class RecordReader {
   }
 
   std::string path_;
-  std::ifstream file_;
-  uint64_t size_ = 0;
+  PlainFile file_;
   uint64_t offset_ = 0;
   int record_ = 0;
 };

@@ -112,8 +112,10 @@ Watched watched_by(const Job& job) {
 
 void require_variables(const std::set<std::string>& names, const std::vector<std::string>& known,
                        std::string_view model) {
+  if (names.empty()) return;
+  const std::set<std::string_view> sorted(known.begin(), known.end());
   for (const std::string& name : names) {
-    if (std::ranges::find(known, name) != known.end()) continue;
+    if (sorted.contains(name)) continue;
     throw InputError("the TrainerDesc names {}, but {} has no such variable. {}", quote(name),
                      model, suggest(name, known));
   }

@@ -1,1 +1,5 @@
-fuzz_targets += {}
+fuzz_targets += {
+  'checkpoint': files('checkpoint_fuzzer.cc', 'message_mutator.cc', 'scratch.cc'),
+  'program': files('program_fuzzer.cc', 'program_case.cc', 'message_mutator.cc', 'scratch.cc'),
+  'tensor_file': files('tensor_file_fuzzer.cc', 'scratch.cc'),
+}

@@ -1,0 +1,31 @@
+// Measures a protobuf message before it is parsed, since two bytes can become hundreds in memory.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace google::protobuf {
+class Descriptor;
+}  // namespace google::protobuf
+
+namespace lockstep {
+
+inline constexpr int kMaxMessageNesting = 64;
+inline constexpr int64_t kMaxParsedBytes = int64_t{1} << 30;
+
+// On the messages that fields of this name hold, at any depth.
+struct CountLimit {
+  std::string_view field;
+  int64_t most;
+};
+
+// These throw InputError past a limit. Faults of form are left for the parser to name.
+void check_text_size(const std::string& path, std::string_view text,
+                     std::span<const CountLimit> limits);
+void check_binary_size(const std::string& path, std::string_view bytes,
+                       const google::protobuf::Descriptor& type,
+                       std::span<const CountLimit> limits);
+
+}  // namespace lockstep
