@@ -2,7 +2,7 @@
 #include <optional>
 
 #include "cli/commands.h"
-#include "worker/partitions/versions.h"
+#include "worker/partitions/merge.h"
 
 namespace lockstep {
 namespace {

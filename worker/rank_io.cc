@@ -3,7 +3,6 @@
 #include "comm/host_collectives.h"
 #include "core/error.h"
 #include "core/file.h"
-#include "worker/checkpoint/checkpoint_folder.h"
 #include "worker/checksum.h"
 #include "worker/model_file.h"
 #include "worker/supervision.h"
@@ -50,6 +49,15 @@ void make_output_folder(const fs::path& path) {
   std::error_code error;
   fs::create_directory(path, error);
   if (error) throw RecurringError("cannot make {}: {}", path.string(), error.message());
+}
+
+void move_into_place(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (error) {
+    throw RecurringError("cannot rename {} to {}: {}", from.string(), to.string(), error.message());
+  }
+  sync_path(to.parent_path());
 }
 
 void replace_output(const RankContext& context, const char* name, std::string_view contents) {

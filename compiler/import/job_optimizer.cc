@@ -3,7 +3,7 @@
 #include <map>
 
 #include "compiler/emit.h"
-#include "compiler/import/layers.h"
+#include "compiler/import/models/layers.h"
 #include "compiler/import/models/rate_schedule.h"
 #include "compiler/ops/optimizers.h"
 #include "core/error.h"

@@ -1,9 +1,10 @@
 compiler_sources += files(
   'job_optimizer.cc',
   'job_schema.cc',
-  'layers.cc',
   'models/layer_list.cc',
+  'models/layers.cc',
   'models/preset_logits.cc',
   'models/rate_schedule.cc',
+  'models/watched_outputs.cc',
   'presets.cc',
 )

@@ -5,7 +5,7 @@
 #include "compiler/import/job_optimizer.h"
 #include "compiler/import/job_schema.h"
 #include "compiler/import/models/logits.h"
-#include "compiler/import/paddle/watched.h"
+#include "compiler/import/models/watched_outputs.h"
 #include "core/graph.h"
 #include "proto/job.pb.h"
 

@@ -80,7 +80,7 @@ PROGRAMS = {
     "shape has 10 numbers": lambda: program(fill("y", [1] * 10)),
     "10 axes, and the limit is 9": lambda: program(stored("w", [1] * 10), op("relu", {"X": "w"})),
     "up to 2^40 elements": lambda: program(fill("y", [1 << 32] * 2)),
-    "elements": lambda: program(
+    "over 2^44 elements": lambda: program(
         fill("a", [1 << 40, 1]), fill("b", [1 << 40]), op("elementwise_add", {"X": "a", "Y": "b"})
     ),
     "a row has over 4194304 values": lambda: program(x=(-1, 1 << 40, 1 << 40)),

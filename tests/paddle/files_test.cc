@@ -1,3 +1,5 @@
+#include <sys/stat.h>
+
 #include <cstring>
 
 #include "compiler/import/paddle/descs.h"
@@ -65,6 +67,9 @@ TEST_CASE("a cut program is bad input") {
   }
   CHECK_THROWS_WITH(read_program(dir / "absent"), ContainsSubstring("No such file"));
   CHECK_THROWS_WITH(read_program(dir.path()), ContainsSubstring("Is a directory"));
+  REQUIRE(mkfifo((dir / "pipe").c_str(), 0600) == 0);
+  CHECK_THROWS_WITH(read_program(dir / "pipe"), ContainsSubstring("regular file"));
+  CHECK_THROWS_WITH(read_tensor_file(dir / "pipe"), ContainsSubstring("regular file"));
 }
 
 TEST_CASE("a tensor record is read, and written back byte for byte") {

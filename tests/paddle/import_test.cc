@@ -56,6 +56,37 @@ TEST_CASE("a fault in an op names the file, the op and the cause") {
                     ContainsSubstring("Ids must be integer slots"));
 }
 
+TEST_CASE("a table whose rows are updated takes no other update") {
+  const TempDir dir;
+  const std::string backward = "attrs { name: 'op_role' i: 1 } attrs { name: 'value' f: 1 }";
+  const auto sgd = [](const std::string& table) {
+    return op("sgd", {"Param", table, "Grad", "table@GRAD", "LearningRate", "loss"}, "unused",
+              "outputs { parameter: 'ParamOut' arguments: '" + table + "' }");
+  };
+  const auto import = [&](const std::string& updates) {
+    import_paddle(
+        lookup_job(dir, variable("other", "FP32", "10, 4", "persistable: true") +
+                            "vars { name: 'table@GRAD' type { type: SELECTED_ROWS } }" +
+                            op("relu", {"X", "rows"}, "y") + op("mean", {"X", "y"}, "loss") +
+                            op("fill_constant", {}, "loss@GRAD", backward) +
+                            op("mean_grad", {}, "y@GRAD") + op("relu_grad", {}, "rows@GRAD") +
+                            op("lookup_table_v2_grad", {}, "table@GRAD") + updates));
+  };
+  CHECK_NOTHROW(import(sgd("table")));
+  CHECK_THROWS_WITH(import(sgd("table") + op("assign", {"X", "other"}, "table")),
+                    ContainsSubstring("no other may write it"));
+  CHECK_THROWS_WITH(import(sgd("other")), ContainsSubstring("the gradient of Param"));
+}
+
+TEST_CASE("a variable cannot take the name of one of Lockstep's own states") {
+  const TempDir dir;
+  for (const std::string name : {"lockstep/step", "optimizer/squares/table", "__metadata__"}) {
+    const std::string ops = variable(name, "FP32", "4", "persistable: true") +
+                            op("elementwise_add", {"X", "rows", "Y", name}, "y");
+    CHECK_THROWS_WITH(import_paddle(lookup_job(dir, ops)), ContainsSubstring("reserved"));
+  }
+}
+
 TEST_CASE("C6: a parameter with no first value is an error, not zeros") {
   const TempDir dir;
   Job job = lookup_job(dir, op("relu", {"X", "rows"}, "y"));

@@ -1,5 +1,6 @@
 test_sources = files(
   'ledger_test.cc',
+  'manifest_test.cc',
   'model_delta_test.cc',
   'task_statistics_test.cc',
 )

@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "core/error.h"
-#include "core/file.h"
 #include "core/log.h"
 #include "worker/checkpoint/manifest.h"
 #include "worker/checksum.h"
@@ -33,15 +32,6 @@ bool is_own_name(std::string name) {
 }
 
 }  // namespace
-
-void move_into_place(const fs::path& from, const fs::path& to) {
-  std::error_code error;
-  fs::rename(from, to, error);
-  if (error) {
-    throw RecurringError("cannot rename {} to {}: {}", from.string(), to.string(), error.message());
-  }
-  sync_path(to.parent_path());
-}
 
 CheckpointFolder::CheckpointFolder(const fs::path& output, fs::path staging,
                                    std::function<void()> tick)

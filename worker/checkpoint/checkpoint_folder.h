@@ -42,7 +42,4 @@ class CheckpointFolder {
   std::function<void()> tick_;
 };
 
-// Throws RecurringError with both paths.
-void move_into_place(const std::filesystem::path& from, const std::filesystem::path& to);
-
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/version.h"
 #include "proto/onnx.pb.h"
+#include "worker/export/message_writer.h"
 #include "worker/export/served_model.h"
 
 namespace lockstep {
@@ -148,7 +149,7 @@ std::vector<std::string> write_onnx(const ServedModel& model, const std::string&
     });
     names.emplace_back(kDataFile);
   }
-  replace_file(folder + "/" + kModelFile, file.SerializeAsString());
+  write_message(folder + "/" + kModelFile, file);
   return names;
 }
 

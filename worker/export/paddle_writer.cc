@@ -4,6 +4,7 @@
 
 #include "compiler/import/paddle/tensor_file.h"
 #include "proto/paddle_program.pb.h"
+#include "worker/export/message_writer.h"
 #include "worker/export/served_model.h"
 
 namespace lockstep {
@@ -199,7 +200,7 @@ std::vector<std::string> write_paddle(const ServedModel& model, const std::strin
       write_tensor_bytes(tensor, file, path);
     }
   });
-  replace_file(folder + "/" + kProgramFile, program_of(model).SerializeAsString());
+  write_message(folder + "/" + kProgramFile, program_of(model));
   return {kProgramFile, kParameterFile};
 }
 

@@ -8,7 +8,6 @@
 #include "core/log.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/job.pb.h"
-#include "worker/checkpoint/checkpoint_folder.h"
 #include "worker/model_file.h"
 #include "worker/rank_io.h"
 

@@ -1,6 +1,7 @@
 worker_sources += files(
   'calendar.cc',
   'ledger.cc',
+  'merge.cc',
   'model_delta.cc',
   'partition_folder.cc',
   'partition_loop.cc',

@@ -6,7 +6,6 @@
 #include "core/file.h"
 #include "core/log.h"
 #include "proto/job.pb.h"
-#include "worker/checkpoint/checkpoint_folder.h"
 #include "worker/model_file.h"
 #include "worker/partitions/model_delta.h"
 #include "worker/rank_io.h"

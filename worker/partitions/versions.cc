@@ -1,15 +1,11 @@
 #include "worker/partitions/versions.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <charconv>
 
-#include "core/error.h"
-#include "core/file.h"
-#include "worker/checkpoint/checkpoint_folder.h"
-#include "worker/checksum.h"
 #include "worker/metrics/json_text.h"
-#include "worker/model_file.h"
-#include "worker/partitions/model_delta.h"
 #include "worker/stored_format.h"
 
 namespace lockstep {
@@ -25,10 +21,6 @@ bool parse_number(const std::string& text, Number& number, int base = 10) {
   return error == std::errc() && end == text.data() + text.size();
 }
 
-void require_known_version(const fs::path& folder) {
-  read_json_members(folder / kVersionFileName, kPublishedFormat);
-}
-
 // Empty if it cannot be listed.
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::vector<fs::path> entries;
@@ -38,41 +30,6 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
     entries.push_back(entry->path());
   }
   return entries;
-}
-
-std::span<const Version> find_chain(const fs::path& published, std::span<const Version> all,
-                                    std::optional<int64_t> number) {
-  if (all.empty()) {
-    throw InputError(
-        "{} holds no published model; give the output folder of a job with `partitions` that "
-        "has trained one",
-        published.string());
-  }
-  const auto wanted = std::ranges::find(all, number.value_or(all.back().number), &Version::number);
-  if (wanted == all.end()) {
-    throw InputError("{} has no version {}; its oldest is {} and its newest is {}",
-                     published.string(), *number, all.front().number, all.back().number);
-  }
-  const std::span<const Version> chain = chain_of({all.begin(), wanted + 1});
-  if (chain.empty()) {
-    throw InputError("{} lacks the base or a delta that version {} builds on; copy them all",
-                     published.string(), wanted->number);
-  }
-  return chain;
-}
-
-// Only an earlier merge, in a format that is known here, may be replaced.
-void prepare_destination(const fs::path& to, const fs::path& published) {
-  std::error_code error;
-  fs::create_directories(to, error);
-  if (error) throw InputError("cannot make the folder {}: {}", to.string(), error.message());
-  require_known_version(to);
-  require_known_model_format(to / kModelFileName);
-  const bool holds_model = fs::exists(to / kModelFileName) || fs::exists(to / kResolvedJobFileName);
-  if ((holds_model && !fs::exists(to / kVersionFileName)) || fs::equivalent(to / "..", published)) {
-    throw InputError("{} holds a model, a job or a version of its own; choose another --to",
-                     to.string());
-  }
 }
 
 }  // namespace
@@ -101,6 +58,10 @@ std::optional<Version> read_version(const fs::path& folder) {
   return version;
 }
 
+void require_known_version(const fs::path& folder) {
+  read_json_members(folder / kVersionFileName, kPublishedFormat);
+}
+
 void require_known_versions(const fs::path& published) {
   for (const fs::path& entry : entries_of(published)) require_known_version(entry);
 }
@@ -125,44 +86,6 @@ std::span<const Version> chain_of(std::span<const Version> versions) {
     if (chain.front().is_base) return chain;
   }
   return {};
-}
-
-Version merge_versions(fs::path from, std::optional<int64_t> number, const fs::path& to) {
-  std::error_code absent;
-  if (fs::is_directory(from / kPublishedFolderName, absent)) from /= kPublishedFolderName;
-  // A newer release may publish kinds that are not listed here, and one may be the newest.
-  if (!number) require_known_versions(from);
-  const std::vector<Version> all = list_versions(from);
-  const std::span<const Version> chain = find_chain(from, all, number);
-  const fs::path base = from / chain.front().folder_name();
-  const fs::path newest = from / chain.back().folder_name();
-  std::optional<Version> version = read_version(newest);
-  const std::optional<std::string> job = read_small_file(base / kResolvedJobFileName);
-  if (!version || !job) {
-    throw InputError("{} is missing or damaged; copy it again",
-                     (job ? newest / kVersionFileName : base / kResolvedJobFileName).string());
-  }
-  std::vector<std::string> files;
-  for (const Version& link : chain) {
-    require_known_version(from / link.folder_name());
-    files.push_back(from / link.folder_name() / (link.is_base ? kModelFileName : kDeltaFileName));
-  }
-
-  prepare_destination(to, from);
-  const fs::path draft = to / ".merging.safetensors";
-  apply_deltas(files, draft);
-  if (file_checksum(draft) != version->checksum) {
-    fs::remove(draft);
-    throw InputError("{} to {} do not add up to the model that was published; copy them again",
-                     base.string(), newest.filename().string());
-  }
-  version->is_base = true;
-  // The first marks the folder as a merge's, which the next one may replace.
-  if (!fs::exists(to / kVersionFileName)) replace_file(to / kVersionFileName, "");
-  replace_file(to / kResolvedJobFileName, *job);
-  move_into_place(draft, to / kModelFileName);
-  replace_file(to / kVersionFileName, to_json(*version) + '\n');
-  return *version;
 }
 
 }  // namespace lockstep

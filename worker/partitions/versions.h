@@ -32,17 +32,13 @@ struct Version {
 std::string to_json(const Version& version);
 // Nothing if its version.json is missing or damaged. Throws InputError for a newer format.
 std::optional<Version> read_version(const std::filesystem::path& folder);
-// Throws InputError if any folder in it has a newer format.
+// These throw InputError if a version's folder, or any in published/, has a newer format.
+void require_known_version(const std::filesystem::path& folder);
 void require_known_versions(const std::filesystem::path& published);
 
 // Oldest first, with only what their folders' names say.
 std::vector<Version> list_versions(const std::filesystem::path& published);
 // The last of `versions` and those that it builds on, base first. Empty if one is lacking.
 std::span<const Version> chain_of(std::span<const Version> versions);
-
-// Makes `to` a model folder that holds a version, by default the newest. `from` is a run's output
-// folder, or a copy of its published/.
-Version merge_versions(std::filesystem::path from, std::optional<int64_t> number,
-                       const std::filesystem::path& to);
 
 }  // namespace lockstep

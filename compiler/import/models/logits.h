@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "compiler/import/layers.h"
+#include "compiler/import/models/layers.h"
 
 namespace lockstep {
 

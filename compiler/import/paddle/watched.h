@@ -1,18 +1,13 @@
 // The variables that a TrainerDesc watches leave the device as outputs of the step.
 #pragma once
 
-#include <map>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "compiler/builder.h"
-#include "compiler/program.h"
-
 namespace lockstep {
 
-class Gradients;
 class Job;
 
 // Holds the variable as it is when the step ends; integers are i64. A variable whose length varies
@@ -39,10 +34,5 @@ Watched watched_by(const Job& job);
 // Throws InputError unless all of `names` are among `known`, the variables of `model`.
 void require_variables(const std::set<std::string>& names, const std::vector<std::string>& known,
                        std::string_view model);
-
-// For a model that is no Paddle program, whose step is otherwise complete. Beside `values`, a job
-// may name dense fields, parameters as they are saved, and in training NAME@GRAD for any of them.
-void output_watched(const Job& job, Graph& graph, Mode mode, std::map<std::string, Tensor> values,
-                    const Gradients* gradients = nullptr);
 
 }  // namespace lockstep

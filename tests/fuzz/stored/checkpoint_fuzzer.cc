@@ -20,8 +20,8 @@
 #include "worker/model_file.h"
 #include "worker/partitions/calendar.h"
 #include "worker/partitions/ledger.h"
+#include "worker/partitions/merge.h"
 #include "worker/partitions/model_delta.h"
-#include "worker/partitions/versions.h"
 #include "worker/stored_format.h"
 
 namespace lockstep::fuzz {
@@ -209,9 +209,9 @@ void run(std::string_view input) {
   }
 }
 
-std::string mutated(std::string_view input, size_t limit, unsigned seed) {
-  static MessageMutator mutator;
-  mutator.seed(seed);
+}  // namespace
+
+std::string mutated(std::string_view input, size_t limit, MessageMutator& mutator) {
   const auto [part, body] = part_and_body(input);
   CheckpointManifest manifest;
   FeedCursor cursor;
@@ -225,23 +225,13 @@ std::string mutated(std::string_view input, size_t limit, unsigned seed) {
   } else {
     changed = mutate_bytes(std::string(body), limit);
   }
-  return fmt::format("{}\n{}", part, changed).substr(0, limit);
+  return fmt::format("{}\n{}", part, changed);
 }
 
-}  // namespace
 }  // namespace lockstep::fuzz
 
-// NOLINTBEGIN(readability-identifier-naming): libFuzzer's names
-extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
-                                          unsigned seed) {
-  const std::string bytes =
-      lockstep::fuzz::mutated({reinterpret_cast<const char*>(data), size}, max_size, seed);
-  std::ranges::copy(bytes, data);
-  return bytes.size();
-}
-
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   lockstep::fuzz::run({reinterpret_cast<const char*>(data), size});
   return 0;
 }
-// NOLINTEND(readability-identifier-naming)

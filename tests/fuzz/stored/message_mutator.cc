@@ -176,3 +176,13 @@ void MessageMutator::change(Message& message, const Field* field, int index) {
 }
 
 }  // namespace lockstep::fuzz
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
+                                          unsigned seed) {
+  static lockstep::fuzz::MessageMutator mutator;
+  mutator.seed(seed);
+  const std::string_view input(reinterpret_cast<const char*>(data), size);
+  return lockstep::fuzz::mutated(input, max_size, mutator)
+      .copy(reinterpret_cast<char*>(data), max_size);
+}

@@ -47,4 +47,7 @@ class MessageMutator {
   std::map<const Field*, std::vector<std::string>> seen_;
 };
 
+// Each target that links the mutator defines this. The result is cut to `limit` bytes.
+std::string mutated(std::string_view input, size_t limit, MessageMutator& mutator);
+
 }  // namespace lockstep::fuzz

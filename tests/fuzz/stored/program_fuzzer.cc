@@ -1,6 +1,5 @@
 // Paddle programs, from their bytes to a plan. program_case.h says how an input becomes a job.
 #include <algorithm>
-#include <cstring>
 
 #include "compiler/import/paddle/program_file.h"
 #include "compiler/ops/op_def.h"
@@ -100,23 +99,6 @@ class OpMutator {
   BlockDesc& block_;
 };
 
-std::string mutated(std::string_view bytes, size_t limit, unsigned seed) {
-  static MessageMutator mutator;
-  mutator.seed(seed);
-  ProgramDesc desc;
-  if (mutator.below(20) == 0 || !parse(bytes, desc)) return mutate_bytes(std::string(bytes), limit);
-  for (int changes = 1 + mutator.below(2); changes > 0; --changes) {
-    BlockDesc* block = desc.blocks().empty() ? nullptr : desc.mutable_blocks(0);
-    if (desc.blocks_size() > 2 && mutator.below(2) == 0) block = desc.mutable_blocks(2);
-    if (block != nullptr && block->ops_size() > 0 && mutator.below(2) == 0) {
-      OpMutator(mutator, *block).mutate();
-    } else {
-      mutator.mutate(desc);
-    }
-  }
-  return desc.SerializePartialAsString().substr(0, limit);
-}
-
 void run(std::string_view bytes) {
   ProgramDesc desc;
   try {
@@ -130,19 +112,26 @@ void run(std::string_view bytes) {
 }
 
 }  // namespace
-}  // namespace lockstep::fuzz
 
-// NOLINTBEGIN(readability-identifier-naming): libFuzzer's names
-extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
-                                          unsigned seed) {
-  const std::string bytes =
-      lockstep::fuzz::mutated({reinterpret_cast<const char*>(data), size}, max_size, seed);
-  std::ranges::copy(bytes, data);
-  return bytes.size();
+std::string mutated(std::string_view bytes, size_t limit, MessageMutator& mutator) {
+  ProgramDesc desc;
+  if (mutator.below(20) == 0 || !parse(bytes, desc)) return mutate_bytes(std::string(bytes), limit);
+  for (int changes = 1 + mutator.below(2); changes > 0; --changes) {
+    BlockDesc* block = desc.blocks().empty() ? nullptr : desc.mutable_blocks(0);
+    if (desc.blocks_size() > 2 && mutator.below(2) == 0) block = desc.mutable_blocks(2);
+    if (block != nullptr && block->ops_size() > 0 && mutator.below(2) == 0) {
+      OpMutator(mutator, *block).mutate();
+    } else {
+      mutator.mutate(desc);
+    }
+  }
+  return desc.SerializePartialAsString();
 }
 
+}  // namespace lockstep::fuzz
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   lockstep::fuzz::run({reinterpret_cast<const char*>(data), size});
   return 0;
 }
-// NOLINTEND(readability-identifier-naming)

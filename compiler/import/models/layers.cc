@@ -1,4 +1,4 @@
-#include "compiler/import/layers.h"
+#include "compiler/import/models/layers.h"
 
 #include <algorithm>
 #include <cmath>
