@@ -102,8 +102,8 @@ SparseField keyed_field(const Data& data, const std::string& name) {
   const auto entry = std::ranges::find_if(data.sparse(), [&](const Data::Sparse& sparse) {
     return std::ranges::count(sparse.name(), name) > 0;
   });
-  SparseField field =
-      sparse_field(data, entry == data.sparse().end() ? Data::Sparse() : *entry, name);
+  SparseField field = sparse_field(
+      data, entry == data.sparse().end() ? Data::Sparse::default_instance() : *entry, name);
   field.rows = 0;
   field.keyed = true;
   return field;
