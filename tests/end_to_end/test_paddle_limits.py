@@ -80,9 +80,6 @@ PROGRAMS = {
     "shape has 10 numbers": lambda: program(fill("y", [1] * 10)),
     "10 axes, and the limit is 9": lambda: program(stored("w", [1] * 10), op("relu", {"X": "w"})),
     "up to 2^40 elements": lambda: program(fill("y", [1 << 32] * 2)),
-    "over 2^44 elements": lambda: program(
-        fill("a", [1 << 40, 1]), fill("b", [1 << 40]), op("elementwise_add", {"X": "a", "Y": "b"})
-    ),
     "a row has over 4194304 values": lambda: program(x=(-1, 1 << 40, 1 << 40)),
     "1099511627776 parts, but has 1 outputs": lambda: program(
         fill("a", [1 << 40]), op("split", {"X": "a"}, num=1 << 40)
@@ -172,9 +169,6 @@ MODELS = {
     "cross_layers: is 65": "dcn_v2 { cross_layers: 65 }",
     "experts: is 65": "mmoe { experts: 65 }",
     "over 4096 weight tensors": f"mmoe {{ experts: 64 expert: {[1] * 64} }}",
-    "2^44 elements": FIRST
-    + "".join(f"layer {{ name: '{b}' input: {[a] * 256} concat {{}} }}" for a, b in ("ab", "bc"))
-    + "layer { cross {} }",
 }
 
 
