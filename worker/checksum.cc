@@ -11,7 +11,8 @@
 
 namespace lockstep {
 
-Checksum::Checksum() : state_(XXH3_createState(), XXH3_freeState) {
+Checksum::Checksum()
+    : state_(XXH3_createState(), [](XXH3_state_t* state) { XXH3_freeState(state); }) {
   if (!state_) throw std::bad_alloc();
   XXH3_64bits_reset(state_.get());
 }

@@ -19,7 +19,7 @@ class Checksum {
   uint64_t value() const;
 
  private:
-  std::shared_ptr<XXH3_state_s> state_;
+  std::unique_ptr<XXH3_state_s, void (*)(XXH3_state_s*)> state_;
 };
 
 // That of a file of any size. Calls `tick` after each block. Throws RunError if it cannot read.

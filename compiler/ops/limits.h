@@ -12,6 +12,9 @@ inline constexpr int64_t kMaxVariables = 500'000;
 inline constexpr int64_t kMaxNameBytes = 1024;
 // The variables that one op reads and writes, and the ids that one lookup takes from a row.
 inline constexpr int64_t kMaxArguments = 100'000;
+// The slots that fill variables, and their values in one row.
+inline constexpr int64_t kMaxInputs = 16'384;
+inline constexpr int64_t kMaxRowValues = 1 << 22;
 
 // Of a tensor. The first is Paddle's own limit.
 inline constexpr int kMaxRank = 9;

@@ -80,6 +80,12 @@ PROGRAMS = {
     "shape has 10 numbers": lambda: program(fill("y", [1] * 10)),
     "10 axes, and the limit is 9": lambda: program(stored("w", [1] * 10), op("relu", {"X": "w"})),
     "up to 2^40 elements": lambda: program(fill("y", [1 << 32] * 2)),
+    "over 2^44 elements": lambda: program(
+        fill("a", [1 << 40, 1]), fill("b", [1 << 40]), op("elementwise_add", {"X": "a", "Y": "b"})
+    ),
+    "over 16384 inputs": lambda: program(
+        *(variable(f"x{i}", [-1, 1]) + op("relu", {"X": f"x{i}"}) for i in range(16_384))
+    ),
     "a row has over 4194304 values": lambda: program(x=(-1, 1 << 40, 1 << 40)),
     "1099511627776 parts, but has 1 outputs": lambda: program(
         fill("a", [1 << 40]), op("split", {"X": "a"}, num=1 << 40)
@@ -112,6 +118,13 @@ def test_a_program_past_a_limit(lockstep, tmp_path, words):
 def test_a_program_that_lowers_to_too_much(lockstep, tmp_path):
     (tmp_path / "main").write_text(program(op("sum", {"X": ["y"] + ["x"] * 50_000}) * 40))
     assert "over 1000000 primitives" in refusal(lockstep, tmp_path, JOB, megabytes=1500)
+
+
+def test_a_folder_of_too_many_programs(lockstep, tmp_path):
+    (tmp_path / "main").mkdir()
+    for rank in range(4097):
+        (tmp_path / f"main/{rank}.pb").touch()
+    assert "over 4096 programs" in refusal(lockstep, tmp_path, JOB)
 
 
 def test_a_file_that_is_too_large_is_not_read(lockstep, tmp_path):
@@ -169,6 +182,9 @@ MODELS = {
     "cross_layers: is 65": "dcn_v2 { cross_layers: 65 }",
     "experts: is 65": "mmoe { experts: 65 }",
     "over 4096 weight tensors": f"mmoe {{ experts: 64 expert: {[1] * 64} }}",
+    "2^44 elements": FIRST
+    + "".join(f"layer {{ name: '{b}' input: {[a] * 256} concat {{}} }}" for a, b in ("ab", "bc"))
+    + "layer { cross {} }",
 }
 
 

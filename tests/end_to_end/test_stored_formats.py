@@ -72,6 +72,11 @@ def test_a_newer_model_or_export_is_neither_read_nor_replaced(host, lockstep, tm
     check_refusal(host.run(ranks=1).wait(2), model, "model")
     assert contents(model) == before
 
+    best = host.output / "best/step-000000000001.safetensors"
+    best.parent.mkdir()
+    model.rename(best)
+    check_refusal(host.run(ranks=1).wait(2), best, "model")
+
 
 def test_a_newer_published_version_is_neither_merged_nor_pruned(host, lockstep, tmp_path):
     day = Day(host, table="")

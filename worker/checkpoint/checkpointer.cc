@@ -48,6 +48,10 @@ Buffer allocate_snapshot(Device& device, int64_t bytes) {
 // A run replaces or removes these, whether or not it reads them.
 void require_known_results(const std::filesystem::path& output) {
   require_known_model_format(output / kModelFileName);
+  std::error_code absent;
+  for (const auto& best : std::filesystem::directory_iterator(output / "best", absent)) {
+    require_known_model_format(best.path());
+  }
   require_known_versions(output / kPublishedFolderName);
 }
 

@@ -4,16 +4,16 @@
 
 #include "compiler/import/paddle/dataflow.h"
 #include "compiler/import/paddle/descs.h"
+#include "compiler/ops/limits.h"
 #include "core/error.h"
 #include "core/suggest.h"
 
 namespace lockstep {
 namespace {
 
+using ops::kMaxRowValues;
 using ops::SourceProgram;
 using ops::Variable;
-
-constexpr int64_t kMaxRowValues = 1 << 22;
 
 int width_of(const ops::InputSlot& slot) { return static_cast<int>(element_count(slot.row_dims)); }
 
@@ -29,6 +29,9 @@ class SlotList {
     slots_.line.push_back({.name = name, .is_float = is_float, .is_lod = ragged});
     const Variable* variable = main_.find(name);
     if (variable == nullptr) return;
+    if (std::ssize(slots_.inputs) == ops::kMaxInputs) {
+      throw InputError("{}: has over {} inputs, which is the limit", main_.file, ops::kMaxInputs);
+    }
     Dims row_dims = variable->dims;
     if (!row_dims.empty()) row_dims.erase(row_dims.begin());
     int64_t width = 1;

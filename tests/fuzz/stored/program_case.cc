@@ -6,7 +6,9 @@
 #include "compiler/compile.h"
 #include "compiler/import/paddle/import.h"
 #include "core/error.h"
+#include "core/utf8.h"
 #include "proto/job.pb.h"
+#include "proto/paddle_data_feed.pb.h"
 #include "worker/export/description.h"
 #include "worker/export/translate.h"
 
@@ -15,6 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using paddle::framework::proto::ProgramDesc;
+using paddle::framework::proto::VarType;
 
 enum Setting : uint16_t {
   kTrains = 1 << 0,
@@ -30,6 +33,7 @@ enum Setting : uint16_t {
   kOneRow = 1 << 10,
   kCountsShows = 1 << 11,
   kNamesLoss = 1 << 12,
+  kDescribesFeed = 1 << 13,
 };
 
 constexpr int kMaxCompiledNodes = 1500;
@@ -48,6 +52,23 @@ std::string write_programs(const ProgramDesc& desc, int first, const fs::path& f
   return ranks == 1 ? folder / "0.pb" : folder;
 }
 
+// Each variable that has the batch's rows is a slot.
+std::string write_feed(const ProgramDesc& desc, const fs::path& path) {
+  paddle::framework::DataFeedDesc feed;
+  feed.set_batch_size(8);
+  for (const auto& variable : desc.blocks(0).vars()) {
+    const auto& type = variable.type().lod_tensor();
+    if (type.tensor().dims().empty() || type.tensor().dims(0) != -1) continue;
+    paddle::framework::Slot& slot = *feed.mutable_multi_slot_desc()->add_slots();
+    slot.set_name(valid_utf8(variable.name()));
+    slot.set_type(type.tensor().data_type() == VarType::INT64 ? "uint64" : "float");
+    slot.set_is_dense(type.lod_level() == 0);
+    slot.set_is_used(!variable.stop_gradient());
+  }
+  std::ofstream(path) << feed.DebugString();
+  return path;
+}
+
 Job job_of(const ProgramDesc& desc, int settings, const fs::path& folder) {
   Job job;
   job.mutable_data()->mutable_multislot();
@@ -56,6 +77,8 @@ Job job_of(const ProgramDesc& desc, int settings, const fs::path& folder) {
   paddle.set_main_program(write_programs(desc, 0, folder / "main"));
   if (desc.blocks_size() > 1)
     paddle.set_startup_program(write_programs(desc, 1, folder / "startup"));
+  if ((settings & kDescribesFeed) != 0)
+    paddle.set_data_feed_desc(write_feed(desc, folder / "feed"));
   if ((settings & kNamesLoss) != 0) paddle.set_loss("loss");
   if ((settings & kGrows) != 0) paddle.add_growing_table("table");
   if ((settings & kAsWritten) != 0) paddle.set_collectives(Paddle::AS_WRITTEN);
@@ -113,6 +136,7 @@ void run_program_case(const ProgramDesc& desc, const fs::path& folder) {
     if (has(kHalfPrecision)) options.precision = Precision::kFp16;
     compile_if_small(trained ? *trained : *program, Mode::kTrain, options);
   }
+  if (has(kDescribesFeed)) import_warnings(job);
   program->saved_values();
 }
 

@@ -35,7 +35,7 @@ class OpMutator {
       case 2: return rewire(*op.mutable_outputs(), block_.ops_size());
       case 3: return bypass(place);
       case 4: return insert_after(place);
-      default: block_.set_idx(block_.idx() ^ (1 << random_.below(13)));
+      default: block_.set_idx(block_.idx() ^ (1 << random_.below(14)));
     }
   }
 
