@@ -62,7 +62,7 @@ class CappedPool final : public arrow::ProxyMemoryPool {
 
 void require_room(size_t text_bytes) {
   if (text_bytes <= kMaxTextBytes) return;
-  throw std::runtime_error("the text of " + std::to_string(kBatchRows) +
+  throw std::runtime_error("the text of up to " + std::to_string(kBatchRows) +
                            " rows is over the limit of " + std::to_string(kMaxTextBytes >> 20) +
                            " MiB");
 }

@@ -249,6 +249,14 @@ def test_a_parquet_file_has_the_limits_of_text(lockstep, pa, tmp_path, past):
         assert (message if past else "No problems") in output
 
 
+def test_a_deeply_nested_column_is_refused(lockstep, pa, tmp_path):
+    for depth, message in ((90, "No problems"), (110, "cannot be read as Parquet")):
+        column = pa.array([1])
+        for _ in range(depth):
+            column = pa.StructArray.from_arrays([column], ["a"])
+        assert message in check_table(lockstep, pa, tmp_path, {"deep": column}, store_schema=False)
+
+
 def test_a_small_parquet_file_cannot_take_all_memory(lockstep, pa, tmp_path):
     # 2 GiB of text in a dictionary of one string.
     column = pa.DictionaryArray.from_arrays([0] * 2048, ["a" * 2**20])

@@ -171,6 +171,9 @@ TEST_CASE("folders and globs give sorted files, and names stay names") {
   CHECK(expand_path("./parts/?", folder) == Names{a, b});
   CHECK(expand_path(odd, "/") == Names{odd});
   CHECK_THROWS_WITH(expand_path("parts/*.gz", folder), ContainsSubstring("matches no file"));
+  CHECK(expand_path("{gone,parts}/?", folder) == Names{a, b});
+  std::filesystem::create_directory_symlink("loop", folder + "/loop");
+  CHECK_THROWS_WITH(expand_path("{parts,loop}/?", folder), ContainsSubstring("cannot read"));
 }
 
 }  // namespace

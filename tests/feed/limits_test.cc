@@ -59,6 +59,13 @@ TEST_CASE_METHOD(FeedFixture, "a file has up to 65,536 columns") {
   }
 }
 
+TEST_CASE_METHOD(FeedFixture, "the header is among the first 50 rows") {
+  use(R"(label { name: "y" } dense { name: "x" })");
+  CHECK(refusal_of(repeated("A title\n", 49) + "y,x\n1,2") == "accepted 1 rows");
+  CHECK_THAT(refusal_of(repeated("A title\n", 50) + "y,x\n1,2"),
+             ContainsSubstring("has no column"));
+}
+
 TEST_CASE_METHOD(FeedFixture, "a row has up to 1,048,576 ids") {
   const bool slots = GENERATE(false, true);
   use(fmt::format(
@@ -245,6 +252,13 @@ TEST_CASE_METHOD(JobLimits, "a job's lists are bounded") {
     CHECK(verdict(with_data(fields(limit))) == "accepted");
     CHECK_THAT(verdict(with_data(fields(limit + 1))),
                ContainsSubstring(fmt::format("and the limit is {}.", limit)));
+  }
+  for (const auto& [field, limit] :
+       {std::pair("batch_size", 4'194'304), std::pair("batch_size: 2000 lanes", 1024)}) {
+    const std::string fields = fmt::format(R"(dense {{ name: "x" }} {}: )", field);
+    CHECK(verdict(with_data(fields + std::to_string(limit))) == "accepted");
+    CHECK_THAT(verdict(with_data(fields + std::to_string(limit + 1))),
+               ContainsSubstring("at most"));
   }
   CHECK(verdict(plain + "name: '" + std::string(256, 'n') + "'") == "accepted");
   CHECK_THAT(verdict(plain + "name: '" + std::string(257, 'n') + "'"),

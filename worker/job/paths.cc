@@ -3,6 +3,7 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <filesystem>
 #include <memory>
 
@@ -111,7 +112,17 @@ std::vector<std::string> matches_of(const std::string& pattern, const std::strin
   const std::string whole = fs::path(escape_for_glob(absolute_path("", folder))) / pattern;
   glob_t found{};
   const std::unique_ptr<glob_t, decltype(&globfree)> release(&found, globfree);
-  if (glob(whole.c_str(), GLOB_BRACE | GLOB_NOSORT, nullptr, &found) != 0) return {};
+  // glob would pass over a folder that it cannot read, and its rows would be lost unseen.
+  thread_local std::string fault;
+  const auto note_fault = [](const char* path, int error) {
+    if (error == ENOENT || error == ENOTDIR) return 0;
+    fault = fmt::format("cannot read {}: {}", shown(path), std::generic_category().message(error));
+    return 1;
+  };
+  const int result = glob(whole.c_str(), GLOB_BRACE | GLOB_NOSORT, note_fault, &found);
+  if (result == GLOB_NOSPACE) throw std::bad_alloc();
+  if (result == GLOB_ABORTED) throw InputError("{}", fault);
+  if (result != 0) return {};
   return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
