@@ -67,6 +67,14 @@ TEST_CASE_METHOD(FeedFixture,
         Rows{{{1}, {}, {{1, bits_of(0.5), 2, bits_of(3)}, crossed}}, {{0}, {}, {{}, {}}}});
 }
 
+TEST_CASE_METHOD(FeedFixture, "no transform turns finite values into an infinite one") {
+  use(R"(label { name: "y" } dense { name: "x" standardize: true mean: 0 stddev: 0.5 }
+         sparse { name: ["a", "b"] weighted: true } cross { name: ["a", "b"] })");
+  CHECK(read_text("y,x,a,b\n1,1e38,p:1e19,q:1e19").at(0).dense[1] == 2e38F);
+  CHECK_THAT(refusal_of("y,x,a,b\n1,3e38,p,q"), ContainsSubstring(R"("x" has the value 3e+38)"));
+  CHECK_THAT(refusal_of("y,x,a,b\n1,1,p:1e20,q:1e20"), ContainsSubstring("too large to multiply"));
+}
+
 TEST_CASE_METHOD(FeedFixture, "the validation split depends on the seed, and not on the reading") {
   use(std::string(kNumberedCsv) + "validation_fraction: 0.25");
   data->set_cache(dir / "cache");

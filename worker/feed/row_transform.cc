@@ -29,6 +29,18 @@ struct RowTransform::Scratch {
   std::vector<uint64_t> keys;
 };
 
+uint32_t RowTransform::Scale::apply(const uint32_t* row, const std::string& file) const {
+  const auto value = std::bit_cast<float>(row[word]);
+  const float scaled = std::isnan(value) ? 0 : (value - mean) / stddev;
+  if (!std::isfinite(scaled)) {
+    throw InputError(
+        "{}: {} has the value {}, which is too large to standardise with a stddev of {}. Mend the "
+        "row, or use transform: LOG1P.",
+        file, quote(name), value, stddev);
+  }
+  return std::bit_cast<uint32_t>(scaled);
+}
+
 RowTransform::RowTransform(const Data& data, const BatchSchema& schema)
     : input_{.dense = schema.dense, .line_slots = schema.line_slots},
       input_shape_(schema),
@@ -65,8 +77,8 @@ void RowTransform::add_dense(const Data& data) {
       for (int j = 0; j < dense.width(); ++j) {
         const int at = i * dense.width() + j;
         const bool measured = at < dense.mean_size();
-        scales_.push_back(
-            {first + j, measured ? dense.mean(at) : 0, measured ? dense.stddev(at) : 1});
+        scales_.push_back({field->name, first + j, measured ? dense.mean(at) : 0,
+                           measured ? dense.stddev(at) : 1});
       }
     }
   }
@@ -117,11 +129,7 @@ void RowTransform::apply(ParsedRows& rows, size_t max_words, const std::string& 
         rows.words.data() + (i + 1 < rows.starts.size() ? rows.starts[i + 1] : rows.words.size());
     const size_t start = rows.starts[i] = words.size();
     words.insert(words.end(), row, row + dense_words_);
-    for (const Scale& scale : scales_) {
-      const auto value = std::bit_cast<float>(row[scale.word]);
-      words[start + scale.word] =
-          std::bit_cast<uint32_t>(std::isnan(value) ? 0 : (value - scale.mean) / scale.stddev);
-    }
+    for (const Scale& scale : scales_) words[start + scale.word] = scale.apply(row, file);
     for (const Output& output : fixed_) append(output, row, scratch);
     const size_t first_id = words.size() + ragged_.size();
     words.resize(first_id);
@@ -180,6 +188,11 @@ void RowTransform::append_cross(const Output& output, const uint32_t* row, Scrat
       scratch.keys[part] =
           source.is_bucket ? bucket_of(source.boundaries, id[0]) : id[0] | uint64_t{id[1]} << 32;
       if (source.field.weighted) weight *= std::bit_cast<float>(id[2]);
+    }
+    if (!std::isfinite(weight)) {
+      throw InputError(
+          "{}: the weights of the cross {} are too large to multiply. Scale them down.",
+          scratch.file, quote(output.field.name));
     }
     append_id(output.field, XXH3_64bits(scratch.keys.data(), 8 * scratch.keys.size()), weight,
               scratch.words);

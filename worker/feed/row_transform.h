@@ -26,6 +26,9 @@ class RowTransform {
 
  private:
   struct Scale {
+    uint32_t apply(const uint32_t* row, const std::string& file) const;
+
+    std::string name;
     size_t word;
     float mean;
     float stddev;

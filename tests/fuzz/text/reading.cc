@@ -34,8 +34,10 @@ Job valid_job(const std::string& text) {
 
 void check_ids(const SparseField& field, std::span<const uint32_t> words) {
   expect(words.size() % field.words() == 0, "ids are whole");
-  for (size_t i = 0; i < words.size() && !field.keyed; i += field.words()) {
-    expect(words[i] < field.rows, "an id is inside its table");
+  for (size_t i = 0; i < words.size(); i += field.words()) {
+    expect(field.keyed || words[i] < field.rows, "an id is inside its table");
+    const auto weight = std::bit_cast<float>(words[i + field.words() - 1]);
+    expect(!field.weighted || std::isfinite(weight), "an id's weight is finite");
   }
 }
 
