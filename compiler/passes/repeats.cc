@@ -12,68 +12,96 @@ namespace lockstep {
 namespace {
 
 using namespace primitive;
-using Pieces = std::span<const Tensor>;
+// What has one place in the pattern, in each of its repeats.
+using Series = std::vector<Tensor>;
 
 constexpr size_t kLongestPattern = 4;
-constexpr int64_t kFewestRepeats = 32;
+constexpr size_t kFewestRepeats = 32;
+constexpr int kDeepestMap = 4;
 
-const Slice* as_columns(Tensor x) {
-  const auto* slice = node_of(x).as<Slice>();
-  return slice && slice->axis == 1 ? slice : nullptr;
+Series series_at(std::span<const Tensor> pieces, size_t place, size_t length, size_t repeats) {
+  Series series(repeats);
+  for (size_t i = 0; i < repeats; ++i) series[i] = pieces[i * length + place];
+  return series;
 }
 
-// How many columns further `next` lies than `x` in one matrix: 0 if it is `x`, and otherwise -1
-// unless it is a later slice like `x` that does not overlap it.
-int64_t pitch_between(Tensor x, Tensor next) {
-  if (x.id == next.id) return 0;
-  if (!as_columns(x) || !as_columns(next) || node_of(x).inputs != node_of(next).inputs ||
-      x.dim(1) != next.dim(1)) {
-    return -1;
-  }
-  const int64_t pitch = as_columns(next)->begin - as_columns(x)->begin;
-  return pitch >= x.dim(1) ? pitch : -1;
+Series inputs_at(Series series, size_t input) {
+  for (Tensor& x : series) x = input_of(x, input);
+  return series;
 }
 
-// How often the first `length` pieces repeat, each at a pitch of its own.
-int64_t count_repeats(Pieces pieces, size_t length) {
-  int64_t repeats = std::ssize(pieces) / static_cast<int64_t>(length);
-  for (size_t i = 0; i < length && repeats > 1; ++i) {
-    const auto piece = [&](int64_t repeat) { return pieces[repeat * length + i]; };
-    const int64_t pitch = pitch_between(piece(0), piece(1));
-    if (pitch < 0) return 1;
-    if (pitch > 0) repeats = std::min(repeats, input_of(piece(0), 0).dim(1) / pitch);
-    for (int64_t next = 2; next < repeats; ++next) {
-      if (pitch_between(piece(next - 1), piece(next)) != pitch) repeats = next;
+int64_t begin_of(Tensor slice) { return node_of(slice).as<Slice>()->begin; }
+
+// How many of the first members can be made at once: they are one tensor, or evenly spaced columns
+// of one matrix, or one function of such series.
+size_t regular_length(Series series, int depth = 0) {
+  if (series.size() < kFewestRepeats) return 0;
+  const Tensor first = series[0];
+  const Node& node = node_of(first);
+  const auto keep_while = [&](const auto& holds) {
+    size_t kept = 1;
+    while (kept < series.size() && node_of(series[kept]).type == node.type && holds(kept)) ++kept;
+    series.resize(kept);
+    return kept;
+  };
+  if (series[1].id == first.id)
+    return keep_while([&](size_t i) { return series[i].id == first.id; });
+  if (node.as<Map>() && depth < kDeepestMap) {
+    keep_while([&](size_t i) { return node_of(series[i]).op == node.op; });
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      series.resize(regular_length(inputs_at(series, input), depth + 1));
     }
+    return series.size();
+  }
+  const auto* columns = node.as<Slice>();
+  if (!columns || columns->axis != 1 || !node_of(series[1]).as<Slice>()) return 0;
+  const int64_t pitch = begin_of(series[1]) - columns->begin;
+  if (pitch < first.dim(1)) return 0;
+  return keep_while([&](size_t i) {
+    const int64_t distance = static_cast<int64_t>(i) * pitch;
+    return node_of(series[i]).op == Primitive(Slice{1, columns->begin + distance}) &&
+           node_of(series[i]).inputs == node.inputs &&
+           distance + pitch <= input_of(first, 0).dim(1);
+  });
+}
+
+// [rows, repeats, width], of a regular series.
+Tensor stack(const Series& series) {
+  const Tensor first = series[0];
+  const Node& node = node_of(first);
+  const int64_t rows = first.dim(0);
+  const int64_t repeats = std::ssize(series);
+  const int64_t width = first.dim(1);
+  const TensorType type{node.type.dtype, {rows, repeats, width}, node.type.batched};
+  if (series[1].id == first.id) return broadcast(reshape(first, {rows, 1, width}), type);
+  if (node.as<Map>()) {
+    std::vector<Tensor> inputs(node.inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = stack(inputs_at(series, i));
+    return emit(*first.graph, node.op, inputs, type);
+  }
+  const int64_t begin = begin_of(first);
+  const int64_t pitch = begin_of(series[1]) - begin;
+  const int64_t window = std::max<int64_t>(begin + width - pitch, 0);
+  const Tensor slots = slice(input_of(first, 0), 1, window, window + repeats * pitch);
+  return slice(reshape(slots, {rows, repeats, pitch}), 2, begin - window, begin - window + width);
+}
+
+// How often the first `length` pieces repeat.
+size_t count_repeats(std::span<const Tensor> pieces, size_t length, size_t most) {
+  size_t repeats = std::min(pieces.size() / length, most);
+  for (size_t place = 0; place < length; ++place) {
+    repeats = regular_length(series_at(pieces, place, length, repeats));
   }
   return repeats;
 }
 
-// [rows, repeats, width]: `first` and those that follow it.
-Tensor all_repeats(Tensor first, int64_t pitch, int64_t repeats) {
-  const int64_t rows = first.dim(0);
-  const int64_t width = first.dim(1);
-  if (pitch == 0) {
-    return broadcast(reshape(first, {rows, 1, width}),
-                     {.dims = {rows, repeats, width}, .batched = first.type().batched});
-  }
-  const Tensor matrix = input_of(first, 0);
-  const int64_t begin = as_columns(first)->begin;
-  const int64_t window = std::max<int64_t>(begin + width - pitch, 0);
-  const Tensor slots = slice(matrix, 1, window, window + repeats * pitch);
-  return slice(reshape(slots, {rows, repeats, pitch}), 2, begin - window, begin - window + width);
-}
-
-// Takes one piece, or a run of repeats, from the front.
-Tensor take_front(Pieces& pieces) {
+// Takes one piece, or all the repeats of a pattern, from the front.
+Tensor take_front(std::span<const Tensor>& pieces) {
   for (size_t length = 1; length <= kLongestPattern; ++length) {
-    const int64_t repeats = count_repeats(pieces, length);
-    if (repeats < kFewestRepeats) continue;
-    std::vector<Tensor> pattern;
-    for (size_t i = 0; i < length; ++i) {
-      pattern.push_back(
-          all_repeats(pieces[i], pitch_between(pieces[i], pieces[length + i]), repeats));
-    }
+    if (count_repeats(pieces, length, kFewestRepeats) < kFewestRepeats) continue;
+    const size_t repeats = count_repeats(pieces, length, pieces.size());
+    std::vector<Tensor> pattern(length);
+    for (size_t i = 0; i < length; ++i) pattern[i] = stack(series_at(pieces, i, length, repeats));
     pieces = pieces.subspan(repeats * length);
     return reshape(concat(pattern, 2), {pattern[0].dim(0), -1});
   }
@@ -88,7 +116,7 @@ Graph fold_repeats(const Graph& graph, const CompileOptions&) {
     if (node.op != Primitive(Concat{1}) || node.type.rank() != 2) return {};
     const std::vector<Tensor> pieces = rewriter.inputs(id);
     std::vector<Tensor> folded;
-    for (Pieces left = pieces; !left.empty();) folded.push_back(take_front(left));
+    for (std::span left(pieces); !left.empty();) folded.push_back(take_front(left));
     return folded.size() == pieces.size() ? Tensor{} : cast(concat(folded, 1), node.type.dtype);
   });
 }

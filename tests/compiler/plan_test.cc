@@ -118,17 +118,19 @@ TEST_CASE("lookups of 400 slots in one table become one") {
              ContainsSubstring("1 stages") && ContainsSubstring("400 slots"));
 }
 
-TEST_CASE("the same columns of 400 slots are taken at once, though other values lie among them") {
+TEST_CASE("what is done to the same columns of 400 slots is done at once") {
   Graph graph({.dense = {{.width = 2}, {.width = 400 * 11}}}, 64);
+  const Tensor slots = dense_input(graph, 1);
   std::vector<Tensor> pieces;
-  for (int slot = 0; slot < 400; ++slot) {
+  for (int first = 0; first < 400 * 11; first += 11) {
     pieces.push_back(dense_input(graph, 0));
-    pieces.push_back(slice(dense_input(graph, 1), 1, slot * 11 + 2, slot * 11 + 11));
+    pieces.push_back(map(ScalarOp::kLog, {slice(slots, 1, first, first + 1) + 1}));
+    pieces.push_back(slice(slots, 1, first + 2, first + 11));
   }
   output("all", concat(pieces, 1));
   const Plan plan = compile_graph(graph, {});
   REQUIRE(plan.instructions.size() == 1);
-  CHECK_THAT(describe(plan.instructions[0].work), ContainsSubstring(" 3 stages"));
+  CHECK_THAT(describe(plan.instructions[0].work), ContainsSubstring(" 4 stages"));
 }
 
 TEST_CASE("shapes that do not fit are refused by name") {

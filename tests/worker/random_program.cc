@@ -245,11 +245,17 @@ class Generator {
       width = dice_.below(std::min(pitch, pitch + spare - begin) + 1);
     }
     std::vector<Tensor> pieces(dice_.below(2), shared);
-    for (int64_t first = 0; first < slots * pitch; first += pitch) {
+    const bool maps = dice_.one_in(2);
+    // One slot may break the pattern.
+    const int64_t odd = dice_.below(4 * slots);
+    for (int64_t slot = 0; slot < slots; ++slot) {
       for (const auto& [begin, width] : pattern) {
-        pieces.push_back(width == 0 ? shared
-                                    : slice(matrix, 1, first + begin, first + begin + width));
+        const int64_t first = slot * pitch + begin;
+        const Tensor piece = width == 0 ? shared : slice(matrix, 1, first, first + width);
+        const bool mapped = maps && begin % 2 == 0;
+        pieces.push_back(mapped ? map(slot == odd ? kCos : kTanh, {piece + 1}) - piece : piece);
       }
+      if (slot == odd && !maps) pieces.push_back(shared);
     }
     return concat(pieces, 1);
   }
