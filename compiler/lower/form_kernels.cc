@@ -270,14 +270,13 @@ class KernelFormer {
                  std::initializer_list<bool> kinds) {
     LoopsKernel kernel;
     std::vector<std::string> sources;
+    std::set<std::string_view> named;
     for (bool batched : kinds) {
       std::vector<Stage> stages;
       for (const Operation* operation : operations) {
         if (operation->task || operation->batched != batched) continue;
         stages.insert(stages.end(), operation->stages.begin(), operation->stages.end());
-        if (std::find(sources.begin(), sources.end(), operation->source) == sources.end()) {
-          sources.push_back(operation->source);
-        }
+        if (named.insert(operation->source).second) sources.push_back(operation->source);
       }
       if (stages.empty()) continue;
       for (auto& group :

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "compiler/lower/lowered.h"
@@ -197,16 +198,15 @@ class Inliner {
 
   void index_reader(Stage& stage) {
     for (const Load& load : stage.loads) {
-      if (load.at.operand < 0) continue;
-      std::vector<Stage*>& readers = readers_[load.at.operand];
-      if (std::find(readers.begin(), readers.end(), &stage) == readers.end()) {
-        readers.push_back(&stage);
+      if (load.at.operand >= 0 && listed_.emplace(load.at.operand, &stage).second) {
+        readers_[load.at.operand].push_back(&stage);
       }
     }
   }
 
   void index_readers() {
     readers_.assign(lowered_.buffers.size(), {});
+    listed_.clear();
     read_by_task_.assign(lowered_.buffers.size(), false);
     last_write_.assign(lowered_.buffers.size(), SIZE_MAX);
     turn_of_.clear();
@@ -241,6 +241,8 @@ class Inliner {
 
   Lowered& lowered_;
   std::vector<std::vector<Stage*>> readers_;
+  // All that `readers_` has, to list each reader once.
+  std::set<std::pair<int, const Stage*>> listed_;
   std::vector<bool> read_by_task_;
   // Places among the operations: for each buffer, and for each stage.
   std::vector<size_t> last_write_;

@@ -11,7 +11,9 @@ constexpr int64_t kAlignment = 256;
 using Lifetime = std::vector<int>;
 
 bool ends_before(const Lifetime& a, const Lifetime& b, const Precedence& order) {
-  return std::all_of(a.begin(), a.end(), [&](int task) { return order.precedes(task, b.front()); });
+  // The last use is the likeliest to overlap.
+  return std::all_of(a.rbegin(), a.rend(),
+                     [&](int task) { return order.precedes(task, b.front()); });
 }
 
 }  // namespace

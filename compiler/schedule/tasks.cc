@@ -50,27 +50,7 @@ std::vector<Task> form_kernels_in_order(Lowered& lowered, const CompileOptions& 
   return tasks;
 }
 
-}  // namespace
-
-void rename_buffer(Operation& operation, int from, int to) {
-  for (Stage& stage : operation.stages) {
-    stage.for_each_access([&](Access& at) {
-      if (at.operand == from) at.operand = to;
-    });
-  }
-  if (!operation.task) return;
-  for (BufferUse& use : operation.task->uses) {
-    if (use.buffer == from) use.buffer = to;
-  }
-}
-
-int add_arena_buffer_like(Lowered& lowered, int buffer) {
-  BufferInfo info = lowered.buffers[buffer];
-  info.range = {.bytes = info.range.bytes};
-  lowered.buffers.push_back(info);
-  return static_cast<int>(lowered.buffers.size()) - 1;
-}
-
+// Reads and writes of offloaded states go through the arena, by copies.
 void add_transfers(Lowered& lowered) {
   std::vector<Operation> operations;
   const auto copy = [&](Copy::Direction direction, int from, int to, const std::string& source) {
@@ -105,6 +85,27 @@ void add_transfers(Lowered& lowered) {
          lowered.plan.states[lowered.buffers[written].range.state].name);
   }
   lowered.operations = std::move(operations);
+}
+
+}  // namespace
+
+void rename_buffer(Operation& operation, int from, int to) {
+  for (Stage& stage : operation.stages) {
+    stage.for_each_access([&](Access& at) {
+      if (at.operand == from) at.operand = to;
+    });
+  }
+  if (!operation.task) return;
+  for (BufferUse& use : operation.task->uses) {
+    if (use.buffer == from) use.buffer = to;
+  }
+}
+
+int add_arena_buffer_like(Lowered& lowered, int buffer) {
+  BufferInfo info = lowered.buffers[buffer];
+  info.range = {.bytes = info.range.bytes};
+  lowered.buffers.push_back(info);
+  return static_cast<int>(lowered.buffers.size()) - 1;
 }
 
 std::vector<Task> make_tasks(Lowered& lowered, const CompileOptions& options) {

@@ -48,3 +48,10 @@ def test_several_ranks_say_that_they_ignore_the_threads(lockstep, tmp_path):
     assert "Hogwild needs" in (tmp_path / "out/logs/rank-0.log").read_text()
     for name, tensor in tensors_of(tmp_path / "plain").items():
         assert (tensors_of(tmp_path / "out")[name] == tensor).all()
+
+
+def test_over_256_threads_are_refused(lockstep, tmp_path):
+    job = click_job(tmp_path, click_rows(10, seed=1))
+    threads = with_settings("trainer.thread_num=257")
+    refused = lockstep("plan", job, "--device", "cpu", *threads, status=2)
+    assert "at most 256" in refused.stderr

@@ -46,6 +46,21 @@ TEST_CASE("a step of over 20,000 launches is refused") {
   CHECK(compile_graph(graph, {}).instructions.size() == 1);
 }
 
+TEST_CASE("a table's rows, a step's ids and its runs of micro-batches have limits") {
+  Graph graph({.sparse = {{.rows = 9, .width = 1 << 10}}}, 1 << 20);
+  CHECK_THROWS_WITH(lookup(weights(graph, {4 * kGi - 1, 1}), {{}}),
+                    ContainsSubstring("the limit is 4294967294"));
+  const Tensor table = weights(graph, {4 * kGi - 2, 1});
+  const Tensor slots = lookup(table, std::vector<Bag>(1 << 10));
+  output("total", sum(slots, {0}));
+  CHECK_NOTHROW(compile_graph(graph, {.micro_batches = 256}));
+  CHECK_THROWS_WITH(compile_graph(graph, {.micro_batches = 257}),
+                    ContainsSubstring("256 runs is the limit"));
+  output("gradient", to_dense({{{slots, slots}}}));
+  CHECK_NOTHROW(compile_graph(graph, {}));
+  CHECK_THROWS_WITH(compile_graph(graph, {.ranks = 2}), ContainsSubstring("2^31 ids"));
+}
+
 TEST_CASE("a GPU addresses a large table in 64 bits, and refuses loops that 32 cannot count") {
   Graph graph({}, 1);
   const Tensor table = weights(graph, {kGi / 8, 64});

@@ -9,6 +9,7 @@
 #include "core/error.h"
 
 namespace lockstep::cuda {
+namespace {
 
 // Left to itself, the compiler saves registers by not overlapping loads.
 constexpr int kBlocksPerMultiprocessor = 4;
@@ -26,6 +27,8 @@ void require_launchable(const KernelSpec& spec, int64_t blocks) {
   limit(spec.batch.operand < 0 ? 0 : spec.operands[spec.batch.operand].elements, int64_t{1} << 34,
         "bytes of batch", "lower data.batch_size");
 }
+
+}  // namespace
 
 std::string literal(double value, const std::string& type) {
   if (std::isfinite(value)) return fmt::format("{}({:.17e})", type, value);
