@@ -1,5 +1,6 @@
 // The order of the work, and the primitives that only read, write or send a buffer.
 #include "compiler/lower/lowering.h"
+#include "compiler/passes/strategies.h"
 #include "core/error.h"
 #include "core/table_work.h"
 
@@ -57,7 +58,19 @@ int Lowering::add_buffer(const TensorType& type, Range range) {
   return static_cast<int>(out_.buffers.size()) - 1;
 }
 
+// Sharded ranks slice and pad their runs differently, so their stages fuse differently, and an
+// order that followed from the stages would not be the same on all. That for memory does not follow
+// them.
+bool Lowering::takes_turns() const {
+  const auto* op = node_->as<Communicate>();
+  return (op && op->ordered) || (shards_states(options_) && !options_.save_memory);
+}
+
 void Lowering::add_task(Work work, std::vector<BufferUse> uses) {
+  if (std::holds_alternative<Collective>(work) && takes_turns()) {
+    if (turn_ < 0) turn_ = add_buffer({DType::kU8, {0}}, {Space::kOutput});
+    uses.push_back({turn_, true, true});
+  }
   if (auto* spec = std::get_if<KernelSpec>(&work)) {
     for (const auto& [buffer, reads, writes] : uses) {
       const BufferInfo& info = out_.buffers[buffer];
@@ -103,10 +116,6 @@ int Lowering::lower(const Communicate& op) {
     uses.push_back(write(add_buffer(node_->type)));
   }
   const int result = uses.back().buffer;
-  if (op.ordered) {
-    if (turn_ < 0) turn_ = add_buffer({DType::kU8, {0}}, {Space::kOutput});
-    uses.push_back({turn_, true, true});
-  }
   add_task(collective, uses);
   return result;
 }

@@ -37,6 +37,8 @@ class Lowering {
 
   // lower.cc
   int add_buffer(const TensorType& type, Range range = {});
+  // Whether the node's collectives must keep their place in the graph's order.
+  bool takes_turns() const;
   void add_task(Work work, std::vector<BufferUse> uses);
   // For a task whose operand of that number is the batch.
   BatchAccess batch_at(int operand) const;
@@ -99,7 +101,7 @@ class Lowering {
   const Node* node_ = nullptr;
   // For each state buffer that is assigned, the buffer that it takes.
   std::map<int, int> next_value_;
-  // The token that ordered collectives pass on.
+  // The token that such collectives pass on.
   int turn_ = -1;
   // For each gated product, the operation that it became.
   std::map<int, size_t> gated_products_;

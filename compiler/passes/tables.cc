@@ -22,6 +22,7 @@ using Kind = TableWork::Kind;
 TensorType words(int64_t count) { return {DType::kU32, {count}}; }
 TensorType records(int64_t count) { return words(count * int64_t{sizeof(KeyRecord)} / 4); }
 
+// A padding id has been given no row, so unlike a whole table, a managed one never trains it.
 std::vector<BagSource> resolved(std::vector<BagSource> bags) {
   for (BagSource& bag : bags) {
     bag.first_row = 0;

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "worker/executor.h"
-#include "worker/state.h"
 
 namespace lockstep::test {
 namespace {
@@ -87,18 +86,42 @@ int64_t pack(const Rows& rows, const BatchSchema& schema, const BatchLayout& lay
   return *offsets;
 }
 
-std::map<std::string, Array> run_plan(Device& device, Communicator* communicator, const Plan& plan,
-                                      uint64_t seed, const BatchSchema& schema, const Rows& rows,
-                                      const std::map<std::string, Array>& states) {
-  State state(device);
-  state.declare(plan.states, {.device = device.kind(), .seed = seed});
-  state.join(communicator, false);
+void write_states(State& state, const std::map<std::string, Array>& states) {
   for (const StateView& view : state.views()) {
     if (!states.contains(view.name)) continue;
     const std::vector<double>& values = states.at(view.name).values;
     const std::vector<float> floats(values.begin(), values.end());
     state.write(view, 0, std::as_bytes(std::span(floats)));
   }
+}
+
+std::map<std::string, Array> read_states(State& state) {
+  std::map<std::string, Array> states;
+  state.gather([&] {
+    for (const StateView& view : state.views()) {
+      std::vector<std::byte> values(view.type.bytes());
+      state.read(view, 0, values);
+      states[view.name] = decode(view.type, values.data());
+    }
+  });
+  return states;
+}
+
+std::map<std::string, Array> read_outputs(const Plan& plan, const std::byte* bytes) {
+  std::map<std::string, Array> outputs;
+  for (const PlanOutput& output : plan.outputs) {
+    outputs[output.name] = decode(output.type, bytes + output.offset);
+  }
+  return outputs;
+}
+
+std::map<std::string, Array> run_plan(Device& device, Communicator* communicator, const Plan& plan,
+                                      uint64_t seed, const BatchSchema& schema, const Rows& rows,
+                                      const std::map<std::string, Array>& states) {
+  State state(device);
+  state.declare(plan.states, {.device = device.kind(), .seed = seed});
+  state.join(communicator, false);
+  write_states(state, states);
 
   const int64_t bytes = plan.batch_bytes() - plan.batch_offset;
   const Buffer batch = device.allocate_pinned(bytes);
@@ -110,19 +133,8 @@ std::map<std::string, Array> run_plan(Device& device, Communicator* communicator
                     {.poison = true, .step_timeout = std::chrono::minutes(1)});
   executor.upload({batch.get(), batch.get() + bytes});
   executor.launch();
-  const std::byte* outputs = executor.collect();
-
-  std::map<std::string, Array> results;
-  for (const PlanOutput& output : plan.outputs) {
-    results[output.name] = decode(output.type, outputs + output.offset);
-  }
-  state.gather([&] {
-    for (const StateView& view : state.views()) {
-      std::vector<std::byte> values(view.type.bytes());
-      state.read(view, 0, values);
-      results[view.name] = decode(view.type, values.data());
-    }
-  });
+  std::map<std::string, Array> results = read_outputs(plan, executor.collect());
+  results.merge(read_states(state));
   return results;
 }
 

@@ -11,6 +11,7 @@
 #include "compiler/builder.h"
 #include "compiler/compile.h"
 #include "devices/device.h"
+#include "worker/state.h"
 
 namespace lockstep::test {
 
@@ -47,6 +48,11 @@ struct Rows {
 // Packs the rows at `batch`, whose other bytes are left as they are. Returns the ragged ids.
 int64_t pack(const Rows& rows, const BatchSchema& schema, const BatchLayout& layout,
              std::byte* batch);
+
+void write_states(State& state, const std::map<std::string, Array>& states);
+// All ranks call it, and rank 0 gets them.
+std::map<std::string, Array> read_states(State& state);
+std::map<std::string, Array> read_outputs(const Plan& plan, const std::byte* bytes);
 
 // Runs the plan once, with NaN in every byte that it should not read. Returns its outputs, with all
 // the rows of their capacity, and on rank 0 its states' new values.

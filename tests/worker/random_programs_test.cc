@@ -3,14 +3,43 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "core/graph.h"
 #include "core/plan_printer.h"
 #include "tests/support/ranks.h"
 #include "tests/worker/random_program.h"
 #include "tests/worker/reference.h"
+#include "worker/trainer.h"
 
 namespace lockstep::test {
 namespace {
+
+using Results = std::map<std::string, Array>;
+
+// Its rows, and then empty batches.
+class OneBatch final : public BatchSource {
+ public:
+  OneBatch(Device& device, const BatchSchema& schema, int64_t capacity, Rows rows)
+      : device_(device), schema_(schema), layout_(schema, capacity), rows_(std::move(rows)) {}
+
+  Batch next() override {
+    const int64_t bytes = layout_.bytes(rows_.count * RandomProgram::kMostRaggedWords);
+    std::byte* data = memory_.emplace_back(device_.allocate_pinned(bytes)).get();
+    const int64_t ragged_ids = pack(rows_, schema_, layout_, data);
+    return {data, std::exchange(rows_.count, 0), ragged_ids};
+  }
+  void commit() override {}
+  void finish_epoch() override {}
+  RowCounts counts() const override { return {}; }
+
+ private:
+  Device& device_;
+  const BatchSchema& schema_;
+  BatchLayout layout_;
+  Rows rows_;
+  std::vector<Buffer> memory_;
+};
 
 // A program, a way to compile it, and each rank's share of a batch.
 struct Trial {
@@ -65,6 +94,27 @@ struct Trial {
   }
 
   Plan plan() const { return compile_step(program, Mode::kTrain, options); }
+  Rows rows() const { return program.rows(options.first_row, options.first_row + own_rows); }
+
+  Results run(const Plan& plan, Device& device, Communicator* communicator = nullptr) const {
+    return run_plan(device, communicator, plan, options.seed, program.schema(), rows(),
+                    program.states());
+  }
+
+  // Through the step loop, which gives managed tables the room that they ask for.
+  Results train(Device& device, Communicator* communicator) const {
+    State state(device);
+    OneBatch source(device, program.schema(), options.row_capacity, rows());
+    Trainer trainer(program, {.compile = options, .executor = {.poison = true}}, device,
+                    communicator, state);
+    write_states(state, program.states());
+    Results results;
+    trainer.run(source, {.observe = [&](const CommittedStep& step) {
+                  results = read_outputs(step.plan, step.outputs);
+                }});
+    results.merge(read_states(state));
+    return results;
+  }
 
   RandomProgram program;
   CompileOptions options;
@@ -74,21 +124,17 @@ struct Trial {
 
 class Checker {
  public:
-  void check(const Trial& trial, const Plan& plan, Device& device,
-             Communicator* communicator = nullptr) {
+  void check(const Trial& trial, const Results& actual) {
     INFO(trial.description());
     const RandomProgram& program = trial.program;
-    const int64_t first_row = trial.options.first_row;
-    const std::map<std::string, Array> states = program.states();
-    const std::map<std::string, Array> actual =
-        run_plan(device, communicator, plan, trial.options.seed, program.schema(),
-                 program.rows(first_row, first_row + trial.own_rows), states);
+    const Results states = program.states();
+    const Graph graph = program.graph(trial.options.row_capacity);
     counts_ = trial.options.precision == Precision::kFp32;
-    for (auto [name, expected] : evaluate(program.graph(1), program.rows(0, trial.all_rows), states,
-                                          trial.options.precision)) {
+    for (auto [name, expected] :
+         evaluate(graph, program.rows(0, trial.all_rows), states, trial.options.precision)) {
       INFO(name);
       if (!states.contains(name)) {
-        keep_own_rows(expected, plan.output(name).type, trial);
+        keep_own_rows(expected, output_type(graph, name), trial);
       } else if (trial.options.rank > 0) {
         continue;
       } else if (trial.all_rows == 0) {
@@ -104,6 +150,12 @@ class Checker {
   double share_held_closely() const { return held_closely_ / compared_; }
 
  private:
+  static TensorType output_type(const Graph& graph, const std::string& name) {
+    int id = 0;
+    while (graph[id].op != Primitive(primitive::Output{name})) ++id;
+    return graph[id].type;
+  }
+
   static void keep_own_rows(std::vector<Estimate>& values, const TensorType& type,
                             const Trial& trial) {
     if (!type.batched) return;
@@ -145,11 +197,11 @@ TEST_ON_DEVICES("random programs match the reference, with passes on and off") {
   for (uint32_t seed : seeds(on_cpu ? 150 : 16)) {
     INFO("seed " << seed);
     Trial trial(seed, device.kind());
-    checker.check(trial, trial.plan(), device);
+    checker.check(trial, trial.run(trial.plan(), device));
     // A GPU would compile hundreds of kernels for each.
     if (!on_cpu && seed % 8 != 0) continue;
     trial.turn_passes_off();
-    checker.check(trial, trial.plan(), device);
+    checker.check(trial, trial.run(trial.plan(), device));
   }
   CHECK(checker.share_held_closely() > 0.8);
 }
@@ -162,7 +214,8 @@ TEST_CASE("random programs that are planned for a GPU match the reference", "[cp
     INFO("seed " << seed);
     const Trial trial(seed, DeviceKind::kCuda);
     const Plan plan = trial.plan();
-    if (to_text(plan).find("+gate") == std::string::npos) checker.check(trial, plan, *cpu);
+    if (to_text(plan).find("+gate") == std::string::npos)
+      checker.check(trial, trial.run(plan, *cpu));
   }
   CHECK(checker.share_held_closely() > 0.8);
 }
@@ -172,7 +225,49 @@ TEST_ON_RANKS("random programs on several ranks match the reference on all their
   for (uint32_t seed : seeds(rank.device.kind() == DeviceKind::kCpu ? 25 : 3)) {
     INFO("seed " << seed);
     const Trial trial(seed, rank.device.kind(), rank.index, rank.size);
-    checker.check(trial, trial.plan(), rank.device, &rank.communicator);
+    checker.check(trial, trial.run(trial.plan(), rank.device, &rank.communicator));
+  }
+}
+
+TEST_CASE("sharded ranks of random programs plan the same collectives, in either order") {
+  std::vector<uint32_t> all = seeds(30);
+  // Its last rank pads a run, which makes a stage of its own.
+  all.push_back(446);
+  for (uint32_t seed : all) {
+    INFO("seed " << seed);
+    for (bool save_memory : {false, true}) {
+      const int ranks = 2 + static_cast<int>(seed % 2);
+      const auto hash_of = [&](int rank) {
+        Trial trial(seed, seed % 4 == 1 ? DeviceKind::kCuda : DeviceKind::kCpu, rank, ranks);
+        trial.options.sharding = std::max(trial.options.sharding, Sharding::kOptimizer);
+        trial.options.save_memory = save_memory;
+        if (!save_memory) trial.options.offload = {};
+        return trial.plan().collective_hash();
+      };
+      INFO("save memory " << save_memory);
+      CHECK(hash_of(0) == hash_of(ranks - 1));
+    }
+  }
+}
+
+// A managed table leaves that row alone.
+bool trains_a_padding_row(const Graph& graph) {
+  for (int id = 0; id < graph.size(); ++id) {
+    const auto* lookup = graph[id].as<primitive::Lookup>();
+    if (lookup && lookup->bags[0].trains_padding && lookup->bags[0].padding_id >= 0) return true;
+  }
+  return false;
+}
+
+TEST_ON_RANKS("random programs with sharded and host tables match the reference", 1, 2) {
+  Checker checker;
+  for (uint32_t seed : seeds(rank.device.kind() == DeviceKind::kCpu ? 25 : 4)) {
+    INFO("seed " << seed);
+    Trial trial(seed, rank.device.kind(), rank.index, rank.size);
+    if (trial.all_rows == 0 || trains_a_padding_row(trial.program.graph(1))) continue;
+    trial.options.tables.placement =
+        seed % 2 == 0 ? TablePlacement::kSharded : TablePlacement::kHost;
+    checker.check(trial, trial.train(rank.device, rank.size > 1 ? &rank.communicator : nullptr));
   }
 }
 

@@ -89,7 +89,8 @@ Estimate rounded(Estimate x, DType dtype) {
   return x;
 }
 
-// Allows for any order of its terms.
+// Allows for any order of its terms. Equal terms can all round the same way, so the bound is the
+// worst case's.
 class Sum {
  public:
   void add(Estimate a, Estimate b = {1, 0}) {
@@ -99,7 +100,7 @@ class Sum {
     ++terms_;
   }
   Estimate total() const {
-    return {total_.value, total_.error + 2 * std::sqrt(terms_) * kRoundoff * sizes_};
+    return {total_.value, total_.error + (terms_ + 2) * kRoundoff / 2 * sizes_};
   }
 
  private:
@@ -161,7 +162,7 @@ class Reference {
   Dims dims(size_t i) const { return live_dims(graph_[node_->inputs[i]].type); }
   const Values& input(size_t i) const { return values_[node_->inputs.at(i)]; }
   const std::string& state_name(size_t i) const {
-    return graph_.states()[graph_[node_->inputs[i]].as<State>()->index].name;
+    return graph_.states()[graph_[node_->inputs[i]].as<primitive::State>()->index].name;
   }
 
   template <typename Element>
@@ -260,7 +261,7 @@ class Reference {
     return matrix;
   }
 
-  Values compute(const State& op) const {
+  Values compute(const primitive::State& op) const {
     const std::string& name = graph_.states()[op.index].name;
     return name == kStepState ? Values(1) : old_states_.at(name);
   }
@@ -325,8 +326,8 @@ class Reference {
       };
       if (op.op == ScalarOp::kCopy) return rounded(operand(0), node_->type.dtype);
       if (op.op != ScalarOp::kAdd) return apply(op.op, operand(0), operand(1), operand(2));
-      // It may be a bias, which moves into its product.
-      return apply(op.op, rounded(operand(0), product_type_), rounded(operand(1), product_type_));
+      // It may add a bias, which moves into its product: that rounds both the bias and the sum.
+      return rounded(apply(op.op, operand(0), rounded(operand(1), product_type_)), product_type_);
     });
   }
 

@@ -176,6 +176,17 @@ TEST_ON_DEVICES("first values depend on the seed and the name, not on the device
   CHECK(relative_error(first_values(device, "v", normal, 1), values) > 1);
 }
 
+TEST_ON_DEVICES("an offloaded state's update reads the old value of one that stays on the device") {
+  Graph graph({}, 1);
+  const Tensor kept = state(graph, {"kept", {DType::kF32, {2}}});
+  const Tensor away = state(graph, {.name = "away", .type = kept.type(), .offloaded = true});
+  assign(kept, kept * 10);
+  assign(away, away - kept);
+  const auto results = run_graph(
+      device, graph, {}, {{"kept", {{2}, {1, 2}}}, {"away", {{2}, {5, 5}}}}, {.save_memory = true});
+  CHECK(results.at("away").values == std::vector<double>{4, 3});
+}
+
 TEST_ON_DEVICES("states that swap values read the old ones") {
   Graph graph({}, 1);
   const Tensor a = state(graph, {"a", {DType::kF32, {2, 2}}});
