@@ -1,4 +1,4 @@
-"""Runs the commands of docs/walkthrough.md, and checks what the page says of them."""
+"""Runs the commands of the README and docs/walkthrough.md, and checks what they say of them."""
 
 import os
 import re
@@ -14,20 +14,37 @@ from small_jobs import predict
 PAGE = Path(__file__).resolve().parents[2] / "docs/walkthrough.md"
 
 
-def test_the_walkthrough_ends_in_served_scores(lockstep, tmp_path):
-    for module in ("onnxruntime", "xxhash"):
-        pytest.importorskip(module)
-    script = "".join(re.findall(r"^```sh\n(.*?)^```$", PAGE.read_text(), re.M | re.S))
+def blocks_of(page, language):
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.M | re.S)
+    return [text for kind, text in blocks if kind == language]
+
+
+def run_script(script, lockstep, folder):
     path = [lockstep.path.parent, Path(sys.executable).parent, os.environ["PATH"]]
     result = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", script],
-        cwd=tmp_path,
+        cwd=folder,
         env={**os.environ, "PATH": os.pathsep.join(map(str, path))},
         capture_output=True,
         text=True,
         timeout=300,
     )
     assert result.returncode == 0, result.stderr
+
+
+def test_the_readmes_job_trains_on_the_walkthroughs_rows(lockstep, tmp_path):
+    readme = PAGE.parents[1] / "README.md"
+    (tmp_path / "job.pbtxt").write_text(blocks_of(readme, "")[0])
+    (tmp_path / "build").symlink_to(lockstep.path.parent)
+    run_script(blocks_of(PAGE, "sh")[0] + blocks_of(readme, "sh")[1], lockstep, tmp_path)
+    assert report_of(tmp_path / "out")["eval"]["auc"] == pytest.approx(0.8, abs=0.03)
+    assert (tmp_path / "served/model.onnx").exists()
+
+
+def test_the_walkthrough_ends_in_served_scores(lockstep, tmp_path):
+    for module in ("onnxruntime", "xxhash"):
+        pytest.importorskip(module)
+    run_script("".join(blocks_of(PAGE, "sh")), lockstep, tmp_path)
 
     assert report_of(tmp_path / "out")["eval"]["auc"] == pytest.approx(0.8, abs=0.03)
     scores = np.loadtxt(tmp_path / "scores.txt")
