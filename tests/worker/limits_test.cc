@@ -1,6 +1,7 @@
 // Steps that are too large for the compiler, or for a GPU's kernels.
 #include <algorithm>
 
+#include "compiler/schedule/schedule.h"
 #include "core/error.h"
 #include "core/graph.h"
 #include "devices/cuda/kernels/source.h"
@@ -44,6 +45,14 @@ TEST_CASE("a step of over 20,000 launches is refused") {
   output("x", x);
   CHECK_THROWS_WITH(compile_graph(graph, {.fuse = false}), ContainsSubstring("20001 launches"));
   CHECK(compile_graph(graph, {}).instructions.size() == 1);
+}
+
+TEST_CASE("a step that stores over 50,000 values is refused") {
+  std::vector<BufferInfo> buffers(50'001);
+  Task task;
+  for (int buffer = 0; buffer < std::ssize(buffers); ++buffer)
+    task.uses.push_back({buffer, false, true});
+  CHECK_THROWS_WITH(place_in_arena({task}, {}, buffers), ContainsSubstring("store 50001 values"));
 }
 
 TEST_CASE("a table's rows, a step's ids and its runs of micro-batches have limits") {
