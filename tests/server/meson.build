@@ -1,6 +1,7 @@
 test_sources = files(
   'launcher_test.cc',
   'limits_test.cc',
+  'metrics_log_test.cc',
   'scheduler_test.cc',
   'service_test.cc',
 )

@@ -3,13 +3,19 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <chrono>
+#include <filesystem>
 
 #include "core/error.h"
 #include "proto/tensorboard.pb.h"
 
 namespace lockstep {
 namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kExtension = ".lockstep";
 
 double wall_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -32,6 +38,17 @@ std::string record_of(tensorboard::Event event) {
   return with_checksum(little_endian(bytes.size(), 8)) + with_checksum(bytes);
 }
 
+// A rank that was cut off may still hold the newest file open, so a copy takes its place.
+void take_over_newest(const fs::path& folder, const fs::path& staging) {
+  fs::path newest;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() == kExtension) newest = std::max(newest, entry.path());
+  }
+  if (newest.empty()) return;
+  fs::copy_file(newest, staging / newest.filename(), fs::copy_options::overwrite_existing);
+  fs::rename(staging / newest.filename(), newest);
+}
+
 }  // namespace
 
 uint32_t crc32c(std::string_view bytes) {
@@ -44,16 +61,19 @@ uint32_t crc32c(std::string_view bytes) {
 }
 
 // Readers take a folder's files in the order of their names.
-EventFile::EventFile(const std::string& folder, int64_t resumed_step)
-    : path_(fmt::format("{}/events.out.tfevents.{:.6f}.lockstep", folder, wall_time())) {
+EventFile::EventFile(const std::string& folder, const std::string& staging, int64_t resumed_step)
+    : path_(fmt::format("{}/events.out.tfevents.{:.6f}{}", folder, wall_time(), kExtension)) {
   mkdir(folder.c_str(), 0777);
-  file_ = open_for_writing(path_, O_EXCL);
+  take_over_newest(folder, staging);
+  const fs::path fresh = staging / fs::path(path_).filename();
+  file_ = open_for_writing(fresh, O_EXCL);
   tensorboard::Event version;
   version.set_file_version("brain.Event:2");
   tensorboard::Event start;
   start.set_step(resumed_step + 1);
   start.mutable_session_log()->set_status(tensorboard::Event::SessionLog::START);
   write_all(file_, record_of(version) + record_of(start), path_);
+  fs::rename(fresh, path_);
 }
 
 void EventFile::add(int64_t step, const Scalars& scalars) {

@@ -17,8 +17,9 @@ uint32_t crc32c(std::string_view bytes);
 // A new TensorBoard event file.
 class EventFile {
  public:
-  // Its points replace those that the folder's older files have after `resumed_step`.
-  EventFile(const std::string& folder, int64_t resumed_step);
+  // Its points replace those that the folder's older files have after `resumed_step`, and their
+  // writers can add no more. It is made in `staging`, which only a live generation has.
+  EventFile(const std::string& folder, const std::string& staging, int64_t resumed_step);
 
   void add(int64_t step, const Scalars& scalars);
 

@@ -78,7 +78,7 @@ MetricsLog::MetricsLog(const std::string& output, const std::string& staging, in
   file_ = open_for_writing(fresh, O_TRUNC);
   write_all(file_, kept, path_);
   std::filesystem::rename(fresh, path_);
-  events_.emplace(output + "/tensorboard", resumed_step);
+  events_.emplace(output + "/tensorboard", staging, resumed_step);
 }
 
 void MetricsLog::add(const MetricsPoint& point) {
