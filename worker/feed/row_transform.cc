@@ -17,7 +17,7 @@ namespace {
 uint32_t bucket_of(const std::vector<float>& boundaries, uint32_t word) {
   const auto value = std::bit_cast<float>(word);
   return std::isnan(value) ? 0
-                           : 1 + std::ranges::upper_bound(boundaries, value) - boundaries.begin();
+                           : 1 + (std::ranges::upper_bound(boundaries, value) - boundaries.begin());
 }
 
 }  // namespace
