@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -13,6 +14,33 @@ ROWS = [300, 180, 240, 120]
 EPOCHS = 3
 # A filter that holds a job back until the test opens the gate, on however fast a machine.
 SLOW = ["--set", "data.pipe_command=test -e gate || sleep 0.2; cat", "--set", "epochs=40"]
+
+# A child's peak counts the memory of the process that started it, so a small one does that.
+METER = """
+import os, sys
+_, status, usage = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(f"\\n{os.waitstatus_to_exitcode(status)} {usage.ru_maxrss} {usage.ru_utime}")
+"""
+
+
+def capped_refusal(lockstep, *arguments, megabytes, cpu_seconds=120, cwd=None):
+    """The message of a command that must exit 2, with no process of its own over the caps."""
+    # Freed memory that AddressSanitizer holds back would count too.
+    options = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=16"
+    result = subprocess.run(
+        [sys.executable, "-Sc", METER, "timeout", "120", lockstep.path, *arguments],
+        cwd=cwd,
+        env={**os.environ, "ASAN_OPTIONS": options},
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=150,
+    )
+    status, kibibytes, seconds = map(float, result.stdout.splitlines()[-1].split())
+    assert status == 2, result.stderr
+    assert kibibytes < megabytes * 1024
+    assert seconds < cpu_seconds
+    return result.stderr
 
 
 def write_job(folder):

@@ -1,10 +1,9 @@
 """Every command refuses a file that is past a limit, in little memory and processor time."""
 
 import gzip
-import os
-import subprocess
 
 import pytest
+from processes import capped_refusal
 
 JOB = """
 data { label { name: "label" } dense { name: "x" } sparse { name: "tags" rows: 9 separator: "|" } }
@@ -32,18 +31,8 @@ FILES = {
 }
 
 
-def refusal(lockstep, folder, *arguments):
-    """The message of a command that must exit 2, with no process of its own over the caps."""
-    with open(folder / "errors", "w+") as errors:
-        command = ["timeout", "120", lockstep.path, *arguments]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    message = (folder / "errors").read_text()
-    assert process.returncode == 2, message
-    assert usage.ru_maxrss * 1024 < 1024 * MIB
-    assert usage.ru_utime < 30
-    return message
+def refusal(lockstep, *arguments):
+    return capped_refusal(lockstep, *arguments, megabytes=1024, cpu_seconds=30)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +60,7 @@ def test_every_command_refuses_a_file_past_a_limit(lockstep, model, tmp_path, na
     if name != "ids":
         commands.append(("init", path))
     for command in commands:
-        message = refusal(lockstep, tmp_path, *command)
+        message = refusal(lockstep, *command)
         assert str(path) in message
         assert expected in message
 
@@ -87,7 +76,7 @@ def test_every_command_refuses_a_file_past_a_limit(lockstep, model, tmp_path, na
 )
 def test_init_refuses_too_many_slots(lockstep, tmp_path, line, label):
     (tmp_path / "rows").write_text(line)
-    message = refusal(lockstep, tmp_path, "init", tmp_path / "rows", "--label", label)
+    message = refusal(lockstep, "init", tmp_path / "rows", "--label", label)
     assert "than the limit of 65536" in message
 
 
@@ -101,7 +90,7 @@ def test_init_drafts_no_more_inputs_than_a_job_may_have(lockstep, tmp_path, inpu
 
 def test_a_job_of_nested_lists_is_refused(lockstep, tmp_path):
     (tmp_path / "job").write_text('{"data": {"train": ' + "[" * (15 * MIB))
-    assert "nested deeper" in refusal(lockstep, tmp_path, "check", tmp_path / "job")
+    assert "nested deeper" in refusal(lockstep, "check", tmp_path / "job")
 
 
 def test_a_list_of_too_many_files_is_refused(lockstep, tmp_path):
@@ -109,5 +98,5 @@ def test_a_list_of_too_many_files_is_refused(lockstep, tmp_path):
     for number in range(1000):
         (tmp_path / "parts" / str(number)).touch()
     (tmp_path / "job").write_text(JOB.replace("data {", "data {" + ' train: "parts"' * 1000))
-    message = refusal(lockstep, tmp_path, "check", tmp_path / "job")
+    message = refusal(lockstep, "check", tmp_path / "job")
     assert "data.train[100]: there are more files than the limit of 100000" in message

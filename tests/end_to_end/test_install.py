@@ -127,7 +127,8 @@ def test_the_manuals_links_lead_somewhere():
 
     broken = []
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\((?!https?:)(.*?)\)", page.read_text()):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+        for link in re.findall(r"\]\((?!https?:)(.*?)\)", prose):
             name, _, anchor = link.partition("#")
             target = Path(os.path.normpath(page.parent / name)) if name else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

@@ -2,9 +2,9 @@
 
 import os
 import struct
-import subprocess
 
 import pytest
+from processes import capped_refusal
 
 MIB = 1 << 20
 
@@ -49,21 +49,8 @@ def fill(name, shape):
 
 def refusal(lockstep, folder, job, *command, megabytes=400):
     (folder / "job.pbtxt").write_text(job)
-    # Freed memory that AddressSanitizer holds back would count too.
-    options = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=16"
-    with subprocess.Popen(
-        ["timeout", "120", lockstep.path, *(command or ["plan", "--device", "cpu"]), "job.pbtxt"],
-        cwd=folder,
-        env={**os.environ, "ASAN_OPTIONS": options},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        text = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert os.waitstatus_to_exitcode(status) == 2, text
-    assert usage.ru_maxrss < megabytes * 1024
-    return text
+    arguments = [*(command or ["plan", "--device", "cpu"]), "job.pbtxt"]
+    return capped_refusal(lockstep, *arguments, megabytes=megabytes, cwd=folder)
 
 
 JOB = 'paddle { main_program: "main" }'

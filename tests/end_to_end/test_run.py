@@ -106,7 +106,9 @@ def test_r4_no_descendant_outlives_a_kill(host, victim):
     wait_for(lambda: not host.processes(), seconds=10)
 
 
-def test_r6_a_failed_allocation_is_not_retried(host):
+def test_r6_a_failed_allocation_is_not_retried(host, lockstep):
+    if b"__asan_init" in lockstep.path.read_bytes():
+        pytest.skip("AddressSanitizer cannot start under ulimit -v")
     limited = ["sh", "-c", 'ulimit -v 8000000 && exec "$@"', "sh"]
     # A table that is too large would be refused before any allocation.
     text = host.run("--set", "model.deepfm.hidden=65536,65536", prefix=limited).wait(3)
