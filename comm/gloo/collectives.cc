@@ -52,7 +52,7 @@ void GlooCollectives::combine_parts(PartFor part_for, std::byte* to, const Call&
       [&](int r) {
         std::byte* slot = inbox + own.size() * (r < rank_ ? r : r - 1);
         parts_[r] = slot;
-        return Transfer{part_for(r), {slot, own.size()}};
+        return Transfer{part_for(r), {slot, own.size()}, &parts_[r]};
       },
       stop);
   combine(parts_, to, std::ssize(own) / size_of(call.dtype), call.dtype, call.reduction);

@@ -82,7 +82,7 @@ void Mailbox::write(std::span<const std::byte> bytes) {
   syscall(SYS_futex, &memory.writes, FUTEX_WAKE, 1, nullptr, nullptr, 0);
 }
 
-void Mailbox::read(std::span<std::byte> bytes, Deadline deadline, const std::stop_token& stop) {
+const std::byte* Mailbox::read(size_t bytes, Deadline deadline, const std::stop_token& stop) {
   const Memory& memory = *incoming_.memory;
   while (memory.writes == turns_) {
     syscall(SYS_futex, &memory.writes, FUTEX_WAIT, turns_, &kPatience, nullptr, 0);
@@ -93,10 +93,10 @@ void Mailbox::read(std::span<std::byte> bytes, Deadline deadline, const std::sto
     if (!writer_is_there() && memory.writes == turns_) throw RunError("it has gone");
   }
   const size_t half = turns_++ % 2;
-  if (memory.sizes[half] != bytes.size()) {
-    throw RunError("it sent {} bytes where {} were expected", memory.sizes[half], bytes.size());
+  if (memory.sizes[half] != bytes) {
+    throw RunError("it sent {} bytes where {} were expected", memory.sizes[half], bytes);
   }
-  std::copy_n(memory.halves[half].data(), bytes.size(), bytes.data());
+  return memory.halves[half].data();
 }
 
 }  // namespace lockstep

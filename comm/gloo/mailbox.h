@@ -37,7 +37,8 @@ class Mailbox {
   void write(std::span<const std::byte> bytes);
   // Waits for the other rank's write. Throws RunError if its mailbox or its process has gone, if it
   // wrote another number of bytes, at the deadline, and on a stop request.
-  void read(std::span<std::byte> bytes, Deadline deadline, const std::stop_token& stop);
+  // The bytes stay until this rank's next write.
+  const std::byte* read(size_t bytes, Deadline deadline, const std::stop_token& stop);
 
  private:
   struct Memory;

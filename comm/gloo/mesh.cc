@@ -144,7 +144,13 @@ void GlooMesh::transfer(std::span<const Transfer> transfers, const std::stop_tok
     for (int r = 0; r < std::ssize(peers_); ++r) {
       if (!has_turn(r)) continue;
       try {
-        peers_[r].mailbox->read(turn_of(transfers[r].receive, done), after(peer_timeout_), stop);
+        const std::span<std::byte> to = turn_of(transfers[r].receive, done);
+        const std::byte* from = peers_[r].mailbox->read(to.size(), after(peer_timeout_), stop);
+        if (transfers[r].in_place && longer_of(transfers[r]) <= Mailbox::kTurnBytes) {
+          *transfers[r].in_place = from;
+        } else {
+          std::copy_n(from, to.size(), to.data());
+        }
       } catch (const RunError& error) {
         lose(r, error);
       }

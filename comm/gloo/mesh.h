@@ -27,6 +27,9 @@ class GlooMesh {
   struct Transfer {
     std::span<const std::byte> send;
     std::span<std::byte> receive;
+    // If it is given, a message that lies whole in shared memory is not copied to `receive`. This
+    // is pointed at it instead, and holds until the next transfer.
+    const std::byte** in_place = nullptr;
   };
 
   GlooMesh(const CommunicatorOptions& options, IdExchange& exchange);

@@ -107,26 +107,24 @@ TEST_CASE("a mailbox's reader never waits in vain") {
   Mailbox own;
   auto other = std::make_unique<Mailbox>();
   REQUIRE(own.accept(other->invitation()));
-  Bytes bytes(8);
   std::stop_source stop;
   SECTION("for a silent rank") {
-    CHECK_THROWS_WITH(own.read(bytes, after(30ms), {}), ContainsSubstring("Timed out"));
+    CHECK_THROWS_WITH(own.read(8, after(30ms), {}), ContainsSubstring("Timed out"));
   }
   SECTION("when it is told to stop") {
     stop.request_stop();
-    CHECK_THROWS_WITH(own.read(bytes, after(1min), stop.get_token()),
-                      ContainsSubstring("cancelled"));
+    CHECK_THROWS_WITH(own.read(8, after(1min), stop.get_token()), ContainsSubstring("cancelled"));
   }
   SECTION("for bytes that were not sent") {
     other->write(Bytes(4));
-    CHECK_THROWS_WITH(own.read(bytes, after(1min), {}), "it sent 4 bytes where 8 were expected");
+    CHECK_THROWS_WITH(own.read(8, after(1min), {}), "it sent 4 bytes where 8 were expected");
   }
   SECTION("for a rank that has gone, whose last message still arrives") {
     other->write(Bytes(8, std::byte{7}));
     other.reset();
-    own.read(bytes, after(1min), {});
-    CHECK(bytes == Bytes(8, std::byte{7}));
-    CHECK_THROWS_WITH(own.read(bytes, after(1min), {}), "it has gone");
+    const std::byte* message = own.read(8, after(1min), {});
+    CHECK(Bytes(message, message + 8) == Bytes(8, std::byte{7}));
+    CHECK_THROWS_WITH(own.read(8, after(1min), {}), "it has gone");
   }
 }
 
