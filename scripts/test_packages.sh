@@ -75,8 +75,8 @@ try_tarball() {
 
 try_clone() {
   fresh_root clone
-  git clone --quiet "file://$PWD" "$root/root/lockstep"
-  inside clone 5400 'cd /root/lockstep && scripts/quickstart.sh && scripts/test.sh'
+  git clone --quiet "file://$PWD" "$root/src"
+  inside clone 5400 'cd /src && scripts/quickstart.sh && scripts/test.sh'
 }
 
 for part in "$@"; do "try_$part"; done
