@@ -51,9 +51,10 @@ TEST_CASE("text with Paddle 3's names, a byte-order mark and CRLF is read") {
 }
 
 TEST_CASE("PIR JSON and printed listings are named, with the way to export") {
-  CHECK_THROWS_WITH(read_program(test_data("paddle/pir-json/model.json")),
+  const auto folder = test_data("paddle");
+  CHECK_THROWS_WITH(read_program(folder / "pir-json/model.json"),
                     ContainsSubstring("FLAGS_enable_pir_api=0"));
-  CHECK_THROWS_WITH(read_program(test_data("paddle/sharding-listing/main_program.txt0")),
+  CHECK_THROWS_WITH(read_program(folder / "sharding-listing/main_program.txt0"),
                     ContainsSubstring("listing") && ContainsSubstring("serialize_to_string"));
 }
 

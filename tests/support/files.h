@@ -25,7 +25,8 @@ class TempDir {
 
 std::string read_file(const std::filesystem::path& path);
 
-// A file or folder under LOCKSTEP_TEST_DATA. Skips the test if the variable is not set.
+// A file or folder under LOCKSTEP_TEST_DATA. Skips the test if the variable is not set, which
+// does not work from within a CHECK.
 std::filesystem::path test_data(std::string_view name);
 
 }  // namespace lockstep::test
