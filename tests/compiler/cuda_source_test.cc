@@ -1,11 +1,14 @@
 // NVRTC needs no GPU, so the generated kernels are compiled wherever the CUDA toolkit is.
 
+#include "compiler/import/presets.h"
 #include "devices/cuda/kernels/nvrtc_compiler.h"
 #include "devices/cuda/kernels/product_source.h"
 #include "devices/cuda/kernels/source.h"
+#include "proto/job.pb.h"
 #include "tests/compiler/preset_plans.h"
 #include "tests/support/test.h"
 #include "tests/worker/random_program.h"
+#include "worker/workloads/workloads.h"
 
 namespace lockstep::test {
 namespace {
@@ -52,6 +55,25 @@ TEST_CASE("NVRTC compiles the presets' kernels") {
   compile_kernels(
       preset_plan("model { dlrm { bottom: 8 top: 32 } } optimizer { sgd {} }", options));
   compile_kernels(preset_plan("model { linear {} }", options, true, Mode::kEvaluate));
+}
+
+TEST_CASE("the benchmarks' steps and tables, at their full size, are within a GPU's limits") {
+  const CompileOptions options{.device = DeviceKind::kCuda,
+                               .row_capacity = 8192,
+                               .ragged_id_capacity = 4 << 20,
+                               .precision = Precision::kBf16};
+  for (const std::string& name : workload_names()) {
+    INFO(name);
+    const Job job = workload_job(name, options.row_capacity, options.device);
+    const Plan step = compile_step(*import_preset(job), Mode::kTrain, options);
+    for (const Plan& plan : {step, compile_startup(step.states, options)}) {
+      for (const Instruction& instruction : plan.instructions) {
+        const auto* spec = std::get_if<KernelSpec>(&instruction.work);
+        if (const auto* loops = spec ? std::get_if<LoopsKernel>(&spec->body) : nullptr)
+          CHECK_NOTHROW(cuda::write_source(*loops, *spec));
+      }
+    }
+  }
 }
 
 TEST_CASE("NVRTC compiles random programs' kernels, for the oldest GPUs and for later ones") {

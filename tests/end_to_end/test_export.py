@@ -42,7 +42,10 @@ class Runtime:
     def export(self, model, folder, *options):
         self.lockstep("export", model, "--format", self.name, "--to", folder, *options)
         if self.name == "onnx":
-            pytest.importorskip("onnx").checker.check_model(folder / "model.onnx", full_check=True)
+            onnx = pytest.importorskip("onnx")
+            onnx.checker.check_model(folder / "model.onnx", full_check=True)
+            model = onnx.load(folder / "model.onnx", load_external_data=False)
+            assert model.ir_version == onnx.helper.find_min_ir_version_for(model.opset_import)
 
     def scores(self, folder, rows):
         print(folder, rows, sep="\t", file=self.server.stdin, flush=True)

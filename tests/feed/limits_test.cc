@@ -7,6 +7,7 @@
 #include "proto/job.pb.h"
 #include "tests/feed/fixture.h"
 #include "tests/support/test.h"
+#include "worker/feed/batch_packer.h"
 #include "worker/feed/cache_entry.h"
 #include "worker/feed/input/encoding.h"
 #include "worker/job/job_file.h"
@@ -59,11 +60,16 @@ TEST_CASE_METHOD(FeedFixture, "a file has up to 65,536 columns") {
   }
 }
 
-TEST_CASE_METHOD(FeedFixture, "the header is among the first 50 rows") {
+TEST_CASE_METHOD(FeedFixture, "the header is within the first 50 rows and 256 KiB") {
   use(R"(label { name: "y" } dense { name: "x" })");
   CHECK(refusal_of(repeated("A title\n", 49) + "y,x\n1,2") == "accepted 1 rows");
   CHECK_THAT(refusal_of(repeated("A title\n", 50) + "y,x\n1,2"),
              ContainsSubstring("has no column"));
+  const auto under_title = [](size_t bytes) {
+    return "A title\n" + std::string(bytes, 't') + "\ny,x\n1,2";
+  };
+  CHECK(refusal_of(under_title((256 << 10) - 13)) == "accepted 1 rows");
+  CHECK_THAT(refusal_of(under_title(512 << 10)), ContainsSubstring("has no column"));
 }
 
 TEST_CASE_METHOD(FeedFixture, "a row has up to 1,048,576 ids") {
@@ -119,6 +125,24 @@ TEST_CASE_METHOD(FeedFixture, "a batch has under 2^31 values") {
   CHECK_THAT(refusal_of(""), ContainsSubstring("it got to allocating"));
   ++options.batch_size;
   CHECK_THAT(refusal_of(""), ContainsSubstring("exit 2") && ContainsSubstring("data.batch_size"));
+}
+
+TEST_CASE("a batch has under 2^31 multi-valued ids") {
+  const BatchSchema schema{.sparse = {{.ragged = true}}};
+  const BatchLayout layout(schema, 2048);
+  BatchRing ring(layout.bytes(0), 0, 1, [](int64_t bytes) -> Buffer {
+    if (bytes > 1 << 20) throw RunError("it got to allocating");
+    return {new std::byte[bytes], [](const std::byte* owned) { delete[] owned; }};
+  });
+  BatchPacker packer(schema, layout, false, 0);
+  // A row's count is read before its ids are.
+  const uint32_t full = 1 << 20;
+  const uint32_t one_short = full - 1;
+  std::vector rows(2048, &full);
+  BatchSlot slot;
+  CHECK_THROWS_WITH(packer.pack(rows, slot, ring, {}), ContainsSubstring("Lower data.batch_size"));
+  rows[0] = &one_short;
+  CHECK_THROWS_WITH(packer.pack(rows, slot, ring, {}), ContainsSubstring("it got to allocating"));
 }
 
 TEST_CASE_METHOD(FeedFixture, "a zstd window has up to 128 MiB") {

@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "tests/support/files.h"
 #include "tests/support/test.h"
+#include "worker/export/message_writer.h"
 #include "worker/metrics/group_sample.h"
 #include "worker/metrics/wire.h"
 #include "worker/partitions/ledger.h"
@@ -20,6 +21,23 @@ TEST_CASE("a manifest is read back whatever its cursors' size, up to the limit")
   CHECK(read_manifest(path).value_or(CheckpointManifest()).position().cursors_size() == 1);
   std::filesystem::resize_file(path, kMaxManifestBytes + 1);
   CHECK(!read_manifest(path));
+}
+
+TEST_CASE("a manifest past 1 GiB, or any message past 2 GB, is not written") {
+  const test::TempDir folder;
+  std::string cursor(1 << 20, 'c');
+  // An arena frees no element, so one string can stand for all of them.
+  google::protobuf::Arena arena;
+  auto& manifest = *google::protobuf::Arena::CreateMessage<CheckpointManifest>(&arena);
+  const auto add_a_gibibyte = [&] {
+    for (int i = 0; i < 1024; ++i)
+      manifest.mutable_position()->mutable_cursors()->UnsafeArenaAddAllocated(&cursor);
+  };
+  add_a_gibibyte();
+  CHECK_THROWS_WITH(write_manifest(folder / "m", manifest), ContainsSubstring("over 1024 MiB"));
+  add_a_gibibyte();
+  CHECK_THROWS_WITH(write_message(folder / "m", manifest), ContainsSubstring("over 2 GB"));
+  CHECK(std::filesystem::is_empty(folder.path()));
 }
 
 TEST_CASE("a count that would overflow makes a manifest damaged") {

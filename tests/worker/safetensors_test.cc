@@ -149,6 +149,12 @@ TEST_CASE("a header past the limits of bytes or entries is refused") {
   for (int i = 0; i < kMaxHeaderEntries; ++i) header += ",\"" + std::to_string(i) + R"(":"")";
   CHECK_THROWS_WITH(SafetensorsReader(folder.write("m", file_with(header + "}}", ""))),
                     ContainsSubstring("over 1000000 items"));
+  header = "{";
+  for (int i = 0; i <= kMaxHeaderEntries; ++i)
+    header += fmt::format(R"("{}":{{"dtype":"U8","shape":[0],"data_offsets":[0,0]}},)", i);
+  header.back() = '}';
+  CHECK_THROWS_WITH(SafetensorsReader(folder.write("m", file_with(header, ""))),
+                    ContainsSubstring("over 1000000 tensors"));
   const TensorSource tensor;
   CHECK_THROWS_WITH(encode_header("m", std::vector(kMaxHeaderEntries + 1, &tensor), {}),
                     ContainsSubstring("over 1000000 tensors"));
