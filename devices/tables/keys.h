@@ -9,6 +9,21 @@ LOCKSTEP_INLINE bool holds(const KeyEntry& entry, const KeyRecord& record) {
   return key_of(entry) == record.key && part_of(entry) == record.part;
 }
 
+// For the records after number i: the slot of a far one, and the entries that a near one may probe.
+LOCKSTEP_INLINE void prefetch_probes(const TableMemory& table, const KeyRecord* records, uint32_t i,
+                                     uint32_t count) {
+  constexpr int kUsualProbes = 4;
+  if (kAhead == 0 || i + 2 * kAhead >= count) return;
+  const KeyRecord& far = records[i + 2 * kAhead];
+  prefetch(table.index + first_slot(far.key, far.part, table.index_size));
+  const KeyRecord& near = records[i + kAhead];
+  uint32_t slot = first_slot(near.key, near.part, table.index_size);
+  for (int probe = 0; probe < kUsualProbes && table.index[slot] < kFlag; ++probe) {
+    prefetch(table.entries + table.index[slot]);
+    slot = next_slot(slot, table.index_size);
+  }
+}
+
 LOCKSTEP_INLINE uint32_t find_row(const TableMemory& table, const KeyRecord& record,
                                   const TableShape& shape) {
   if (record.part == kNone || owner_of(record.key, shape) != shape.shard) return kNone;
@@ -24,8 +39,10 @@ LOCKSTEP_INLINE uint32_t find_row(const TableMemory& table, const KeyRecord& rec
 template <typename Phases>
 void find(Phases& phases, const TableMemory* table, const KeyRecord* records, uint32_t count,
           TableShape shape, uint32_t* rows) {
-  phases.each(count,
-              [=] LOCKSTEP_ITEM(uint32_t i) { rows[i] = find_row(*table, records[i], shape); });
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    if (shape.grows) prefetch_probes(*table, records, i, count);
+    rows[i] = find_row(*table, records[i], shape);
+  });
 }
 
 // The key's slot. If it is new, the slot holds the flagged number of one of its records.
@@ -66,6 +83,7 @@ void insert(Phases& phases, TableMemory* table, const KeyRecord* records, uint32
   phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
     const bool full = lacks_room(*table, count);
     if (i == 0) table->counters.full = full ? 1 : 0;
+    prefetch_probes(*table, records, i, count);
     slots[i] = full || records[i].part == kNone ? kNone : claim_slot(*table, records, i);
     entries[i] = slots[i] == kNone ? kNone : table->index[slots[i]];
     // A stale read of a slot that has just been claimed.
@@ -148,6 +166,10 @@ void count_keys(Phases& phases, TableMemory* table, const KeyRecord* records,
 template <typename Phases>
 void reindex(Phases& phases, const TableMemory* table, uint32_t count) {
   phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    if (kAhead > 0 && i + 2 * kAhead < count) {
+      const KeyEntry& far = table->entries[i + 2 * kAhead];
+      prefetch(table->index + first_slot(key_of(far), part_of(far), table->index_size));
+    }
     const KeyEntry& entry = table->entries[i];
     uint32_t slot = first_slot(key_of(entry), part_of(entry), table->index_size);
     while (swap_if(table->index + slot, kNone, i) != kNone)

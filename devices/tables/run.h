@@ -85,13 +85,14 @@ void gather(Phases& phases, const Call& call) {
   auto* to = call.result<float>();
   const int state = call.work.state;
   const uint64_t width = call.work.width;
-  phases.rows(call.bytes(0) / 4 / width, width,
-              [=] LOCKSTEP_ITEM(uint32_t i, uint32_t lane, uint32_t lanes) {
-                if (rows[i] != kNone)
-                  return copy_row(to + i * width, values_of(*table, state, rows[i]), width, lane,
-                                  lanes);
-                for (uint32_t j = lane; j < width; j += lanes) to[i * width + j] = 0;
-              });
+  const uint64_t count = call.bytes(0) / 4 / width;
+  phases.rows(count, width, [=] LOCKSTEP_ITEM(uint32_t i, uint32_t lane, uint32_t lanes) {
+    if (kAhead > 0 && i + kAhead < count && rows[i + kAhead] != kNone)
+      prefetch(values_of(*table, state, rows[i + kAhead]));
+    if (rows[i] != kNone)
+      return copy_row(to + i * width, values_of(*table, state, rows[i]), width, lane, lanes);
+    for (uint32_t j = lane; j < width; j += lanes) to[i * width + j] = 0;
+  });
 }
 
 template <typename Phases>

@@ -34,6 +34,15 @@ LOCKSTEP_INLINE uint32_t swap_if(uint32_t* at, uint32_t expected, uint32_t value
 #endif
 // clang-format on
 
+// A CPU asks for the memory of the item this far ahead. A GPU runs other items while it waits.
+#ifdef __CUDACC__
+inline constexpr uint32_t kAhead = 0;
+LOCKSTEP_INLINE void prefetch(const void* /*address*/) {}
+#else
+inline constexpr uint32_t kAhead = 12;
+LOCKSTEP_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
+#endif
+
 // Marks a slot or a row that an item has claimed, and an entry whose row is not yet trained.
 inline constexpr uint32_t kFlag = uint32_t{1} << 31;
 

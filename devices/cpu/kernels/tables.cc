@@ -34,7 +34,8 @@ class TableRoutine final : public Routine {
     if (!work.bags.empty()) std::memcpy(workspace_.data(), work.bags.data(), workspace_.size());
   }
 
-  void run(Operands operands) override {
+  // Inlined, a row's first values share most of their hashing.
+  [[gnu::flatten]] void run(Operands operands) override {
     Loops loops;
     tables::run(loops, {work_, spec_, operands, workspace_.data()});
   }
