@@ -32,7 +32,8 @@ std::vector<const TensorSource*> in_file_order(std::span<const TensorSource> ten
 }
 
 // Sends what is written to the disk, and waits for all but the latest of it. Otherwise the last
-// fsync of a large file could take so long that it passed for a stall.
+// fsync of a large file could take so long that it passed for a stall. What has arrived leaves the
+// page cache, where it would push out the training data.
 void write_back(const Descriptor& file, const std::string& path) {
   constexpr int64_t kMaxUnwrittenBytes = int64_t{256} << 20;
   const int64_t settled = lseek(file.get(), 0, SEEK_CUR) - kMaxUnwrittenBytes;
@@ -44,6 +45,7 @@ void write_back(const Descriptor& file, const std::string& path) {
   if (!done && (errno == EIO || errno == ENOSPC || errno == EDQUOT)) {
     throw RecurringError("cannot write {}: {}", path, last_system_error());
   }
+  if (settled > 0) posix_fadvise(file.get(), 0, settled, POSIX_FADV_DONTNEED);
 }
 
 }  // namespace
