@@ -21,4 +21,16 @@ Error current_error() {
   }
 }
 
+bool current_error_may_pass() {
+  try {
+    throw;
+  } catch (const RecurringError&) {
+    return false;
+  } catch (const Error& error) {
+    return error.status() == ExitStatus::kFailed;
+  } catch (...) {
+    return false;
+  }
+}
+
 }  // namespace lockstep

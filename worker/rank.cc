@@ -38,18 +38,20 @@ class RankRun {
     context_.on_progress(progress_);
   }
 
-  void reporting_faults(const std::function<void()>& step_loop) const {
+  void reporting_faults(const TrainingRun* training, const std::function<void()>& step_loop) const {
     try {
       step_loop();
     } catch (...) {
-      if (current_error().status() != ExitStatus::kStopped) context_.on_fault();
+      if (current_error().status() == ExitStatus::kStopped) throw;
+      if (training != nullptr && !current_error_may_pass()) training->wait_for_latest_checkpoint();
+      context_.on_fault();
       throw;
     }
   }
 
   void train() {
     TrainingRun training(job_, *program_, context_, state_);
-    reporting_faults([&] {
+    reporting_faults(&training, [&] {
       if (job_.has_partitions()) {
         follow_partitions(job_, context_, state_, training, report_);
       } else {
@@ -70,7 +72,7 @@ class RankRun {
     request.rejected_path = rejected_rows_path(context_, "eval");
     request.tick = [this] { enter(Phase::kEvaluating); };
     request.wants_stop = [&] { return may_stop && supervision.stop_requested; };
-    reporting_faults([&] { report_.evaluation = scorer.evaluate(request); });
+    reporting_faults(nullptr, [&] { report_.evaluation = scorer.evaluate(request); });
   }
 
   std::string save() {

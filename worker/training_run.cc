@@ -178,7 +178,7 @@ void TrainingRun::handle(Pause pause) {
   } else if (pause == Pause::kTableFull) {
     enter(Phase::kSaving);
     save(Occasion::kStopping);
-    // No rank fails before the checkpoint is whole.
+    // No rank fails before the checkpoint is whole, however long that takes.
     gather(context_, "");
     throw RecurringError("{}", trainer_.table_failure());
   } else if (gather(context_, wants_saving ? "save" : "").front() == "save") {

@@ -36,6 +36,7 @@ class TrainingRun {
   void finish(Report& report);
 
   void save(Checkpointer::Occasion occasion);
+  void wait_for_latest_checkpoint() const { checkpointer_.wait_for_latest(); }
   void enter(Phase phase);
   // For metrics.jsonl: the members of a JSON object.
   void record(std::string members);

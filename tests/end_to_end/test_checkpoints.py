@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from processes import EPOCHS, ROWS, SLOW, model_of, report_of
 from safetensors.numpy import load_file
+from small_jobs import click_job, click_rows, with_settings, write_rows
 
 EVERY_TEN = ["--set", "checkpoint.every_steps=10", "--set", "checkpoint.keep=9"]
 
@@ -55,6 +56,32 @@ def test_c2_a_damaged_checkpoint_gives_way_to_the_one_before(host, name, damage)
     text = host.run(*EVERY_TEN, ranks=1).wait()
     assert "step-000000000020 is damaged" in text and "at step 10" in text
     assert model_of(host.output) == expected
+
+
+def slow_to_save(folder, optimizer):
+    """A short job, whose state of 200 MB takes longer to write than a rank takes to fail."""
+    job = click_job(folder, click_rows(256, seed=1), "dnn", optimizer, epochs=1)
+    large = with_settings("data.sparse[0].rows=1000000", "model.dnn.embedding_dim=16")
+    return [job, "--output", folder / "out", "--device", "cpu", *large]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_job_that_fails_first_finishes_the_checkpoint_that_it_is_writing(
+    lockstep, tmp_path, ranks
+):
+    job = slow_to_save(tmp_path, "sgd { learning_rate: 1e30 }")
+    run = lockstep("run", *job, "--ranks", ranks, "--set", "checkpoint.every_steps=1", status=3)
+    assert "after 1 steps: training diverged" in run.stderr
+    assert [path.name for path in checkpoints(tmp_path / "out")] == ["step-000000000001"]
+
+
+def test_a_bad_held_out_row_on_another_rank_does_not_lose_the_training(lockstep, tmp_path):
+    job = slow_to_save(tmp_path, "sgd {}")
+    good = write_rows(tmp_path / "good.csv.gz", click_rows(100, seed=2))
+    bad = write_rows(tmp_path / "bad.csv.gz", [*click_rows(9, seed=3), ["maybe", 0, 0, 1, 2, 3]])
+    run = lockstep("run", *job, "--ranks", 2, "--eval", good, "--eval", bad, status=2)
+    assert "rank 1" in run.stderr and "bad.csv.gz:10" in run.stderr
+    assert [path.name[-4:] for path in checkpoints(tmp_path / "out")] == ["-end"]
 
 
 def test_c3_a_full_disk_ends_the_run_and_spares_earlier_checkpoints(host):

@@ -87,6 +87,10 @@ std::string CheckpointFolder::state_path(const std::string& name) const {
   return folder_ / name / kStateName;
 }
 
+fs::path CheckpointFolder::path_of(const TrainingPosition& position, bool at_end) const {
+  return folder_ / name_of(position, at_end);
+}
+
 void CheckpointFolder::commit(const TrainingPosition& position, bool at_end,
                               std::span<const TensorSource> tensors, int keep) const {
   const std::string name = name_of(position, at_end);
@@ -97,7 +101,7 @@ void CheckpointFolder::commit(const TrainingPosition& position, bool at_end,
   manifest.set_state_checksum(write_safetensors(draft / kStateName, tensors, model_metadata()));
   write_manifest(draft / kManifestName, manifest);
   make_output_folder(folder_);
-  move_into_place(draft, folder_ / name);
+  move_into_place(draft, path_of(position, at_end));
 
   const std::vector<std::string> all = names();
   for (size_t i = keep; i < all.size(); ++i) {

@@ -25,6 +25,8 @@ class CheckpointFolder {
   std::string choose() const;
   TrainingPosition position(const std::string& name) const;
   std::string state_path(const std::string& name) const;
+  // Where commit() puts it.
+  std::filesystem::path path_of(const TrainingPosition& position, bool at_end) const;
 
   // Then removes all but the newest `keep`. `at_end` tells the checkpoint at the end of training
   // from one that was taken at the same step.

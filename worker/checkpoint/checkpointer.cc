@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <thread>
 
 #include "comm/communicator.h"
 #include "core/error.h"
@@ -19,6 +20,9 @@
 
 namespace lockstep {
 namespace {
+
+// How long after its start a write may hold up the report of a fault.
+constexpr auto kWriteGrace = std::chrono::minutes(2);
 
 template <typename Future>
 bool is_ready(const Future& future) {
@@ -127,6 +131,21 @@ void Checkpointer::save(TrainingPosition position, const std::string& cursor, Oc
   state_.gather([&] { write(position, occasion); });
   if (writes_) supervision_.checkpoint_pause_seconds = seconds_since(start);
   last_saved_ = Clock::now();
+  latest_ = folder_.path_of(position, occasion == Occasion::kEnd);
+  // A fault in what follows, such as a bad held-out row, must not cost the training.
+  if (occasion == Occasion::kEnd) gather(context_, "");
+}
+
+void Checkpointer::wait_for_latest() const {
+  const auto is_pending = [&] {
+    std::error_code ignored;
+    return writes_ ? writing_.valid() && !is_ready(writing_)
+                   : !latest_.empty() && !std::filesystem::exists(latest_, ignored);
+  };
+  while (Clock::now() < last_saved_ + kWriteGrace && is_pending()) {
+    tick_();
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
 }
 
 void Checkpointer::write(const TrainingPosition& position, Occasion occasion) {

@@ -18,7 +18,7 @@ namespace lockstep {
 
 class Checkpointing;
 
-// All ranks make the same calls, vote() aside. The state must outlive it.
+// All ranks make the same calls, vote() and wait_for_latest() aside. The state must outlive it.
 class Checkpointer {
  public:
   Checkpointer(const Checkpointing& policy, const RankContext& context, State& state);
@@ -33,8 +33,11 @@ class Checkpointer {
 
   enum class Occasion : uint8_t { kGoingOn, kStopping, kEnd };
   // No step may be in flight. With kGoingOn it returns once the state is copied to the host, if
-  // there is room; otherwise, once the checkpoint is on the disk.
+  // there is room. Otherwise rank 0 returns once the checkpoint is on the disk; with kEnd, all do.
   void save(TrainingPosition position, const std::string& cursor, Occasion occasion);
+  // For a rank whose fault will end the job, and with it a write that is under way. It needs no
+  // other rank's help, and gives up in time.
+  void wait_for_latest() const;
 
  private:
   bool wants_checkpoint() const;
@@ -50,6 +53,8 @@ class Checkpointer {
   std::function<void()> tick_;
   CheckpointFolder folder_;
   std::string found_;
+  // Of the latest save, which may still be on its way there.
+  std::filesystem::path latest_;
   Clock::time_point last_saved_ = Clock::now();
   int64_t requests_taken_ = 0;
 

@@ -4,26 +4,11 @@
 #include "core/current_error.h"
 
 namespace lockstep {
-namespace {
-
-bool may_pass() {
-  try {
-    throw;
-  } catch (const RecurringError&) {
-    return false;
-  } catch (const Error& error) {
-    return error.status() == ExitStatus::kFailed;
-  } catch (...) {
-    return false;
-  }
-}
-
-}  // namespace
 
 control::Outcome current_outcome() {
   const Error error = current_error();
   control::Outcome outcome;
-  outcome.set_kind(may_pass() ? control::Outcome::ERROR : control::Outcome::FATAL);
+  outcome.set_kind(current_error_may_pass() ? control::Outcome::ERROR : control::Outcome::FATAL);
   if (error.status() == ExitStatus::kStopped) outcome.set_kind(control::Outcome::STOPPED);
   outcome.set_exit_status(static_cast<int>(error.status()));
   outcome.set_message(shortened(error.what(), kMaxMessageBytes));
