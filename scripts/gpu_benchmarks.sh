@@ -20,7 +20,8 @@ if [[ -d data ]]; then LOCKSTEP_TEST_DATA=${LOCKSTEP_TEST_DATA:-$PWD/data}; fi
 export PYTHONUNBUFFERED=1
 
 cases=(deepfm:512 deepfm:8192 dlrm:8192 slotdnn:2048)
-limited() { timeout --kill-after=10 540 "$@"; }
+# On SIGINT the scripts end their jobs, which would otherwise hold the GPU during the next part.
+limited() { timeout --foreground --signal=INT --kill-after=30 540 "$@"; }
 
 measure() {
   case $1 in
