@@ -217,6 +217,7 @@ ExitStatus run(const Options& options) {
       log_info("{} holds this job, and it is finished; raise `{}` to train on", output,
                job.has_partitions() ? "partitions.last" : "epochs");
     }
+    if (const std::string stale = staleness(job, output); !stale.empty()) log_warning("{}", stale);
     fmt::print("{}", *report);
     return ExitStatus::kDone;
   }

@@ -36,7 +36,11 @@ AdmittedJob admit(const control::Submission& submission, const JobCheck& check) 
   admitted.folder = std::make_unique<OutputFolder>(submission.output());
   if (const auto report = finished_report(job, submission.output())) {
     status.set_state(control::SUCCEEDED);
-    status.set_message(fmt::format("{} holds this job, and it is finished", submission.output()));
+    const std::string stale = staleness(job, submission.output());
+    status.set_message(
+        shortened(fmt::format("{} holds this job, and it is finished{}{}", submission.output(),
+                              stale.empty() ? "" : ". But ", stale),
+                  kMaxMessageBytes));
     if (report->size() <= kMaxReportBytes) status.set_report(*report);
     record.mutable_submission()->clear_job();
   } else {

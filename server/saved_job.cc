@@ -3,6 +3,7 @@
 #include <google/protobuf/text_format.h>
 #include <google/protobuf/util/message_differencer.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -34,7 +35,12 @@ Job identity_of(Job job) {
   job.clear_recovery();
   job.clear_debug();
   job.clear_metrics();
-  if (!job.has_early_stopping()) job.clear_evaluation();
+  // A bad row must not be the end of a job.
+  job.mutable_data()->clear_max_bad_rows();
+  if (!job.has_early_stopping()) {
+    job.clear_evaluation();
+    job.mutable_data()->clear_eval();
+  }
   if (job.has_partitions()) {
     Partitions& partitions = *job.mutable_partitions();
     partitions.clear_last();
@@ -45,8 +51,6 @@ Job identity_of(Job job) {
     partitions.clear_timeout_seconds();
     partitions.clear_base_every();
     partitions.clear_keep_bases();
-    // A partition that fails the job must not be the end of it.
-    job.mutable_data()->clear_max_bad_rows();
   }
   return job;
 }
@@ -103,14 +107,32 @@ std::optional<std::string> finished_report(const Job& job, const std::string& fo
                      folder, changed);
   }
   std::optional<std::string> report = read_small_file(folder + "/report.json");
-  const bool goes_further =
-      job.epochs() > saved.epochs() || job.partitions().last() != saved.partitions().last();
-  if (goes_further || !report || !fs::exists(folder + "/model.safetensors")) {
-    return std::nullopt;
-  }
+  if (!report || !fs::exists(folder + "/model.safetensors")) return std::nullopt;
   const auto parsed = nlohmann::json::parse(*report, nullptr, false);
   if (!parsed.contains("state") || parsed["state"] != "SUCCEEDED") return std::nullopt;
-  return report;
+  const bool goes_further = job.epochs() > saved.epochs() ||
+                            job.partitions().last() != saved.partitions().last() ||
+                            !std::ranges::equal(job.data().eval(), saved.data().eval());
+  if (!goes_further) return report;
+  // The resume would fail too, but only once the report was gone.
+  if (const std::string stale = staleness(job, folder); !stale.empty()) {
+    throw InputError("{}", stale);
+  }
+  return std::nullopt;
+}
+
+std::string staleness(const Job& job, const std::string& folder) {
+  std::error_code error;
+  const fs::file_time_type finished = fs::last_write_time(folder + "/report.json", error);
+  if (error) return "";
+  for (const std::string& file : job.data().train()) {
+    if (!fs::is_regular_file(file, error) || fs::last_write_time(file, error) <= finished) continue;
+    return fmt::format(
+        "{} has changed since the model in {} was trained; to train on it as it is now, choose "
+        "another --output",
+        file, folder);
+  }
+  return "";
 }
 
 void save_job(const Job& job, const std::string& folder) {

@@ -12,6 +12,9 @@ class Job;
 // another job's results. Writes nothing.
 std::optional<std::string> finished_report(const Job& job, const std::string& folder);
 
+// For a finished job: a message if a training file is newer than its report, or else empty.
+std::string staleness(const Job& job, const std::string& folder);
+
 // Saves the job, in place of one that it continues or that left nothing. Hold the folder first.
 void save_job(const Job& job, const std::string& folder);
 

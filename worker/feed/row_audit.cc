@@ -1,6 +1,7 @@
 #include "worker/feed/row_audit.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -11,9 +12,11 @@ namespace lockstep {
 RowAudit::RowAudit(InputSet& input, const FeedOptions& options)
     : input_(input),
       path_(options.rejected_path),
-      resuming_(!options.cursors.empty()),
       predicting_(options.labels_optional),
-      on_rejected_(options.on_rejected) {}
+      on_rejected_(options.on_rejected) {
+  // An earlier run's list may hold rows that have been mended.
+  if (!path_.empty() && options.cursors.empty()) unlink(path_.c_str());
+}
 
 void RowAudit::begin_epoch(int epoch, int64_t rejected_already) {
   epoch_ = epoch;
@@ -30,8 +33,12 @@ void RowAudit::review(const Window& window) {
       if (labels_.size() < kMaxLabelValues) labels_.insert(label);
     }
   }
+  save_rejected();
+}
+
+void RowAudit::save_rejected() {
   if (unsaved_.empty()) return;
-  if (!file_) file_ = open_for_writing(path_, resuming_ ? O_APPEND : O_TRUNC);
+  if (!file_) file_ = open_for_writing(path_, O_APPEND);
   write_all(file_, std::exchange(unsaved_, {}), path_);
 }
 
@@ -43,6 +50,7 @@ void RowAudit::reject(const ParsedChunk& chunk, const BadRow& row) {
   InputFile& file = input_.file(chunk.id.file);
   const int64_t first = file.splittable() ? file.first_line(chunk.id.index) : chunk.first_line;
   const std::string place = fmt::format("{}:{}", file.text_name(), first + row.line);
+  if (!tolerated) save_rejected();
   if (row.fatal) throw InputError("{}: {}.", place, row.reason);
   if (predicting_) {
     throw InputError("{}: {}. Mend the row: predict skips none, so that its lines match the rows.",

@@ -27,10 +27,10 @@ class RowAudit {
 
  private:
   void reject(const ParsedChunk& chunk, const BadRow& row);
+  void save_rejected();
 
   InputSet& input_;
   std::string path_;
-  bool resuming_;
   bool predicting_;
   std::function<void(const RejectedRow&)> on_rejected_;
   Descriptor file_;

@@ -135,6 +135,12 @@ Statistics measure(const Job& job) {
 Statistics saved_beside(std::filesystem::path model) {
   Statistics statistics;
   std::error_code ignored;
+  if (!std::filesystem::exists(model, ignored)) {
+    throw InputError(
+        "warm_start: there is no {}, from which the job takes its statistics. Put it back, or give "
+        "the mean and stddev, or the boundaries; the job.pbtxt in a run's output has them.",
+        model.string());
+  }
   if (!std::filesystem::is_directory(model, ignored)) model = model.parent_path();
   if (!std::filesystem::exists(model / "job.pbtxt", ignored)) return statistics;
   Job saved;

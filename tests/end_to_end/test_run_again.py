@@ -1,0 +1,61 @@
+"""Running a job again, once its user has done what a message said, or has changed its files."""
+
+import os
+import shutil
+
+from processes import model_of, report_of
+from small_jobs import click_job, click_rows, with_settings, write_rows
+
+BAD = [1, "oops", 0, "c1", "c1", "c1"]
+
+
+def run(lockstep, job, *options, status=0):
+    output = job.parent / "out"
+    return lockstep("run", job, "--output", output, "--device", "cpu", *options, status=status)
+
+
+def test_raising_max_bad_rows_resumes(lockstep, tmp_path):
+    job = click_job(tmp_path, click_rows(500, seed=1))
+    write_rows(tmp_path / "eval.csv", [*click_rows(50, seed=2), BAD])
+    assert "set data.max_bad_rows" in run(lockstep, job, status=2).stderr
+    assert "resuming" in run(lockstep, job, "--set", "data.max_bad_rows=1").stderr
+    report = report_of(tmp_path / "out")
+    assert (report["rows"]["trained"], report["eval"]["rows"]) == (1000, 50)
+
+
+def test_other_held_out_rows_are_scored_by_the_same_model(lockstep, tmp_path):
+    job, out = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "out"
+    bad = write_rows(tmp_path / "bad.csv", [*click_rows(50, seed=2), BAD, BAD, BAD])
+    run(lockstep, job, "--eval", bad, "--set", "data.max_bad_rows=2", status=2)
+    listed = out / "logs/rejected-eval-0.tsv"
+    assert listed.read_text().count('oops"') == 2
+
+    assert "resuming" in run(lockstep, job).stderr
+    assert report_of(out)["eval"]["rows"] == 2001
+    assert not listed.exists()
+    model = model_of(out)
+    run(lockstep, job, "--eval", write_rows(tmp_path / "other.csv", click_rows(70, seed=3)))
+    assert (report_of(out)["eval"]["rows"], model_of(out)) == (70, model)
+
+
+def test_a_finished_job_names_a_training_file_that_has_changed(lockstep, tmp_path):
+    job, out = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "out"
+    run(lockstep, job)
+    assert "has changed" not in run(lockstep, job).stderr
+    report = report_of(out)
+    later = (out / "report.json").stat().st_mtime + 1
+    os.utime(write_rows(tmp_path / "train.csv", click_rows(400, seed=2)), (later, later))
+    assert "train.csv has changed" in run(lockstep, job).stderr
+    assert "train.csv has changed" in run(lockstep, job, "--set", "epochs=3", status=2).stderr
+    assert report_of(out) == report
+    assert "it is finished" in run(lockstep, job).stderr
+
+
+def test_a_warm_start_that_has_gone_is_named(lockstep, tmp_path):
+    job, first = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "first"
+    scaled = with_settings("data.dense[0].standardize=true")
+    lockstep.train(job, first, *scaled)
+    warm = [*scaled, "--set", f"warm_start={first}"]
+    run(lockstep, job, *warm)
+    shutil.rmtree(first)
+    assert f"there is no {first}" in run(lockstep, job, *warm, status=2).stderr
