@@ -62,6 +62,7 @@ TrainingRun::TrainingRun(const Job& job, const Program& program, const RankConte
   if (job.has_early_stopping()) stopper_.emplace(job, context, state, *position_.mutable_best());
   context.supervision.first_step = position_.step();
   observers_ = training_observers(job, {.rank = placement_.rank,
+                                        .ranks = placement_.ranks,
                                         .folder = context.output,
                                         .resumes = position_.step() > 0,
                                         .chores_done = &context.supervision.chores_done,
@@ -251,6 +252,8 @@ void TrainingRun::finish(Report& report) {
   enter(Phase::kSaving);
   if (unsaved_) save(Occasion::kEnd);
   for (const auto& observer : observers_) observer->finish();
+  // Rank 0 speaks for the job, so it must not succeed while another rank may yet fail.
+  gather(context_, "");
   report.steps = position_.step();
   report.train_loss = position_.epoch_loss_sum() / static_cast<double>(position_.epoch_rows());
   if (metrics_.epoch().rows() > 0) report.training = metrics_.epoch();

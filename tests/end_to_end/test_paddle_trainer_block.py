@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from small_jobs import click_job, click_rows, linear_job, sigmoid, write_rows
+from small_jobs import click_job, click_rows, linear_job, sigmoid, train_on, write_rows
 
 
 def with_trainer(job, fields):
@@ -42,6 +42,29 @@ def test_a_preset_fetches_and_dumps_its_values(lockstep, device, tmp_path):
     for pattern, expected in zip(patterns, zip(*steps, strict=True), strict=True):
         actual = numbers(pattern, text).ravel()
         np.testing.assert_allclose(actual, np.ravel(expected), rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_converter_that_fails_late_on_rank_1_fails_the_run_and_is_run_again(
+    lockstep, tmp_path, ranks
+):
+    """Rank 1 has the smaller file, and its converter prints all of it before it fails."""
+    job = linear_job(tmp_path, features=1, learning_rate=0.1, batch_size=64)
+    converter, out = tmp_path / "convert.sh", tmp_path / "out"
+    with_trainer(job, f'dump_fields_path: "d" dump_fields: "x0" dump_converter: "sh {converter}"')
+    files = train_on(
+        write_rows(tmp_path / "a.csv.gz", [[1, 1]] * 90000),
+        write_rows(tmp_path / "b.csv.gz", [[0, 2]] * 3),
+    )
+    converter.write_text("""awk '{ print } END { if (NR == 3) { system("sleep 1"); exit 1 } }'""")
+    failed = lockstep(
+        "run", job, "--output", out, "--device", "cpu", "--ranks", 2, *files, status=2
+    )
+    assert "rank 1" in failed.stderr
+    converter.write_text("cat")
+    lockstep.train(job, out, *files, ranks=ranks)
+    dumps = {path.name: len(path.read_text().splitlines()) for path in (out / "d").iterdir()}
+    assert dumps == {"part-000-00000": 90000, "part-001-00000": 3}
 
 
 def test_a_table_is_dumped_by_its_saved_name(lockstep, device, tmp_path):

@@ -23,8 +23,9 @@ using paddle::framework::TrainerDesc;
 constexpr std::chrono::seconds kConverterSilence = std::chrono::minutes(10);
 constexpr std::chrono::milliseconds kProgressPeriod{20};
 constexpr size_t kConverterChunkBytes = 1 << 20;
+constexpr const char* kUnconverted = ".unconverted";
 
-std::string dump_path(const TrainerDesc& desc, const ObserverPlace& place) {
+std::string dump_path(const TrainerDesc& desc, const ObserverPlace& place, int rank) {
   const std::filesystem::path folder =
       std::filesystem::path(place.folder) / desc.dump_fields_path();
   std::error_code error;
@@ -34,9 +35,9 @@ std::string dump_path(const TrainerDesc& desc, const ObserverPlace& place) {
                      error.message());
   }
   if (desc.user_define_dump_filename().empty()) {
-    return folder / fmt::format("part-{:03}-00000", place.rank);
+    return folder / fmt::format("part-{:03}-00000", rank);
   }
-  return folder / fmt::format("part-{}-{:05}", desc.user_define_dump_filename(), place.rank);
+  return folder / fmt::format("part-{}-{:05}", desc.user_define_dump_filename(), rank);
 }
 
 // Raises `chores_done` until it is destroyed. Only for work that has a deadline of its own.
@@ -49,13 +50,21 @@ std::jthread count_as_progress(std::atomic<int64_t>* chores_done) {
   });
 }
 
+void copy_all(ByteSource& source, const Descriptor& file, const std::string& path) {
+  std::string text;
+  for (bool more = true; more; text.clear()) {
+    more = source.append_to(text, kConverterChunkBytes);
+    write_all(file, text, path);
+  }
+}
+
 class DumpObserver final : public Observer {
  public:
   DumpObserver(const TrainerDesc& desc, const ObserverPlace& place)
       : desc_(desc),
         place_(place),
-        path_(dump_path(desc, place)),
-        written_path_(converts() ? path_ + ".unconverted" : path_),
+        path_(dump_path(desc, place, place.rank)),
+        written_path_(converts() ? path_ + kUnconverted : path_),
         file_(open_for_writing(written_path_, O_CREAT | (adds_to_written() ? O_APPEND : O_TRUNC))) {
   }
 
@@ -68,25 +77,38 @@ class DumpObserver final : public Observer {
 
   void finish() override {
     if (!converts()) return;
-    const OpenFile unconverted(written_path_);
-    // An earlier process of the run may have converted everything.
-    if (!place_.resumes || unconverted.stamp().bytes > 0) convert(unconverted);
-    std::error_code ignored;
-    std::filesystem::remove(written_path_, ignored);
+    convert(path_);
+    if (!place_.resumes || place_.rank != 0) return;
+    // The run may have had more ranks before.
+    for (int rank = place_.ranks;; ++rank) {
+      const std::string path = dump_path(desc_, place_, rank);
+      if (std::filesystem::exists(path + kUnconverted)) {
+        convert(path);
+      } else if (!std::filesystem::exists(path)) {
+        return;
+      }
+    }
   }
 
  private:
-  void convert(const OpenFile& unconverted) {
+  // A converter that fails, or is killed, leaves both files as they were.
+  void convert(const std::string& path) const {
+    const std::string source = path + kUnconverted;
+    const OpenFile unconverted(source);
     const std::jthread progress = count_as_progress(place_.chores_done);
-    ReadMonitor monitor;
-    const FilterSpec converter{desc_.dump_converter(), place_.folder, kConverterSilence};
-    const auto converted = run_filter(converter, unconverted, nullptr, written_path_, monitor);
-    const Descriptor file = open_for_writing(path_, O_CREAT | (appends() ? O_APPEND : O_TRUNC));
-    for (bool more = true; more;) {
-      text_.clear();
-      more = converted->append_to(text_, kConverterChunkBytes);
-      write_all(file, text_, path_);
-    }
+    const auto write = [&](const Descriptor& file) {
+      ReadMonitor monitor;
+      if (appends() && std::filesystem::exists(path)) {
+        OpenFile earlier(path);
+        copy_all(*bytes_of(earlier, monitor), file, path);
+      }
+      const FilterSpec converter{desc_.dump_converter(), place_.folder, kConverterSilence};
+      copy_all(*run_filter(converter, unconverted, nullptr, source, monitor), file, path);
+    };
+    // An earlier process of the run may have converted everything.
+    if (!place_.resumes || unconverted.stamp().bytes > 0) replace_file(path, write);
+    std::error_code ignored;
+    std::filesystem::remove(source, ignored);
   }
 
   bool converts() const { return !desc_.dump_converter().empty(); }

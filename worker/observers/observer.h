@@ -31,6 +31,7 @@ class Observer {
 
 struct ObserverPlace {
   int rank = 0;
+  int ranks = 1;
   // Relative paths start here.
   std::string folder;
   // Whether the run goes on from a checkpoint, so that files are added to.
