@@ -294,6 +294,36 @@ def test_a_bad_partition_fails_the_job_untrained_and_can_be_mended(host):
     assert "oops" in "".join(path.read_text() for path in host.output.glob("logs/rejected-dt*"))
 
 
+def test_a_partition_that_diverges_halfway_can_be_mended(host):
+    day = Day(host)
+    day.write(0)
+    day.write(1, tail="1 1 1 3e38 1 7\n1 0 1 -3e38 1 8\n" * 20)
+    host.job.write_text(host.job.read_text().replace("1e-30", "1e-10"))
+    settings = day.settings(1, "checkpoint.every_steps=1", "data.shuffle=false")
+    assert "diverged" in host.run(*settings).wait(3)
+    day.write(1)
+    last_good = ROWS // BATCH
+    assert f"remove any checkpoints after step {last_good} from" in host.run(*settings).wait(2)
+    for path in (host.output / "checkpoints").iterdir():
+        if int(path.name.split("-")[1]) > last_good:
+            shutil.rmtree(path)
+    host.run(*settings).wait()
+    day.check_trained_once([0, 1])
+    assert day.versions() == ["000001-base", "000002-delta"]
+
+
+def test_a_job_without_its_checkpoints_publishes_nothing_more(host):
+    day = Day(host)
+    trained = day.write(0)
+    host.run(*day.settings(0)).wait()
+    model = model_of(host.output)
+    shutil.rmtree(host.output / "checkpoints")
+    shutil.rmtree(trained)
+    day.write(1)
+    assert "no checkpoint of their training is left" in host.run(*day.settings(1)).wait(2)
+    assert (day.versions(), model_of(host.output)) == (["000001-base"], model)
+
+
 def test_a_partition_that_comes_too_late_is_named_and_left(host):
     day = Day(host)
     for hour in (0, 2, 3):

@@ -104,7 +104,14 @@ void CheckpointFolder::commit(const TrainingPosition& position, bool at_end,
   move_into_place(draft, path_of(position, at_end));
 
   const std::vector<std::string> all = names();
-  for (size_t i = keep; i < all.size(); ++i) {
+  const auto is_between_partitions = [&](const std::string& other) {
+    const std::optional<CheckpointManifest> saved = read_manifest(folder_ / other / kManifestName);
+    return saved && !saved->position().ledger().has_open();
+  };
+  const auto spared =
+      position.ledger().has_open() ? std::ranges::find_if(all, is_between_partitions) : all.end();
+  for (int64_t i = keep; i < std::ssize(all); ++i) {
+    if (all.begin() + i == spared) continue;
     move_into_place(folder_ / all[i], staging_ / all[i]);
     fs::remove_all(staging_ / all[i]);
   }

@@ -28,8 +28,8 @@ class CheckpointFolder {
   // Where commit() puts it.
   std::filesystem::path path_of(const TrainingPosition& position, bool at_end) const;
 
-  // Then removes all but the newest `keep`. `at_end` tells the checkpoint at the end of training
-  // from one that was taken at the same step.
+  // Then removes all but the newest `keep`, and the one from which an open partition can be trained
+  // afresh. `at_end` tells the checkpoint at the end of training from one of the same step.
   void commit(const TrainingPosition& position, bool at_end, std::span<const TensorSource> tensors,
               int keep) const;
 

@@ -62,6 +62,7 @@ class PartitionLoop {
           "into a new --output",
           context_.output.string());
     }
+    if (leads(context_)) require_heir_of_published();
     if (ledger_.has_open()) {
       await_files();
       train_open_partition(true);
@@ -78,6 +79,23 @@ class PartitionLoop {
 
  private:
   std::string name_of(int64_t minute) const { return folder_.calendar().name_of(minute); }
+
+  // Servers would take a model that began again from its first weights for the next version.
+  void require_heir_of_published() const {
+    const fs::path published = context_.output / kPublishedFolderName;
+    if (ledger_.trained() > 0 || list_versions(published).empty()) return;
+    throw InputError(
+        "{} has versions, but no checkpoint of their training is left. To go on from the newest, "
+        "name {} as `warm_start`, set partitions.first, and train into a new --output. To start "
+        "again, remove the versions",
+        published.string(), context_.output.string());
+  }
+
+  int64_t step_before_open_partition() const {
+    int64_t step = 0;
+    for (const Ledger::Entry& entry : ledger_.entries()) step = std::max(step, entry.step());
+    return step;
+  }
 
   // Gives every rank's words.
   std::vector<std::string> meet(const std::string& words) {
@@ -212,9 +230,11 @@ class PartitionLoop {
       if (behind == all.end()) return;
       if (behind == all.begin()) {
         throw InputError(
-            "{} has changed or gone since its partition was done. Put it back as it was, and "
-            "write {} only after the files",
-            behind->substr(1), options_.done_marker());
+            "{} has changed or gone since its partition was done; write {} only after the files. "
+            "Put it back as it was or, to train the partition afresh, remove any checkpoints after "
+            "step {} from {}",
+            behind->substr(1), options_.done_marker(), step_before_open_partition(),
+            (context_.output / "checkpoints").string());
       }
       if (seconds_since(start) > job_.recovery().wait_seconds()) {
         throw RecurringError(
