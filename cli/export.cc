@@ -7,6 +7,7 @@
 #include "compiler/import/paddle/parameter_folder.h"
 #include "core/log.h"
 #include "proto/job.pb.h"
+#include "worker/job/statistics.h"
 #include "worker/job_setup.h"
 #include "worker/stored_format.h"
 
@@ -36,7 +37,8 @@ void export_parameters(const Options& options, const Job& job, const std::string
 }
 
 void run_export(const Options& options) {
-  const Job job = load_job_of_model(options.model, {.set = options.settings, .needs_data = false});
+  Job job = load_job_of_model(options.model, {.set = options.settings, .needs_data = false});
+  if (job.has_warm_start()) fill_statistics(job);
   const std::string parameters = parameter_file(options.model, job);
   if (options.format == "paddle-params") {
     export_parameters(options, job, parameters);

@@ -20,7 +20,7 @@ namespace lockstep {
 
 namespace fs = std::filesystem;
 
-Job load_job_of_model(const std::string& model, const JobOptions& options) {
+Job load_job_of_model(const std::string& model, JobOptions options) {
   if (!fs::is_directory(model)) return load_job(model, options);
   if (!fs::exists(fs::path(model) / kModelFileName)) {
     const bool is_delta = fs::exists(fs::path(model) / kDeltaFileName);
@@ -33,6 +33,7 @@ Job load_job_of_model(const std::string& model, const JobOptions& options) {
   }
   // First, since a newer release's job may have fields that are unknown here.
   require_known_model_format(fs::path(model) / kModelFileName);
+  options.has_own_model = true;
   return load_job(fs::path(model) / "job.pbtxt", options);
 }
 

@@ -14,7 +14,7 @@ namespace lockstep {
 class Scorer;
 
 // `model` is a run's output folder, or a job file that names saved parameters.
-Job load_job_of_model(const std::string& model, const JobOptions& options);
+Job load_job_of_model(const std::string& model, JobOptions options);
 // Empty if the job's program brings its own parameters.
 std::string parameter_file(const std::string& model, const Job& job);
 

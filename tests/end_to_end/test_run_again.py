@@ -51,6 +51,24 @@ def test_a_finished_job_names_a_training_file_that_has_changed(lockstep, tmp_pat
     assert "it is finished" in run(lockstep, job).stderr
 
 
+def test_a_warm_start_must_have_been_trained_on_the_same_inputs(lockstep, tmp_path):
+    job, first = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "first"
+    scaled = "data.dense[0].standardize=true"
+    lockstep.train(job, first, "--set", scaled)
+    warm = with_settings(scaled, f"warm_start={first}")
+    for setting, words in [
+        ('data.dense[0].name=["x1", "x0"]', '"x0" is number 2 here, but number 1 in'),
+        ('data.sparse[0].name=["a", "c", "b"]', '"b" is number 3 here, but number 2 in'),
+        ("data.dense[0].transform=LOG1P", '"x0" with `transform: NONE standardize: true`'),
+    ]:
+        assert words in run(lockstep, job, *warm, "--set", setting, status=2).stderr
+    lockstep("export", job, *warm, "--format", "onnx", "--to", tmp_path / "served")
+    stated = with_settings("data.dense[0].mean=[5, 5]", "data.dense[0].stddev=[1, 1]")
+    assert "another mean or stddev" in run(lockstep, job, *warm, *stated).stderr
+    (first / "job.pbtxt").write_text("no longer a job")
+    lockstep("eval", tmp_path / "out", tmp_path / "eval.csv", "--device", "cpu")
+
+
 def test_a_warm_start_that_has_gone_is_named(lockstep, tmp_path):
     job, first = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "first"
     scaled = with_settings("data.dense[0].standardize=true")

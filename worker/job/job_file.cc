@@ -17,6 +17,7 @@
 #include "worker/job/set_field.h"
 #include "worker/job/statistics.h"
 #include "worker/job/validate.h"
+#include "worker/job/warm_start.h"
 
 namespace lockstep {
 namespace {
@@ -154,8 +155,9 @@ bool hinders_reading(const JobProblem& problem) {
 
 JobFaults load_faulty_job(const std::string& path, const JobOptions& options, Job& job) {
   const JobSource source(path, job);
-  const std::vector<JobProblem> problems =
+  std::vector<JobProblem> problems =
       resolve(job, std::filesystem::absolute(path).parent_path(), options);
+  if (problems.empty() && !options.has_own_model) problems = compare_with_warm_start(job);
   return {describe(problems, &source),
           problems.size() <= kMaxProblems && std::ranges::none_of(problems, hinders_reading)};
 }

@@ -17,6 +17,8 @@ struct JobOptions {
   std::vector<std::string> eval;
   // False for commands that do not read the job's data, which may then be absent.
   bool needs_data = true;
+  // It has been trained, so its warm start no longer matters.
+  bool has_own_model = false;
 };
 
 // Reads protobuf text, JSON or binary, and measures the statistics that its transforms lack.

@@ -13,4 +13,5 @@ worker_sources += files(
   'validate_model.cc',
   'validate_strategy.cc',
   'validate_tables.cc',
+  'warm_start.cc',
 )

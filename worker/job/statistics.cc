@@ -13,7 +13,7 @@
 #include "proto/job.pb.h"
 #include "worker/feed/feed.h"
 #include "worker/feed/row_transform.h"
-#include "worker/job/job_source.h"
+#include "worker/job/warm_start.h"
 
 namespace lockstep {
 namespace {
@@ -132,19 +132,15 @@ Statistics measure(const Job& job) {
   return statistics;
 }
 
-Statistics saved_beside(std::filesystem::path model) {
-  Statistics statistics;
-  std::error_code ignored;
-  if (!std::filesystem::exists(model, ignored)) {
+Statistics of_warm_start(const Job& job) {
+  if (std::error_code ignored; !std::filesystem::exists(job.warm_start(), ignored)) {
     throw InputError(
         "warm_start: there is no {}, from which the job takes its statistics. Put it back, or give "
         "the mean and stddev, or the boundaries; the job.pbtxt in a run's output has them.",
-        model.string());
+        job.warm_start());
   }
-  if (!std::filesystem::is_directory(model, ignored)) model = model.parent_path();
-  if (!std::filesystem::exists(model / "job.pbtxt", ignored)) return statistics;
-  Job saved;
-  const JobSource source(model / "job.pbtxt", saved);
+  Statistics statistics;
+  const Job saved = job_of_warm_start(job).value_or(Job());
   for (const Data::Dense& dense : saved.data().dense()) {
     const int64_t values = int64_t{dense.name_size()} * dense.width();
     if (dense.mean_size() != values || dense.stddev_size() != values) continue;
@@ -207,8 +203,7 @@ void fill_statistics(Job& job) {
         "there are no training files to measure mean and stddev, or boundaries, on. Write them "
         "into the job; `lockstep check` prints those of the partitions that are there.");
   }
-  write_into(*job.mutable_data(),
-             job.has_warm_start() ? saved_beside(job.warm_start()) : measure(job));
+  write_into(*job.mutable_data(), job.has_warm_start() ? of_warm_start(job) : measure(job));
 }
 
 std::string statistics_text(const Data& data) {

@@ -1,0 +1,19 @@
+// The job that trained the model which another job starts from.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "proto/job.pb.h"
+#include "worker/job/validate.h"
+
+namespace lockstep {
+
+// The job.pbtxt beside `job`'s warm start, if there is one.
+std::optional<Job> job_of_warm_start(const Job& job);
+
+// Tensors of the right names and shapes may still be for other inputs. Statistics that differ only
+// get a warning, since they drift with the data.
+std::vector<JobProblem> compare_with_warm_start(const Job& job);
+
+}  // namespace lockstep
