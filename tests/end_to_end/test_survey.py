@@ -179,6 +179,18 @@ def test_init_finds_the_format(lockstep, data_dir, tmp_path, name, label, found)
     assert found in lockstep("check", job).stdout
 
 
+def test_init_reads_grouped_thousands_as_run_does_and_takes_no_logarithm_of_times(
+    lockstep, tmp_path
+):
+    prices = ["1.500", "499,5", "2.500,5"] * 100
+    rows = [f"{i % 2}\t{price}\t{1767225600.5 + i**6 // 10**9}\n" for i, price in enumerate(prices)]
+    (tmp_path / "rows.tsv").write_text("y\tprice\ttime\n" + "".join(rows).replace(".5\n", ",5\n"))
+    job = lockstep("init", tmp_path / "rows.tsv", "--label", "y").stdout
+    assert 'decimal_mark: ","' in job
+    assert 'name: "price" standardize: true mean: 1.5e+03' in job
+    assert 'name: "time" standardize' in job
+
+
 def test_init_does_not_take_amounts_for_categories_or_lists(lockstep, tmp_path):
     rows = (f'{n % 2},{n / 7:.1f}%,"${n * 99:,}.50",{n % 3 * 10}%\n' for n in range(300))
     (tmp_path / "rows.csv").write_text("y,share,price,discount\n" + "".join(rows))

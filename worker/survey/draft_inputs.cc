@@ -26,6 +26,8 @@ constexpr float kLargestAmount = 1 << 24;
 constexpr int64_t kValuesPerBadValue = 50;
 constexpr float kLargestUnscaled = 10;
 constexpr double kSkewOfLongTail = 1;
+// Of the mean. The logarithm of closer values, such as times, only loses their digits.
+constexpr double kLeastSpreadForLog = 0.01;
 constexpr int64_t kMinTableRows = 1000;
 constexpr int64_t kUsualTableRows = 10'000;
 constexpr int64_t kLargeTableRows = 1'000'000;
@@ -194,8 +196,9 @@ void DraftInputs::add_dense(const SampledColumn& column) {
   ++dense_inputs_;
   dense_values_ += column.width;
   dense_ += "  dense { name: " + job_literal(column.name);
-  if (spread.magnitude > kLargestUnscaled &&
-      (std::abs(spread.skew) > kSkewOfLongTail || column.width > 1)) {
+  const bool has_long_tail = std::abs(spread.skew) > kSkewOfLongTail &&
+                             spread.stddev > kLeastSpreadForLog * std::abs(spread.mean);
+  if (spread.magnitude > kLargestUnscaled && (has_long_tail || column.width > 1)) {
     dense_ += " transform: LOG1P";
     spread = spread_of(column, sample_.decimal_mark, true);
   }

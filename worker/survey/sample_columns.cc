@@ -95,18 +95,21 @@ Header choose_columns(std::string_view head, const std::string& path,
 DecimalMark choose_decimal_mark(const Header& header, std::string_view text, std::string& format) {
   if (!format.starts_with("csv")) return DecimalMark::kPoint;
   const DecimalMark likely = likely_decimal_mark(header.dialect);
+  std::vector<size_t> columns(header.names.size());
+  std::iota(columns.begin(), columns.end(), 0);
+  const DecimalMark found = find_decimal_mark(header.dialect, text, columns);
   const auto is_ambiguous = [&](std::string_view field) {
-    return field.find_first_of(",.") != std::string_view::npos &&
-           parse_number(trim(field), DecimalMark::kComma).fault == nullptr &&
-           parse_number(trim(field), likely).fault != nullptr;
+    if (field.find_first_of(",.") == std::string_view::npos) return false;
+    const Number with_comma = parse_number(trim(field), DecimalMark::kComma);
+    const Number usual = parse_number(trim(field), likely);
+    return with_comma.fault == nullptr &&
+           (usual.fault != nullptr ||
+            (found == DecimalMark::kComma && usual.value != with_comma.value));
   };
   bool needed = false;
   for (FieldSplitter splitter(header.dialect, text); !needed && splitter.next();) {
     needed = std::ranges::any_of(splitter.fields(), is_ambiguous);
   }
-  std::vector<size_t> columns(header.names.size());
-  std::iota(columns.begin(), columns.end(), 0);
-  const DecimalMark found = find_decimal_mark(header.dialect, text, columns);
   // Beside numbers that have a point, 1,2 is a list.
   const bool has_both = found == DecimalMark::kUnknown && likely != DecimalMark::kUnknown;
   if (!needed && !has_both) return likely;
