@@ -39,7 +39,12 @@ TEST_CASE_METHOD(FeedFixture, "rows to predict need no labels, weight or group")
   use(std::string(kTasks) + "csv {}");
   CHECK(read_text("x,other\n9,1\n") == expected);
   use(std::string(kTasks) + R"(csv { columns: ["click", "spent", "x", "w", "user"] })");
-  for (const char* text : {"9\n", "9,1,ann\n", "7,2,9,1,ann\n"}) CHECK(read_text(text) == expected);
+  for (const char* text : {"9\n", "x,w,user\n9,1,ann\n", "7,2,9,1,ann\n"})
+    CHECK(read_text(text) == expected);
+  for (const char* text : {"9,1,ann\n", "7,2,9\n"})
+    CHECK_THAT(refusal_of(text), ContainsSubstring("Add a header"));
+  use(std::string(kTasks) + R"(csv { columns: ["click", "spent", "w", "user", "x"] })");
+  CHECK(read_text("1,ann,9\n") == expected);
   use(std::string(kTasks) + "slot_value {}");
   CHECK(read_text("x:9\n") == expected);
 }

@@ -1,6 +1,9 @@
 #include "worker/feed/formats/header.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <ranges>
 
 #include "core/error.h"
 #include "core/suggest.h"
@@ -112,6 +115,25 @@ Header accept_header(const HeaderQuery& query, const Candidate& header, const st
   throw InputError("{}", message);
 }
 
+// Whether rows of this width put the needed columns in one place, whichever others they lack.
+bool is_plain_width(const HeaderQuery& query, size_t width) {
+  const auto needed_without_first = [&](const auto& columns) {
+    std::vector<bool> needed;
+    size_t absent = query.columns.size() - width;
+    for (const std::string& name : columns) {
+      const bool optional = std::ranges::count(query.optional, name) > 0;
+      if (optional && absent > 0) {
+        --absent;
+      } else {
+        needed.push_back(!optional);
+      }
+    }
+    return needed;
+  };
+  const std::vector<bool> from_end = needed_without_first(query.columns | std::views::reverse);
+  return needed_without_first(query.columns) == std::vector(from_end.rbegin(), from_end.rend());
+}
+
 // Chooses the delimiter that gives the most rows the expected width.
 Header without_header(const HeaderQuery& query, const std::vector<Sample>& samples,
                       const std::string& file) {
@@ -136,6 +158,12 @@ Header without_header(const HeaderQuery& query, const std::vector<Sample>& sampl
     if (rows_fitting(narrow, names.size()) <= most_rows) continue;
     most_rows = rows_fitting(narrow, names.size());
     header = {narrow.dialect, names, 0};
+  }
+  if (!is_plain_width(query, header.names.size())) {
+    throw InputError(
+        "{}: rows have {} fields, but the job has {} columns, and any of {} may be the missing "
+        "ones. Add a header, or leave all of those out.",
+        file, header.names.size(), width, quote(fmt::to_string(fmt::join(query.optional, ", "))));
   }
   const Sample& narrow = best_for(width - 1);
   if (most_rows == 0 && rows_fitting(narrow, width - 1) > 0 && narrow.rows.size() > 1) {
