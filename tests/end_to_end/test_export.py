@@ -135,8 +135,34 @@ def test_the_client_takes_python_values(lockstep, trained, rows, tmp_path):
     expected = table_of(lockstep("predict", model, tmp_path / "row.csv", "--device", "cpu").stdout)
     served = runpy.run_path(tmp_path / "client.py")["Model"](tmp_path)
     np.testing.assert_allclose(served.score([row]), expected, rtol=0, atol=TOLERANCE)
+    for tags in [(7, 9), np.array([7, 9])]:
+        scores = served.score([row | {"tags": tags}])
+        np.testing.assert_allclose(scores, expected, rtol=0, atol=TOLERANCE)
     with pytest.raises(KeyError, match="x1"):
         served.score([{"x0": 1}])
+
+
+def test_the_client_reads_rows_without_labels_and_logarithms_that_are_close(
+    runtime, trained, tmp_path
+):
+    rows = [f"{i % 2},{1767225600 + 128 * (i % 50)},ad{i % 7},unused\n" for i in range(300)]
+    (tmp_path / "rows.csv").write_text("".join(rows))
+    (tmp_path / "new.csv").write_text("".join(row[2:] for row in rows))
+    model = trained(f"""
+        data {{
+          train: "{tmp_path}/rows.csv" csv {{ columns: ["y", "time", "ad", "id"] }}
+          label {{ name: "y" }} sparse {{ name: "ad" rows: 99 }}
+          dense {{ name: "time" transform: LOG1P standardize: true }}
+        }}
+        model {{ dnn {{}} }}""")
+    runtime.check(model, tmp_path / "new.csv", tmp_path / "served")
+
+
+def test_an_export_replaces_no_description_but_an_export_s(lockstep, trained, rows, tmp_path):
+    (tmp_path / "inputs.json").write_text('{"my": "inputs"}')
+    model = trained(job_text(rows, "mmoe", THREE_LABELS))
+    refused = lockstep("export", model, "--format", "onnx", "--to", tmp_path, status=2)
+    assert "inputs.json is not from an export" in refused.stderr
 
 
 @pytest.mark.parametrize(("weight", "opening"), [("", ""), ('weight: "weight"', "-1:2 ")])

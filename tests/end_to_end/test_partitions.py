@@ -366,6 +366,9 @@ def test_merge_refuses_what_would_give_a_wrong_model(host, lockstep, tmp_path):
     assert "newest is 3" in refusal("--at", 4)
     assert "another --to" in refusal(to=host.output)
     assert "another --to" in refusal(to=day.published / "000001-base")
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/version.json").write_text('{"version": "2.3.1"}')
+    assert "another --to" in refusal(to=tmp_path / "app")
     delta = day.published / "000002-delta/delta.safetensors"
     data = bytearray(delta.read_bytes())
     data[-9] ^= 1

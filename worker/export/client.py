@@ -55,8 +55,11 @@ def key_of(cell: Any, rule: str) -> int:
 
 
 def items_of(cell: Any, separator: str | None) -> list[Any]:
-    if isinstance(cell, list):
-        return cell
+    if isinstance(cell, dict):
+        cell = list(cell.items())
+    if isinstance(cell, (list, tuple, np.ndarray)):
+        # A pair is a value and its weight.
+        return [f"{item[0]}:{item[1]}" if isinstance(item, tuple) else item for item in cell]
     if separator is None:
         return [cell]
     text = str(cell).strip(PADDING)
@@ -71,7 +74,7 @@ def dense_values(spec: Json, row: Row) -> Any:
     if np.isnan(values).all():
         return np.zeros(width)
     if spec["log1p"]:
-        values = np.sign(values) * np.log1p(np.abs(values))
+        values = (np.sign(values) * np.log1p(np.abs(values))).astype(np.float32)
     return np.nan_to_num((values - spec.get("mean", 0)) / spec.get("stddev", 1))
 
 
@@ -163,9 +166,10 @@ def read_delimited(files: Json, lines: Iterator[str]) -> Iterator[Row]:
         if names is None:
             names = [cell.strip() for cell in cells]
         elif cells != names:
-            # A Criteo row may lack its label.
-            skipped = files["format"] == "criteo" and len(cells) < len(names)
-            yield dict(zip(names[skipped:], cells, strict=False))
+            # Rows without a header may lack all the columns that only training needs.
+            absent = files.get("optional_columns", []) if len(cells) < len(names) else []
+            present = [name for name in names if name not in absent]
+            yield dict(zip(present, cells[: len(names)], strict=True))
 
 
 def read_slots(files: Json, words: list[str]) -> Row:

@@ -9,6 +9,7 @@
 #include "core/suggest.h"
 #include "proto/job.pb.h"
 #include "worker/feed/criteo_columns.h"
+#include "worker/feed/formats/column_row.h"
 #include "worker/stored_format.h"
 
 namespace lockstep {
@@ -43,6 +44,9 @@ Json describe_files(const Data& data, const BatchSchema& schema) {
   }
   const Data::Csv& csv = data.csv();
   if (!csv.columns().empty()) files["columns"] = list_of(csv.columns());
+  if (files.contains("columns")) {
+    files["optional_columns"] = ColumnRules(data, schema, /*labels_optional=*/true).optional;
+  }
   if (csv.has_delimiter()) files["delimiter"] = csv.delimiter();
   if (csv.has_comment()) files["comment"] = csv.comment();
   if (csv.has_decimal_mark()) files["decimal_mark"] = csv.decimal_mark();

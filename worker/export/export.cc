@@ -20,8 +20,12 @@ constexpr const char* kClientFile = "client.py";
 std::vector<std::string> export_model(const Job& job, const Program& program,
                                       const std::string& parameters, const std::string& format,
                                       const std::string& folder) {
-  // For its check: a newer release's export is not replaced.
-  read_json_members(folder + "/" + kDescriptionFile, kExportFormat);
+  const auto earlier = read_json_members(folder + "/" + kDescriptionFile, kExportFormat);
+  if (earlier && !earlier->contains(kExportFormat.key)) {
+    throw InputError(
+        "{}/{} is not from an export, and this one would replace it; choose another --to", folder,
+        kDescriptionFile);
+  }
   const SavedModel saved(program, parameters);
   const ServedModel model = translate(program, saved, format == "paddle");
   const std::string description = describe_inputs(job, program, model, format);

@@ -44,7 +44,9 @@ void prepare_destination(const fs::path& to, const fs::path& published) {
   require_known_version(to);
   require_known_model_format(to / kModelFileName);
   const bool holds_model = fs::exists(to / kModelFileName) || fs::exists(to / kResolvedJobFileName);
-  if ((holds_model && !fs::exists(to / kVersionFileName)) || fs::equivalent(to / "..", published)) {
+  const std::optional<std::string> mark = read_small_file(to / kVersionFileName);
+  const bool is_foreign = mark ? !mark->empty() && !read_version(to) : holds_model;
+  if (is_foreign || fs::equivalent(to / "..", published)) {
     throw InputError("{} holds a model, a job or a version of its own; choose another --to",
                      to.string());
   }
