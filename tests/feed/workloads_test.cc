@@ -73,6 +73,11 @@ TEST_CASE("synth replaces its own files, and nobody else's") {
   const auto theirs = dir.write("other/train.txt", "precious");
   CHECK_THROWS_WITH(write_synthetic_job("deepfm", 5, 1, dir / "other"), ContainsSubstring("--to"));
   CHECK(read_file(theirs) == "precious");
+
+  const std::string edited = read_file(dir / "own/job.pbtxt") + "epochs: 3\n";
+  const auto job = dir.write("own/job.pbtxt", edited);
+  CHECK_THROWS_WITH(write_synthetic_job("slotdnn", 5, 1, dir / "own"), ContainsSubstring("--to"));
+  CHECK(read_file(job) == edited);
 }
 
 }  // namespace

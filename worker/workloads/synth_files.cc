@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/compile.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cmath>
@@ -20,7 +21,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kJobOpening = "# Written by lockstep synth.\n";
 constexpr int64_t kBatchSize = 512;
 constexpr int64_t kMaxEvalRows = 100'000;
 constexpr size_t kWriteBytes = size_t{1} << 20;
@@ -58,14 +58,21 @@ void write_rows(const Data& data, SyntheticRows& source, int64_t rows, const std
   }
 }
 
+// The checksum tells a job that may be replaced from one that holds somebody's edits.
+std::string with_heading(std::string_view job) {
+  return fmt::format("# Written by lockstep synth, with checksum {:016x}.\n{}",
+                     XXH3_64bits(job.data(), job.size()), job);
+}
+
 void claim_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) throw InputError("cannot make the folder {}: {}", folder.string(), error.message());
-  if (read_small_file(folder / "job.pbtxt").value_or("").starts_with(kJobOpening)) return;
+  const std::string job = read_small_file(folder / "job.pbtxt").value_or("");
+  if (job == with_heading(job.substr(job.find('\n') + 1))) return;
   for (const char* name : {"job.pbtxt", "train.txt", "eval.txt"}) {
     if (!fs::exists(folder / name, error)) continue;
-    throw InputError("{} exists, and synth did not write it. Choose another folder with --to.",
+    throw InputError("{} exists, and is not as synth wrote it. Choose another folder with --to.",
                      (folder / name).string());
   }
 }
@@ -79,14 +86,14 @@ std::string write_synthetic_job(const std::string& workload, int64_t rows, uint6
   claim_folder(root);
   // Until the rows are whole, the folder is marked as ours but holds no job that could run.
   std::string job_path = root / "job.pbtxt";
-  replace_file(job_path, kJobOpening, false);
+  replace_file(job_path, with_heading(""), false);
   SyntheticRows source(schema_from_job(job), seed);
   write_rows(job.data(), source, rows, root / "train.txt");
   write_rows(job.data(), source, std::clamp<int64_t>(rows / 10, 1, kMaxEvalRows),
              root / "eval.txt");
   job.mutable_data()->add_train("train.txt");
   job.mutable_data()->add_eval("eval.txt");
-  replace_file(job_path, std::string(kJobOpening) + job_to_text(job), false);
+  replace_file(job_path, with_heading(job_to_text(job)), false);
   return job_path;
 }
 
