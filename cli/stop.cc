@@ -18,6 +18,10 @@ ExitStatus end_job(const Options& options, bool cancel) {
   const control::JobStatus job = connection.follow(
       asked.id(), std::chrono::seconds(1), [](const control::ClusterStatus&) { return false; });
   if (job.state() == control::FAILED) throw RunError("job {} failed: {}", job.id(), job.message());
+  if (!cancel && job.state() == control::STOPPED && job.checkpoint_step() < job.step()) {
+    throw RunError("job {} ended at step {} before it could save: {}", job.id(), job.step(),
+                   job.message());
+  }
   fmt::print("job {} {}\n", job.id(),
              job.state() == control::SUCCEEDED ? "finished first" : job.message());
   return ExitStatus::kDone;

@@ -8,11 +8,36 @@
 #include "server/saved_job.h"
 
 namespace lockstep {
+namespace {
+
+Job job_of(const control::Submission& submission) {
+  Job job;
+  if (!job.ParseFromString(submission.job())) throw InputError("`job` is not a lockstep.Job");
+  return job;
+}
+
+// Saves the job in its folder, unless that holds it finished.
+std::optional<control::JobStatus> begin_in_folder(const Job& job, const std::string& output) {
+  const std::optional<std::string> report = finished_report(job, output);
+  if (!report) {
+    save_job(job, output);
+    return std::nullopt;
+  }
+  control::JobStatus status;
+  status.set_state(control::SUCCEEDED);
+  const std::string stale = staleness(job, output);
+  status.set_message(shortened(fmt::format("{} holds this job, and it is finished{}{}", output,
+                                           stale.empty() ? "" : ". But ", stale),
+                               kMaxMessageBytes));
+  if (report->size() <= kMaxReportBytes) status.set_report(*report);
+  return status;
+}
+
+}  // namespace
 
 AdmittedJob admit(const control::Submission& submission, const JobCheck& check) {
   check_limits(submission);
-  Job job;
-  if (!job.ParseFromString(submission.job())) throw InputError("`job` is not a lockstep.Job");
+  const Job job = job_of(submission);
   if (job.name().size() > kMaxNameBytes) {
     throw InputError("the job's `name` has {} bytes, and the limit is {}; shorten it",
                      job.name().size(), kMaxNameBytes);
@@ -34,19 +59,24 @@ AdmittedJob admit(const control::Submission& submission, const JobCheck& check) 
   status.set_output(submission.output());
 
   admitted.folder = std::make_unique<OutputFolder>(submission.output());
-  if (const auto report = finished_report(job, submission.output())) {
-    status.set_state(control::SUCCEEDED);
-    const std::string stale = staleness(job, submission.output());
-    status.set_message(
-        shortened(fmt::format("{} holds this job, and it is finished{}{}", submission.output(),
-                              stale.empty() ? "" : ". But ", stale),
-                  kMaxMessageBytes));
-    if (report->size() <= kMaxReportBytes) status.set_report(*report);
+  if (const auto finished = begin_in_folder(job, submission.output())) {
+    status.MergeFrom(*finished);
     record.mutable_submission()->clear_job();
-  } else {
-    save_job(job, submission.output());
   }
   return admitted;
+}
+
+ReadmittedJob readmit(const control::JobRecord& record) {
+  const Job job = job_of(record.submission());
+  const std::string& output = record.status().output();
+  ReadmittedJob readmitted{std::make_unique<OutputFolder>(output), std::nullopt};
+  if (record.members().empty()) {
+    readmitted.finished = begin_in_folder(job, output);
+  } else {
+    // Its ranks may be writing there, so the folder is only checked.
+    finished_report(job, output);
+  }
+  return readmitted;
 }
 
 }  // namespace lockstep

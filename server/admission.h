@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "proto/control.pb.h"
@@ -22,5 +23,15 @@ struct AdmittedJob {
 
 // Checks a submission and takes its output folder.
 AdmittedJob admit(const control::Submission& submission, const JobCheck& check);
+
+struct ReadmittedJob {
+  std::unique_ptr<OutputFolder> folder;
+  // Its message and report, if the folder holds it finished.
+  std::optional<control::JobStatus> finished;
+};
+
+// For an unfinished job of an earlier coordinator: nobody has held its folder since. Throws
+// InputError if another job has taken it, or left results in it.
+ReadmittedJob readmit(const control::JobRecord& record);
 
 }  // namespace lockstep

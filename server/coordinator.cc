@@ -26,7 +26,9 @@ Coordinator::Coordinator(JobStore& store, JobCheck check)
   for (const auto& [id, job] : scheduler_.jobs()) {
     if (is_finished(job.status())) continue;
     try {
-      folders_[id] = std::make_unique<OutputFolder>(job.status().output());
+      ReadmittedJob readmitted = readmit(job);
+      folders_[id] = std::move(readmitted.folder);
+      if (readmitted.finished) scheduler_.note_finished(id, *readmitted.finished, Clock::now());
       if (&job == scheduler_.current()) folders_[id]->admit_only(open_group_);
     } catch (...) {
       log_error("cancelling job {}: {}", id, current_error().what());

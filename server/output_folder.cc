@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "proto/control.pb.h"
+#include "server/saved_job.h"
 
 namespace lockstep {
 namespace {
@@ -52,6 +53,8 @@ void OutputFolder::admit_only(uint64_t group) {
 }
 
 void OutputFolder::report_unfinished(const control::JobStatus& job) {
+  // Rank 0 may have finished, and died before it could say so.
+  if (report_of_success(path_)) return;
   const nlohmann::ordered_json report = {{"state", JobState_Name(job.state())},
                                          {"steps", job.step()},
                                          {"restarts", job.restarts()},

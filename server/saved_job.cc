@@ -21,10 +21,14 @@ namespace fs = std::filesystem;
 // The release follows.
 constexpr std::string_view kHeading = "# The job as resolved by Lockstep ";
 
-bool holds_results(const std::string& folder) {
+bool holds_model(const std::string& folder) {
   std::error_code error;
-  return fs::exists(folder + "/model.safetensors", error) ||
-         fs::directory_iterator(folder + "/checkpoints", error) != fs::directory_iterator();
+  return fs::exists(folder + "/model.safetensors", error);
+}
+
+bool holds_checkpoints(const std::string& folder) {
+  std::error_code error;
+  return fs::directory_iterator(folder + "/checkpoints", error) != fs::directory_iterator();
 }
 
 // Without the fields that may change between one run of a job and the next.
@@ -56,14 +60,15 @@ Job identity_of(Job job) {
 }
 
 // Empty if `job` continues `saved`.
-std::string difference(const Job& saved, const Job& job) {
+std::string difference(const Job& saved, const Job& job, bool finished) {
   std::string lines;
   {
     google::protobuf::util::MessageDifferencer differencer;
     differencer.ReportDifferencesToString(&lines);
     differencer.Compare(identity_of(saved), identity_of(job));
   }
-  if (lines.empty() && job.epochs() < saved.epochs()) {
+  // Otherwise the trainers refuse a checkpoint that is past the epochs.
+  if (lines.empty() && job.epochs() < saved.epochs() && (finished || job.has_partitions())) {
     return fmt::format("modified: epochs: {} -> {}", saved.epochs(), job.epochs());
   }
   return lines.substr(0, lines.find('\n'));
@@ -81,6 +86,14 @@ Job parse_saved(const std::string& text, const std::string& path) {
 
 }  // namespace
 
+std::optional<std::string> report_of_success(const std::string& folder) {
+  std::optional<std::string> report = read_small_file(folder + "/report.json");
+  if (!report || !holds_model(folder)) return std::nullopt;
+  const auto parsed = nlohmann::json::parse(*report, nullptr, false);
+  if (!parsed.contains("state") || parsed["state"] != "SUCCEEDED") return std::nullopt;
+  return report;
+}
+
 std::optional<std::string> finished_report(const Job& job, const std::string& folder) {
   const std::string path = folder + "/job.pbtxt";
   // Read before the report, which save_job() removes before it writes this.
@@ -97,23 +110,26 @@ std::optional<std::string> finished_report(const Job& job, const std::string& fo
         "{}{} is not from a run, and this run would replace it; choose another --output", folder,
         name);
   }
-  if (!holds_results(folder)) return std::nullopt;
+  if (!holds_model(folder) && !holds_checkpoints(folder)) return std::nullopt;
 
   if (!text)
     throw InputError("{} holds results, but no job.pbtxt; choose another --output", folder);
   const Job saved = parse_saved(*text, path);
-  if (const std::string changed = difference(saved, job); !changed.empty()) {
+  std::optional<std::string> report = report_of_success(folder);
+  if (const std::string changed = difference(saved, job, report.has_value()); !changed.empty()) {
     throw InputError("{} holds another job ({}); choose another --output, or remove that folder",
                      folder, changed);
   }
-  std::optional<std::string> report = read_small_file(folder + "/report.json");
-  if (!report || !fs::exists(folder + "/model.safetensors")) return std::nullopt;
-  const auto parsed = nlohmann::json::parse(*report, nullptr, false);
-  if (!parsed.contains("state") || parsed["state"] != "SUCCEEDED") return std::nullopt;
-  const bool goes_further = job.epochs() > saved.epochs() ||
-                            job.partitions().last() != saved.partitions().last() ||
-                            !std::ranges::equal(job.data().eval(), saved.data().eval());
-  if (!goes_further) return report;
+  if (!report) return std::nullopt;
+  const bool trains_on =
+      job.epochs() > saved.epochs() || job.partitions().last() != saved.partitions().last();
+  if (!trains_on && std::ranges::equal(job.data().eval(), saved.data().eval())) return report;
+  if (!trains_on && !holds_checkpoints(folder)) {
+    throw InputError(
+        "{} holds this job with another data.eval, and no checkpoint to go on from; use `lockstep "
+        "eval` to score other rows with its model",
+        folder);
+  }
   // The resume would fail too, but only once the report was gone.
   if (const std::string stale = staleness(job, folder); !stale.empty()) {
     throw InputError("{}", stale);

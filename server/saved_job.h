@@ -8,6 +8,9 @@ namespace lockstep {
 
 class Job;
 
+// The report, if `folder` holds the results of any job that has succeeded.
+std::optional<std::string> report_of_success(const std::string& folder);
+
 // The report, if `folder` holds this job and it is finished. Throws InputError if the folder holds
 // another job's results. Writes nothing.
 std::optional<std::string> finished_report(const Job& job, const std::string& folder);

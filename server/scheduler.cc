@@ -108,8 +108,8 @@ void Scheduler::tick(Time now) {
 
 const JobRecord& Scheduler::request_checkpoint(int64_t id) {
   JobRecord& job = unfinished(id);
-  if (job.status().state() == control::QUEUED) {
-    throw InputError("job {} is still queued, so it has nothing to save", job.status().id());
+  if (job.status().generation() == 0) {
+    throw InputError("job {} has not begun, so it has nothing to save", job.status().id());
   }
   job.mutable_status()->set_checkpoints_requested(job.status().checkpoints_requested() + 1);
   changes_.insert(job.status().id());
@@ -128,6 +128,13 @@ const JobRecord& Scheduler::request_stop(int64_t id, bool cancel, Time now) {
   }
   advance(now);
   return job;
+}
+
+void Scheduler::note_finished(int64_t id, const control::JobStatus& found, Time now) {
+  JobRecord& job = unfinished(id);
+  job.mutable_status()->set_report(found.report());
+  finish(job, control::SUCCEEDED, static_cast<int>(ExitStatus::kDone), found.message());
+  advance(now);
 }
 
 const JobRecord* Scheduler::current() const {

@@ -48,6 +48,8 @@ class Scheduler {
   // For these two, id 0 is the current job. They throw InputError if it is not there to be asked.
   const control::JobRecord& request_checkpoint(int64_t id);
   const control::JobRecord& request_stop(int64_t id, bool cancel, Time now);
+  // For a job without ranks that turns out to have succeeded, with that message and report.
+  void note_finished(int64_t id, const control::JobStatus& found, Time now);
 
   const std::map<int64_t, control::JobRecord>& jobs() const { return jobs_; }
   int64_t next_id() const { return jobs_.empty() ? 1 : jobs_.rbegin()->first + 1; }

@@ -21,6 +21,16 @@ bool evaluates_while_training(const Job& job) {
   return job.has_evaluation() || job.has_early_stopping();
 }
 
+TrainingPosition within_epochs(const Job& job, TrainingPosition position) {
+  if (!job.has_partitions() && position.step() > 0 && position.epoch() >= job.epochs()) {
+    throw InputError(
+        "`epochs` is {}, but the checkpoint has trained in epoch {}; raise it, or choose another "
+        "--output",
+        job.epochs(), position.epoch() + 1);
+  }
+  return position;
+}
+
 void require_rows(const Job& job, const RowCounts& rows) {
   if (rows.trained > 0) return;
   if (rows.dropped > 0) {
@@ -49,7 +59,7 @@ TrainingRun::TrainingRun(const Job& job, const Program& program, const RankConte
       state_(state),
       placement_(placement_of(context.device, context.communicator)),
       checkpointer_(job.checkpoint(), context, state),
-      position_(checkpointer_.find().value_or(TrainingPosition())),
+      position_(within_epochs(job, checkpointer_.find().value_or(TrainingPosition()))),
       input_(open_job_files()),
       trainer_(program, resumed_trainer_options(), context.device, context.communicator, state),
       metrics_(job.metrics(), program, context, position_.epoch_statistics(), position_.step()) {
@@ -179,8 +189,6 @@ void TrainingRun::handle(Pause pause) {
   } else if (pause == Pause::kTableFull) {
     enter(Phase::kSaving);
     save(Occasion::kStopping);
-    // No rank fails before the checkpoint is whole, however long that takes.
-    gather(context_, "");
     throw RecurringError("{}", trainer_.table_failure());
   } else if (gather(context_, wants_saving ? "save" : "").front() == "save") {
     save(Occasion::kGoingOn);

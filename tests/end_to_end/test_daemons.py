@@ -42,6 +42,46 @@ def test_jobs_queue_outlive_the_coordinator_and_can_be_cancelled(host, lockstep)
     workers[0].wait(0)
 
 
+def test_a_new_coordinator_finds_what_others_left_in_its_jobs_folders(host, lockstep):
+    coordinator = host.coordinator()
+    same, other, removed = (host.folder / name for name in ("same", "other", "removed"))
+    for output in (same, other, removed):
+        host.submit("--ranks", 1, output=output)
+    os.kill(coordinator.pid, signal.SIGTERM)
+    coordinator.wait()
+    lockstep.train(host.job, same)
+    lockstep.train(host.job, other, "--set", "seed=7")
+    shutil.rmtree(removed)
+    before = [(report_of(output), model_of(output)) for output in (same, other)]
+
+    assert "holds another job" in host.coordinator().text()
+    host.worker()
+    host.status(lambda status: finished(status) and status["id"] == 3)
+    jobs = json.loads(lockstep("jobs", "--connect", host.state, "--json").stdout)
+    assert [job["state"] for job in jobs] == ["SUCCEEDED", "STOPPED", "SUCCEEDED"]
+    assert [(report_of(output), model_of(output)) for output in (same, other)] == before
+    lockstep("eval", removed, host.folder / "part-0.csv", "--device", "cpu")
+
+
+def test_a_leaving_worker_claims_no_checkpoint_that_rank_0_did_not_write(host):
+    host.coordinator(SHELL)
+    workers = {worker.pid: worker for worker in (host.worker(SHELL), host.worker(SHELL))}
+    host.submit(*SLOW, "--ranks", 2)
+    leaving = workers[host.training()["ranks"][1]["worker_pid"]]
+    (host.output / "checkpoints").write_text("in the way")
+    os.kill(leaving.pid, signal.SIGTERM)
+    assert "left without saving" in leaving.wait(3)
+
+
+def test_stop_fails_if_steps_were_lost(host, lockstep):
+    host.coordinator(SHELL)
+    worker = host.worker(SHELL)
+    host.submit(*SLOW, "--ranks", 1)
+    host.training(ranks=1)
+    os.kill(worker.pid, signal.SIGKILL)
+    assert "before it could save" in lockstep("stop", "--connect", host.state, status=3).stderr
+
+
 def test_r1_a_second_coordinator_names_the_cause(host, lockstep):
     host.coordinator()
     address = json.loads((host.state / "coordinator.json").read_text())["address"]

@@ -38,6 +38,26 @@ def test_other_held_out_rows_are_scored_by_the_same_model(lockstep, tmp_path):
     assert (report_of(out)["eval"]["rows"], model_of(out)) == (70, model)
 
 
+def test_other_held_out_rows_do_not_train_a_job_without_checkpoints_again(lockstep, tmp_path):
+    job, options = click_job(tmp_path, click_rows(500, seed=1)), ["--set", "checkpoint.keep=0"]
+    run(lockstep, job, *options)
+    report = report_of(tmp_path / "out")
+    refusal = run(lockstep, job, *options, "--eval", tmp_path / "train.csv", status=2)
+    assert "lockstep eval" in refusal.stderr
+    assert report_of(tmp_path / "out") == report
+
+
+def test_epochs_that_were_raised_by_mistake_can_be_lowered_to_those_trained(host, lockstep):
+    host.run(ranks=1).wait()
+    model, rows = model_of(host.output), report_of(host.output)["rows"]
+    host.coordinator()
+    host.submit("--set", "epochs=300")
+    lockstep("cancel", "--connect", host.state, "--job", 1)
+    assert "has trained in epoch 3" in host.run("--set", "epochs=2", ranks=1).wait(2)
+    assert "resuming" in host.run(ranks=1).wait()
+    assert (model_of(host.output), report_of(host.output)["rows"]) == (model, rows)
+
+
 def test_a_finished_job_names_a_training_file_that_has_changed(lockstep, tmp_path):
     job, out = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "out"
     run(lockstep, job)

@@ -257,6 +257,13 @@ TEST_CASE("Stopping and cancelling") {
   CHECK_THROWS_AS(cluster.scheduler.request_checkpoint(9), InputError);
 }
 
+TEST_CASE("A job that waits for its first workers has nothing to save") {
+  Cluster cluster;
+  cluster.submit(2);
+  CHECK(cluster.job().state() == control::STARTING);
+  CHECK_THROWS_WITH(cluster.scheduler.request_checkpoint(0), ContainsSubstring("has not begun"));
+}
+
 TEST_CASE("R7: the coordinator's own host offers the link by which the others came") {
   std::vector<control::WorkerReport> reports(2);
   reports[0].set_address("10.9.0.1");

@@ -132,8 +132,8 @@ void Checkpointer::save(TrainingPosition position, const std::string& cursor, Oc
   if (writes_) supervision_.checkpoint_pause_seconds = seconds_since(start);
   last_saved_ = Clock::now();
   latest_ = folder_.path_of(position, occasion == Occasion::kEnd);
-  // A fault in what follows, such as a bad held-out row, must not cost the training.
-  if (occasion == Occasion::kEnd) gather(context_, "");
+  // What follows may end the generation: a rank that leaves, or a bad held-out row.
+  if (occasion != Occasion::kGoingOn) gather(context_, "");
 }
 
 void Checkpointer::wait_for_latest() const {

@@ -33,7 +33,7 @@ class Checkpointer {
 
   enum class Occasion : uint8_t { kGoingOn, kStopping, kEnd };
   // No step may be in flight. With kGoingOn it returns once the state is copied to the host, if
-  // there is room. Otherwise rank 0 returns once the checkpoint is on the disk; with kEnd, all do.
+  // there is room. On other occasions all ranks return once the checkpoint is on the disk.
   void save(TrainingPosition position, const std::string& cursor, Occasion occasion);
   // For a rank whose fault will end the job, and with it a write that is under way. It needs no
   // other rank's help, and gives up in time.
