@@ -6,6 +6,7 @@ FLAGS_enable_pir_api=0 before importing paddle.
 
 import os
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -61,6 +62,7 @@ def export_job(
         raise TypeError("main is not an old-IR Program; set FLAGS_enable_pir_api=0 and rebuild it")
     if len(fetch_list) != len(fetch_info):
         raise ValueError("fetch_info must hold one label for each variable of fetch_list")
+    _warn_of_lost_settings(main)
     folder = Path(folder).resolve()
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -93,6 +95,24 @@ def export_job(
         encoding="ascii",
     )
     return job
+
+
+def _warn_of_lost_settings(main: Program) -> None:
+    """These are Python's alone, until minimize() turns them into ops."""
+    if any("ParamOut" in op.output_names for op in main.global_block().ops):
+        return
+    names = [
+        parameter.name
+        for parameter in main.all_parameters()
+        if parameter.regularizer is not None
+        or (parameter.optimize_attr or {}).get("learning_rate", 1) != 1
+    ]
+    if names:
+        warnings.warn(
+            f"the learning rates and regularizers of {', '.join(names)} are not exported, since "
+            "the program has no optimizer; to train with them, export after minimize()",
+            stacklevel=3,
+        )
 
 
 def _write_program(folder: Path, name: str, program: Program, rank: int | None) -> str:

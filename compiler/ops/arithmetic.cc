@@ -9,10 +9,6 @@
 namespace lockstep::ops {
 namespace {
 
-Tensor truncated(Tensor x) {
-  return select(x < 0, -map(ScalarOp::kFloor, {-x}), map(ScalarOp::kFloor, {x}));
-}
-
 void set_result(Op& op, Tensor result) {
   op.set("Out", is_integer(op.output_type("Out")) ? truncated(result) : result);
 }
@@ -70,7 +66,7 @@ Tensor either(Tensor x, Tensor y) { return 1 - equals(x, 0) * equals(y, 0); }
 void lower_scale(Op& op) {
   const Value x = op.value("X");
   const Tensor factor = op.scalar("ScaleTensor", "scale", 1);
-  const double bias = op.number("bias", 0);
+  const double bias = op.in_result_type(op.number("bias", 0));
   if (x.as<SparseGradient>() != nullptr) {
     if (bias != 0) throw InputError("a bias cannot be added to a sparse gradient");
     op.set("Out", scaled(x, factor, op.scope()));

@@ -53,7 +53,7 @@ Pooled pool(const Op& op, const Value& x) {
     throw InputError("X must come straight from a lookup of one slot whose lod_level is 1");
   }
   const Bag bag = op.scope().bag({sequence->slot, 0}, sequence->table, true);
-  return {op.scope().look_up(sequence->table, {bag}, sequence->options), bag_size(op.graph(), bag)};
+  return {op.scope().look_up(*sequence, bag), bag_size(op.graph(), bag)};
 }
 
 void lower_sequence_pool(Op& op) {

@@ -83,10 +83,16 @@ void lower_softmax_cross_entropy(Op& op) {
   }
   const Tensor shifted = x - stop_gradient(reduce(Reduction::kMax, x, {axis}, true));
   const Tensor surprise = logarithm(sum(map(ScalarOp::kExp, {shifted}), {axis}, true)) - shifted;
-  op.set("Softmax", stop_gradient(softmax(x, axis)));
-  op.set("Loss", op.flag("soft_label")
-                     ? sum(label_like(op, "Label", x.dims()) * surprise, {axis}, true)
-                     : pick_class(op, surprise, axis, [](Tensor picked) { return picked; }));
+  const Tensor p = stop_gradient(softmax(x, axis));
+  op.set("Softmax", p);
+  if (!op.flag("soft_label")) {
+    op.set("Loss", pick_class(op, surprise, axis, [](Tensor picked) { return picked; }));
+    return;
+  }
+  // Paddle's gradient takes the labels to sum to 1, whether they do or not.
+  const Tensor y = label_like(op, "Label", x.dims());
+  op.set("Loss", with_gradient(sum(y * surprise, {axis}, true), {x},
+                               [=](Tensor g) { return std::vector<Tensor>{g * (p - y)}; }));
 }
 
 }  // namespace

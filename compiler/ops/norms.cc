@@ -30,9 +30,15 @@ void lower_batch_norm(Op& op) {
   Tensor y = standardized(centered, lined_up(variance), op);
   if (op.has("Scale")) y = y * lined_up(op.in("Scale"));
   if (op.has("Bias")) y = y + lined_up(op.in("Bias"));
+  if (frozen) return op.set("Y", y);
+  Tensor kept = op.scalar("MomentumTensor", "momentum", 0.9);
+  // Paddle passes a channel's only element through, and learns nothing from it.
+  if (x.type().batched && x.type().elements() == x.dim(0) * x.dim(channel)) {
+    const Tensor alone = equals(global_rows(op.graph()), 1);
+    y = select(alone, x, y);
+    kept = select(alone, constant(op.graph(), 1), kept);
+  }
   op.set("Y", y);
-  if (frozen) return;
-  const Tensor kept = op.scalar("MomentumTensor", "momentum", 0.9);
   op.set("MeanOut", op.in("Mean") * kept + center * (1 - kept));
   op.set("VarianceOut", op.in("Variance") * kept + variance * (1 - kept));
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/ops/limits.h"
 #include "core/error.h"
@@ -42,9 +43,13 @@ std::vector<Tensor> Op::all_in(std::string_view parameter) const {
   return all;
 }
 
+double Op::in_result_type(double constant) const {
+  return is_integer(output_type("Out")) ? std::trunc(constant) : constant;
+}
+
 Tensor Op::scalar(std::string_view parameter, std::string_view attribute, double fallback) const {
   if (has(parameter)) return reshape(in(parameter), {});
-  return constant(graph(), number(attribute, fallback));
+  return constant(graph(), in_result_type(number(attribute, fallback)));
 }
 
 Dims Op::list(std::string_view whole, std::string_view pieces, std::string_view attribute) const {

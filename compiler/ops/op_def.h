@@ -28,6 +28,8 @@ class Op : public SourceOp {
   std::vector<Value> values(std::string_view parameter) const;
   Tensor in(std::string_view parameter) const { return scope_.tensor(value(parameter)); }
   std::vector<Tensor> all_in(std::string_view parameter) const;
+  // An op that gives integers drops the fractions of its constants first, as Paddle's do.
+  double in_result_type(double constant) const;
   // The input `parameter` as a scalar if it is given, and otherwise the attribute.
   Tensor scalar(std::string_view parameter, std::string_view attribute, double fallback) const;
   // A number for each of some axes, which one input, a list of inputs or an attribute gives, in
@@ -108,6 +110,9 @@ inline Tensor maximum(Tensor a, double b) {
 }
 inline Tensor equals(Tensor a, Tensor b) { return map(ScalarOp::kEqual, {a, b}); }
 inline Tensor equals(Tensor a, double b) { return equals(a, constant(*a.graph, b)); }
+inline Tensor truncated(Tensor x) {
+  return select(x < 0, -map(ScalarOp::kFloor, {-x}), map(ScalarOp::kFloor, {x}));
+}
 inline Tensor or_zero(Tensor condition, Tensor x) {
   return select(condition, x, constant(*x.graph, 0));
 }

@@ -27,7 +27,7 @@ void set_sum(Op& op, Tensor x, const std::vector<int>& axes) {
 
 void lower_reduce_sum(Op& op) {
   const Tensor x = op.in("X");
-  set_sum(op, x, reduced_axes(op, x));
+  set_sum(op, is_integer(op.output_type("Out")) ? truncated(x) : x, reduced_axes(op, x));
 }
 
 void lower_reduce_mean(Op& op) {

@@ -179,7 +179,7 @@ Tensor Scope::tensor(const Value& value) {
   }
   if (const auto* sequence = value.as<Sequence>()) {
     const Bag one_id = bag({sequence->slot, 0}, sequence->table, false);
-    return reshape(look_up(sequence->table, {one_id}, sequence->options), value.type.dims);
+    return reshape(look_up(*sequence, one_id), value.type.dims);
   }
   const auto* gradient = value.as<SparseGradient>();
   expect(gradient != nullptr, "read() refuses unreadable values");
@@ -218,6 +218,11 @@ Tensor Scope::look_up(Tensor table, const std::vector<Bag>& bags, const LookupOp
     });
   }
   return reshape(seen, {rows.dim(0), -1});
+}
+
+Tensor Scope::look_up(const Sequence& sequence, const Bag& bag) {
+  const Tensor rows = look_up(sequence.table, {bag}, sequence.options);
+  return sequence.passes_gradient ? rows : stop_gradient(rows);
 }
 
 Bag Scope::bag(Ids::Column column, Tensor table, bool pooled) {

@@ -112,6 +112,7 @@ class Scope {
   Bag bag(Ids::Column column, Tensor table, bool pooled);
   // As lookup(), but of the columns that the program sees.
   Tensor look_up(Tensor table, const std::vector<Bag>& bags, const LookupOptions& options);
+  Tensor look_up(const Sequence& sequence, const Bag& bag);
   // Null unless `table` is a stored one that grows.
   const Growth* growth_of(Tensor table) const;
 

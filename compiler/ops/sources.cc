@@ -30,7 +30,7 @@ void fill(Op& op, const Dims& dims) {
     op.set("Out", broadcast(reshape(op.in("ValueTensor"), {}), type));
     return;
   }
-  const double value = fill_value(op);
+  const double value = op.in_result_type(fill_value(op));
   if (is_integer(op.output_type("Out"))) {
     if (std::abs(value) > kLargestKnownInteger) {
       type.dtype = DType::kF64;

@@ -26,6 +26,7 @@ struct Sequence {
   Tensor table;
   int slot = 0;
   LookupOptions options;
+  bool passes_gradient = true;
 };
 
 // A SelectedRows gradient.

@@ -13,6 +13,7 @@ MODELS = ["dnn", "wide_deep", "deepfm", "dcn", "dcn_v2", "dlrm", "slot_dnn"]
 MODELS += ["mmoe", "ple", "esmm", "word2vec", "dssm", "ncf"]
 UPDATES = ["momentum", "nesterov", "adagrad", "adam", "adamw", "l1_decay", "l2_decay"]
 UPDATES += ["clip_value", "clip_norm", "clip_global_norm", "schedule"]
+CORNERS = ["batch_norm_of_one_row", "classes_on_a_middle_axis"]
 DUMPS = ["all", "sampled", "sampled_by_id", "simple", "converted"]
 FEEDS = ["queue", "in_memory", "log_keys"]
 ADAGRAD = ["optimizer.adagrad.learning_rate=0.05", "optimizer.adagrad.initial_accumulator=0.1"]
@@ -118,7 +119,7 @@ def test_first_gradients_agree(lockstep, paddle_cases, device, tmp_path, name):
     assert_agree(actual, change(np.load(case / "after.npz")))
 
 
-@pytest.mark.parametrize("name", [*MODELS, *UPDATES, "click_model"])
+@pytest.mark.parametrize("name", [*MODELS, *UPDATES, *CORNERS, "click_model"])
 def test_fifty_steps_agree(lockstep, paddle_cases, device, tmp_path, name):
     case = paddle_cases / "trained" / name
     assert train(lockstep, case, tmp_path, device)["steps"] == 50

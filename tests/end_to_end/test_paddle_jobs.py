@@ -1,6 +1,7 @@
 """Real Paddle files from LOCKSTEP_TEST_DATA, and what a job can ask of a Paddle program."""
 
 import gzip
+import os
 import re
 import shutil
 import subprocess
@@ -286,6 +287,38 @@ def test_paddle_loads_exported_parameters(lockstep, paddle_cases, paddle_python,
     assert sorted(loaded) == sorted(trained)
     for name, tensor in trained.items():
         np.testing.assert_array_equal(loaded[name], tensor, strict=True)
+
+
+EXPORT_TWICE = """
+import sys, paddle
+from paddle_export import export_job
+paddle.enable_static()
+x = paddle.static.data("x", [None, 2])
+slow = paddle.ParamAttr("slow", learning_rate=0.1)
+loss = paddle.static.nn.fc(x, 1, weight_attr=slow).mean()
+dataset = paddle.distributed.QueueDataset()
+dataset.init(batch_size=2, use_var=[x], pipe_command="cat")
+dataset.set_filelist(["rows"])
+programs = paddle.static.default_main_program(), paddle.static.default_startup_program()
+export_job("forward", *programs, dataset, loss=loss)
+print("minimized", file=sys.stderr)
+paddle.optimizer.SGD(0.1).minimize(loss)
+export_job("whole", *programs, dataset)
+"""
+
+
+def test_export_warns_of_a_learning_rate_that_no_op_holds(paddle_python, tmp_path):
+    result = subprocess.run(
+        [paddle_python, "-B", "-c", EXPORT_TWICE],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(ROOT / "scripts")},
+        capture_output=True,
+        text=True,
+        check=True,
+        timeout=120,
+    )
+    before, after = result.stderr.split("minimized")
+    assert "of slow are not exported" in before and "not exported" not in after
 
 
 STATIC_MODEL = """

@@ -39,7 +39,7 @@ std::vector<Score> find_scores(const ops::SourceProgram& main,
       of_losses.add({op.input("X"), Reading::kSigmoid, label});
     } else if (op.type == "softmax_with_cross_entropy") {
       const Reading reading = op.flag("use_softmax", true) ? Reading::kSoftmax : Reading::kAsItIs;
-      of_losses.add({op.input("Logits"), reading, label});
+      of_losses.add({op.input("Logits"), reading, label, op.integer("axis", -1)});
     }
   }
   if (named.empty()) return (of_metrics.scores().empty() ? of_losses : of_metrics).scores();

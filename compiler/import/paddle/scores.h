@@ -16,6 +16,8 @@ struct Score {
   Reading reading = Reading::kAsItIs;
   // "" if it is not known.
   std::string label;
+  // Of the softmax.
+  int64_t axis = -1;
 };
 
 // The `named` variables if there are any; or else what the auc ops read; or else what the loss ops

@@ -79,12 +79,17 @@ class TrainingStep {
       if (model_.backward && passes_gradient(name)) carriers_.insert(name);
       if (!carries) continue;
       Value value = scope_.read(name);
-      if (passes_gradient(name) || value.as<Tensor>() == nullptr) {
+      auto* sequence = std::get_if<ops::Sequence>(&value.content);
+      if (passes_gradient(name) || (value.as<Tensor>() == nullptr && sequence == nullptr)) {
         carriers_.insert(name);
+        continue;
+      }
+      if (sequence != nullptr) {
+        sequence->passes_gradient = false;
       } else {
         value.content = stop_gradient(*value.as<Tensor>());
-        scope_.replace(name, value);
       }
+      scope_.replace(name, value);
     }
   }
 

@@ -18,12 +18,13 @@ Tensor as_matrix(Tensor x) {
 
 Tensor last_column(Tensor x) { return slice(x, 1, x.dim(1) - 1, x.dim(1)); }
 
-Tensor read_score(Tensor x, Score::Reading reading) {
-  switch (reading) {
+Tensor read_score(Tensor x, const Score& score) {
+  switch (score.reading) {
     case Score::Reading::kAsItIs: return as_matrix(x);
     case Score::Reading::kLastColumn: return last_column(as_matrix(x));
     case Score::Reading::kSigmoid: return map(ScalarOp::kSigmoid, {as_matrix(x)});
-    case Score::Reading::kSoftmax: return as_matrix(ops::softmax(x, x.rank() - 1));
+    case Score::Reading::kSoftmax:
+      return as_matrix(ops::softmax(x, ops::normal_axis(score.axis, x.rank())));
   }
   throw_bug("unknown reading of a score");
 }
@@ -70,7 +71,7 @@ Tensor scores_of(const PaddleModel& model, Scope& scope) {
   columns.reserve(model.scores.size());
   for (const Score& score : model.scores) {
     columns.push_back(with_variable(model, scope, "score", score.variable,
-                                    [&](Tensor x) { return read_score(x, score.reading); }));
+                                    [&](Tensor x) { return read_score(x, score); }));
   }
   return concat(columns, 1);
 }

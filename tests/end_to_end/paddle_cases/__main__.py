@@ -17,6 +17,7 @@ from paddle.base.proto import framework_pb2
 sys.path.append(str(Path(__file__).resolve().parents[3] / "scripts"))
 from paddle_export import export_job
 
+from .corners import CORNERS
 from .dumps import DUMPS
 from .feeds import FEEDS
 from .models import MODELS
@@ -143,7 +144,11 @@ def main(folder, *wanted):
     folder = Path(folder).resolve()
     models = {model.__name__: model for model in MODELS}
     kinds = {
-        "trained": {**models, **UPDATES, **{model.__name__: model for model in VARIANTS}},
+        "trained": {
+            **models,
+            **UPDATES,
+            **{model.__name__: model for model in [*VARIANTS, *CORNERS]},
+        },
         "first_step": {**models, "operators": operators},
         "dumps": DUMPS | FEEDS,
     }

@@ -49,6 +49,10 @@ def classes(x):
     return stopped(paddle.cast(target(x[:, :1]) * 11.9, "int64"))
 
 
+def as_floats(integers):
+    return stopped(paddle.cast(integers, "float32")) / 10
+
+
 def old_cross_entropy(kind, outputs):
     return lambda x: raw_op(kind, {"X": F.softmax(x), "Label": classes(x)}, outputs=outputs)
 
@@ -159,6 +163,14 @@ ROWS = {
     "soft_labels": lambda x: F.cross_entropy(
         x, stopped(F.softmax(-x)), soft_label=True, reduction="none"
     ),
+    "soft_labels_of_any_sum": lambda x: F.cross_entropy(
+        x, target(-x), soft_label=True, reduction="none"
+    ),
+    "sum_as_integers": lambda x: x * as_floats(paddle.sum(x * 3, 1, "int64", keepdim=True)),
+    "scale_integers": lambda x: x * as_floats(paddle.scale(classes(x), 1.5, 0.7)),
+    "clip_integers": lambda x: x * as_floats(paddle.clip(classes(x), 2.5, 7.5)),
+    "pow_integers": lambda x: x * as_floats(paddle.pow(classes(x), 1.5)),
+    "fill_integers": lambda x: x * as_floats(paddle.full_like(classes(x), 2.7)),
     "ignored_label": lambda x: F.softmax_with_cross_entropy(x, classes(x), ignore_index=5),
     "probabilities": lambda x: F.cross_entropy(
         F.sigmoid(x), classes(x), use_softmax=False, reduction="none"
@@ -177,7 +189,9 @@ def id_rows(data):
     wide, other = data.ids("wide", IDS, 6), data.ids("other", IDS, 2)
     grid = paddle.concat([paddle.reshape(wide, [-1, 2, 3]), other.unsqueeze(2)], axis=2)
     single = data.add("single", "int64", data.columns[-1][:, :1], lod_level=1)
+    shared = table(IDS, 3)
     return {
+        "unpooled_stopped": paddle.reshape(shared(single) * stopped(shared(single)), [-1, 3]),
         "pool_average": pooled(data.bags("averaged", IDS), "average"),
         "pool_sqrt": pooled(data.bags("rooted", IDS), "sqrt", padding_idx=2),
         "pool_old_lookup": paddle.static.nn.sequence_pool(old_lookup(data.bags("old", IDS)), "sum"),
