@@ -83,7 +83,7 @@ class PartitionLoop {
   // Servers would take a model that began again from its first weights for the next version.
   void require_heir_of_published() const {
     const fs::path published = context_.output / kPublishedFolderName;
-    if (ledger_.trained() > 0 || list_versions(published).empty()) return;
+    if (ledger_.trained() > 0 || ledger_.has_open() || list_versions(published).empty()) return;
     throw InputError(
         "{} has versions, but no checkpoint of their training is left. To go on from the newest, "
         "name {} as `warm_start`, set partitions.first, and train into a new --output. To start "
