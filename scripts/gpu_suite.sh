@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the tests on a GPU host, from an unpacked bundle or a built checkout. It installs nothing:
-# the host needs compute-sanitizer, and a python3 with pytest, numpy and safetensors.
+# the host needs compute-sanitizer, and a python3 with pytest, numpy and safetensors. With
+# pytest-xdist, the end-to-end tests run side by side.
 # Usage: scripts/gpu_suite.sh [unit] [end_to_end] [sanitizer]   (by default, all three)
 # A test that is skipped for want of a GPU fails the run.
 set -euo pipefail
@@ -17,7 +18,12 @@ run_unit() {
 }
 
 run_end_to_end() {
-  run_suite end_to_end 900 env PYTHONUNBUFFERED=1 python3 -m pytest tests/end_to_end -k cuda
+  local options=(-k cuda)
+  # Most of a test's time is the start of CUDA and NCCL, which leaves the GPU idle.
+  if python3 -c 'import xdist' 2>/dev/null; then
+    options+=(--numprocesses $((($(nproc) + 1) / 2)) --dist worksteal)
+  fi
+  run_suite end_to_end 3600 env PYTHONUNBUFFERED=1 python3 -m pytest tests/end_to_end "${options[@]}"
 }
 
 run_sanitizer() {
