@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 MODELS = ["dnn", "wide_deep", "deepfm", "dcn", "dcn_v2", "dlrm", "slot_dnn"]
 MODELS += ["mmoe", "ple", "esmm", "word2vec", "dssm", "ncf"]
 UPDATES = ["momentum", "nesterov", "adagrad", "adam", "adamw", "l1_decay", "l2_decay"]
-UPDATES += ["clip_value", "clip_norm", "clip_global_norm", "schedule"]
+UPDATES += ["clip_value", "clip_norm", "clip_global_norm", "schedule", "two_optimizers"]
 CORNERS = ["batch_norm_of_one_row", "classes_on_a_middle_axis"]
 DUMPS = ["all", "sampled", "sampled_by_id", "simple", "converted"]
 FEEDS = ["queue", "in_memory", "log_keys"]

@@ -289,7 +289,7 @@ def test_paddle_loads_exported_parameters(lockstep, paddle_cases, paddle_python,
         np.testing.assert_array_equal(loaded[name], tensor, strict=True)
 
 
-EXPORT_TWICE = """
+EXPORT_STAGES = """
 import sys, paddle
 from paddle_export import export_job
 paddle.enable_static()
@@ -304,21 +304,32 @@ export_job("forward", *programs, dataset, loss=loss)
 print("minimized", file=sys.stderr)
 paddle.optimizer.SGD(0.1).minimize(loss)
 export_job("whole", *programs, dataset)
+paddle.optimizer.Adam(0.1).minimize(loss)
+export_job("twice", *programs, dataset)
 """
 
 
-def test_export_warns_of_a_learning_rate_that_no_op_holds(paddle_python, tmp_path):
-    result = subprocess.run(
-        [paddle_python, "-B", "-c", EXPORT_TWICE],
-        cwd=tmp_path,
+def export_stages(paddle_python, folder):
+    return subprocess.run(
+        [paddle_python, "-B", "-c", EXPORT_STAGES],
+        cwd=folder,
         env={**os.environ, "PYTHONPATH": str(ROOT / "scripts")},
         capture_output=True,
         text=True,
         check=True,
         timeout=120,
     )
-    before, after = result.stderr.split("minimized")
+
+
+def test_export_warns_of_a_learning_rate_that_no_op_holds(paddle_python, tmp_path):
+    before, after = export_stages(paddle_python, tmp_path).stderr.split("minimized")
     assert "of slow are not exported" in before and "not exported" not in after
+
+
+def test_a_loss_that_is_minimized_twice_is_refused_with_the_cure(lockstep, paddle_python, tmp_path):
+    export_stages(paddle_python, tmp_path)
+    error = lockstep("plan", tmp_path / "twice/job.pbtxt", "--device", "cpu", status=2).stderr
+    assert "differentiated a second time" in error and "apply_gradients()" in error
 
 
 STATIC_MODEL = """

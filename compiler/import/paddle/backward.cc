@@ -27,6 +27,7 @@ class BackwardReader {
       backward_->seed *= op.number("scale", 1);
       return true;
     }
+    refuse_second_pass(op);
     // A plain op, such as a cast, may go on from a gradient that a collective has changed.
     const bool goes_on = backward_ && op.role != ops::OpRole::kForward &&
                          forward_type(op).empty() && changer_of_inputs(op) != nullptr;
@@ -47,6 +48,18 @@ class BackwardReader {
   const std::optional<Backward>& backward() const { return backward_; }
 
  private:
+  // Paddle numbers the gradients that a loss gets after its first.
+  void refuse_second_pass(const SourceOp& op) const {
+    if (!backward_ || !op.type.starts_with("fill_") ||
+        !op.output("Out").starts_with(gradient_name(backward_->loss) + '_')) {
+      return;
+    }
+    throw InputError(
+        "{}: {} is differentiated a second time. For two optimizers, call backward() once in "
+        "place of minimize(), and give each one's apply_gradients() its part of the result",
+        describe(program_, op), backward_->loss);
+  }
+
   const SourceOp* changer_of_inputs(const SourceOp& op) const {
     for (const std::string& name : op.all_inputs()) {
       const auto writer = other_writers_.find(name);

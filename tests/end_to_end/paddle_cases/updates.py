@@ -15,6 +15,16 @@ def scheduled_sgd():
     return sgd
 
 
+class TwoOptimizers:
+    """As in Wide & Deep, where the tables have an optimizer of their own."""
+
+    def minimize(self, loss):
+        tables, layers = optimizer.Adagrad(0.1), optimizer.Adam(0.005)
+        pairs = tables.backward(loss)
+        tables.apply_gradients([pair for pair in pairs if "embedding" in pair[0].name])
+        layers.apply_gradients([pair for pair in pairs if "embedding" not in pair[0].name])
+
+
 OPTIMIZERS = {
     "momentum": lambda: optimizer.Momentum(0.05, weight_decay=regularizer.L2Decay(0.01)),
     "nesterov": lambda: optimizer.Momentum(0.05, use_nesterov=True),
@@ -29,6 +39,7 @@ OPTIMIZERS = {
         0.005, lazy_mode=True, grad_clip=nn.ClipGradByGlobalNorm(0.1)
     ),
     "schedule": scheduled_sgd,
+    "two_optimizers": TwoOptimizers,
 }
 
 
