@@ -3,7 +3,8 @@
 
 peers    one core: Lockstep, eager PyTorch (with --peer) and Paddle (if it is installed)
 threads  one rank on 1, 2, 4... cores
-ranks    `lockstep run` with 1, 2, 4... ranks, a core and 512 rows each
+ranks    `lockstep run` with 1, 2, 4... ranks, a core and 512 rows each; and as many
+         unconnected jobs, which is the most that the machine allows
 start    seconds from launching `lockstep run` until its first step is in metrics.jsonl
 
 The programs that a table compares take turns, and each figure is the median of its turns.
@@ -80,11 +81,11 @@ class Benchmark:
         command = [self.args.lockstep, "bench", f"deepfm:{BATCH}", "--device", "cpu"]
         return figure("step_us", command, self.cores[:cores])
 
-    def run_command(self, ranks: int, *settings: str) -> list[Any]:
+    def run_command(self, ranks: int, *settings: str, output: str = "out") -> list[Any]:
         """A run into an empty folder."""
-        shutil.rmtree(self.folder / "out", ignore_errors=True)
+        shutil.rmtree(self.folder / output, ignore_errors=True)
         command = [self.args.lockstep, "run", self.folder / "job.pbtxt", "--device", "cpu"]
-        command += ["--output", self.folder / "out", "--ranks", ranks]
+        command += ["--output", self.folder / output, "--ranks", ranks]
         for setting in [f"data.batch_size={BATCH * ranks}", "checkpoint.keep=0", *settings]:
             command += ["--set", setting]
         return command
@@ -122,13 +123,20 @@ class Benchmark:
             command = self.run_command(ranks, f"epochs={ranks}")
             return figure("samples_per_s", command, self.cores[:ranks])
 
-        rates = self.in_turns({ranks: partial(rate, ranks) for ranks in self.counts})
+        def rate_apart(jobs: int) -> float:
+            cores = self.cores[:jobs]
+            runs = [start(self.run_command(1, output=f"out{core}"), [core]) for core in cores]
+            return sum(float(json.loads(finish(run))["samples_per_s"]) for run in runs)
+
+        measures: dict[str, Callable[[], float]] = {"1 rank": partial(rate, 1)}
+        for count in self.counts[1:]:
+            measures[f"{count} ranks"] = partial(rate, count)
+            measures[f"{count} unconnected jobs"] = partial(rate_apart, count)
+        rates = self.in_turns(measures)
+        one = rates["1 rank"]
         print_table(
-            ["Ranks and cores", "Rows a second", "Gain"],
-            [
-                [str(ranks), f"{rows:,.0f}", f"{rows / rates[1]:.2f}"]
-                for ranks, rows in rates.items()
-            ],
+            ["A core each", "Rows a second", "Gain"],
+            [[name, f"{rows:,.0f}", f"{rows / one:.2f}"] for name, rows in rates.items()],
         )
 
     def first_step_seconds(self) -> float:

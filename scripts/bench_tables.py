@@ -24,10 +24,12 @@ TIMEOUT_S = 1800
 def step_costs(lockstep: str, device: str, case: str) -> None:
     print("| Tables | Step, µs | Against fixed | First round, µs |\n|---|---|---|---|")
     fixed = 0.0
+    on_host = ["--set", "strategy.tables=HOST", "--set"]
     for name, options in [
         ("Fixed", []),
         ("Growing", ["--growing"]),
-        ("HOST", ["--set", "strategy.tables=HOST"]),
+        ("HOST, a tenth cached", [*on_host, "strategy.table_cache_fraction=0.1"]),
+        ("HOST, 3% cached", [*on_host, "strategy.table_cache_fraction=0.03"]),
     ]:
         command = [lockstep, "bench", case, "--device", device, *options]
         result = json.loads(subprocess.check_output(command, timeout=TIMEOUT_S))

@@ -4,10 +4,11 @@
 # Usage: scripts/gpu_benchmarks.sh FOLDER [PART...]   (by default, all)
 #   steps                 the step beside the PyTorch script that PEER names, and the chart
 #   launches              each launch's time in the four main cases
-#   exported              the job that scripts/bench_paddle_export.py wrote to EXPORTED
+#   exported              the jobs that scripts/bench_paddle_export.py wrote to folders in EXPORTED
 #   files                 whole runs from files
 #   tables, keys          the kinds of table, and 100 million keys, which take 22 GB in TMPDIR
 #   memory, copies, adult the strategies; the last needs LOCKSTEP_TEST_DATA
+#   recovery              a checkpoint's pause, a kill and a freeze, on two ranks
 set -euo pipefail
 for name in PEER EXPORTED LOCKSTEP_TEST_DATA; do
   if [[ -n ${!name:-} ]]; then declare "$name=$(realpath -e "${!name}")"; fi
@@ -34,17 +35,21 @@ measure() {
       ;;
     exported)
       limited build/lockstep bench --device cuda deepfm:{512,8192} &&
-        limited build/lockstep bench --device cuda --ids-of deepfm "${EXPORTED:?}"/job.pbtxt:{512,8192}
+        limited build/lockstep bench --device cuda --ids-of deepfm "${EXPORTED:?}"/*/job.pbtxt:{512,8192}
       ;;
     files) limited python3 scripts/bench_files.py ;;
     tables) limited python3 scripts/bench_tables.py steps ;;
     keys) limited python3 scripts/bench_tables.py keys ;;
     memory | copies) limited python3 scripts/bench_strategies.py "$1" ;;
     adult) limited python3 scripts/bench_strategies.py adult --adult "${LOCKSTEP_TEST_DATA:?}/adult" ;;
+    recovery)
+      build/lockstep synth deepfm --rows 100000 --to build/recovery &&
+        limited python3 scripts/bench_recovery.py build/recovery/job.pbtxt --device cuda
+      ;;
   esac
 }
 
-parts=(steps launches exported files tables keys memory copies adult)
+parts=(steps launches exported files tables keys memory copies adult recovery)
 (($# > 0)) || set -- "${parts[@]}"
 for part in "$@"; do [[ " ${parts[*]} " == *" $part "* ]] || usage 2; done
 mkdir -p "$folder"

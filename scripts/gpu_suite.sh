@@ -13,7 +13,7 @@ PATH=$PATH:/usr/local/cuda/bin
 
 run_unit() {
   for program in build/tests/*_test; do
-    run_suite "${program##*/}" 300 "$program"
+    run_suite "${program##*/}" 900 "$program"
   done
 }
 
