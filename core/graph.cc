@@ -60,6 +60,16 @@ std::vector<int> written_states(const Node& node) {
   return {};
 }
 
+// Only these take u32 words bit for bit; all others compute in floating point.
+bool computes_with_words(const Graph& graph, const Node& node) {
+  if (node.as<TableCall>() || node.as<Communicate>() || node.as<Lookup>() ||
+      node.as<ScatterRows>() || node.as<UpdateRows>()) {
+    return false;
+  }
+  return std::ranges::any_of(node.inputs,
+                             [&](int input) { return graph[input].type.dtype == DType::kU32; });
+}
+
 }  // namespace
 
 bool Node::is_effect() const {
@@ -125,6 +135,9 @@ void verify(const Graph& graph) {
     const Node& node = graph[id];
     if (!inputs_fit(graph, node)) {
       throw_bug(fmt::format("node {} of '{}' has inputs that do not fit it", id, node.source));
+    }
+    if (computes_with_words(graph, node)) {
+      throw_bug(fmt::format("node {} of '{}' would round a table's keys or rows", id, node.source));
     }
     for (int state : written_states(node)) {
       if (!graph[state].as<State>() || !written.insert(state).second) {

@@ -57,6 +57,8 @@ Graph fuse_collectives(const Graph& graph, const CompileOptions& options) {
     const auto& [kind, dtype, count, reduction, root, ring] = op->collective;
     const bool fuses = kind == Kind::kAllReduce || kind == Kind::kReduceScatter ||
                        (kind == Kind::kAllGather && options.fuse_broadcasts);
+    // Packing computes in floating point, which would round a table's keys.
+    if (dtype == DType::kU32) return std::nullopt;
     if (!fuses || ring.id != 0 || !ring.members.empty()) return std::nullopt;
     return static_cast<int>(kind) << 16 | static_cast<int>(dtype) << 8 |
            static_cast<int>(reduction);

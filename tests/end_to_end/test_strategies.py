@@ -46,6 +46,8 @@ def last_checkpoint(output):
 
 def check_agreement(actual, expected):
     for name, tensor in expected.items():
+        if name.endswith("/keys"):
+            np.testing.assert_array_equal(actual[name], tensor, name)
         assert np.linalg.norm(actual[name] - tensor) <= 1e-4 * np.linalg.norm(tensor), name
 
 
@@ -237,6 +239,26 @@ def test_dense_settings_leave_growing_tables_alone(
     options = strategy(f"tables={tables}", "sharding=PARAMETERS", "rings=2", *OFFLOAD)
     options += strategy(f"micro_batches={pieces}")
     lockstep.train(job, tmp_path / "out", *SMALL, *options, device=device, ranks=ranks)
+    check_agreement(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "plain"))
+
+
+@pytest.mark.parametrize("tables", ["REPLICATED", "HOST"])
+@pytest.mark.parametrize("sharding", ["OPTIMIZER", "PARAMETERS"])
+def test_fused_broadcasts_keep_every_bit_of_several_tables_keys(
+    lockstep, device, tmp_path, tables, sharding
+):
+    if device == "cuda" and (tables, sharding) != ("REPLICATED", "PARAMETERS"):
+        pytest.skip("a GPU runs only one of these")
+    job = click_job(tmp_path, click_rows(301, seed=1), epochs=1)
+    layers = """
+        layer { name: "p" embedding { slot: "a" dim: 4 } }
+        layer { name: "q" embedding { slot: ["b", "c"] dim: 3 } }
+        layer { input: ["p", "q"] linear { width: 1 } }"""
+    job.write_text(job.read_text().replace("rows: 211", "").replace("deepfm {}", layers))
+    options = with_settings("data.lanes=2", "strategy.precision=FP32")
+    lockstep.train(job, tmp_path / "plain", *options, device=device)
+    options += strategy(f"tables={tables}", f"sharding={sharding}")
+    lockstep.train(job, tmp_path / "out", *options, device=device, ranks=2)
     check_agreement(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "plain"))
 
 
