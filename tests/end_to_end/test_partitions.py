@@ -294,6 +294,14 @@ def test_a_bad_partition_fails_the_job_untrained_and_can_be_mended(host):
     assert "oops" in "".join(path.read_text() for path in host.output.glob("logs/rejected-dt*"))
 
 
+def test_first_done_does_not_pass_a_partition_as_empty(host):
+    day = Day(host)
+    (day.write(0) / "part-1.gz").unlink()
+    assert "trains nothing" in host.run(*day.settings(0, "strategy.end_of_data=FIRST_DONE")).wait(2)
+    host.run(*day.settings(0)).wait()
+    assert day.ledger()[day.name(0)]["rows"]["trained"] == ROWS // 2
+
+
 def test_a_partition_that_diverges_halfway_can_be_mended(host):
     day = Day(host)
     day.write(0)

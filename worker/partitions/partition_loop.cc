@@ -268,7 +268,12 @@ class PartitionLoop {
       training_.open(ledger_.open(), resumes);
       rows = training_.train();
     }
-    if (rows.trained == 0) log_info("partition {} is empty", name_of(ledger_.open().minute()));
+    const std::string name = name_of(ledger_.open().minute());
+    if (rows.trained == 0 && rows.rejected > 0) {
+      log_warning("partition {} has only bad rows, and is passed as empty", name);
+    } else if (rows.trained == 0) {
+      log_info("partition {} is empty", name);
+    }
     close_partition(ledger_, rows, training_.step());
     save();
     if (rows.trained > 0) {
