@@ -20,4 +20,8 @@ Job JobArguments::load(bool needs_data) const {
   return load_job(path, {.set = settings, .train = train, .eval = eval, .needs_data = needs_data});
 }
 
+Job JobArguments::load_to_train_in(const std::string& output) const {
+  return load_job(path, {.set = settings, .train = train, .eval = eval, .output = output});
+}
+
 }  // namespace lockstep

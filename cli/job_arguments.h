@@ -20,6 +20,7 @@ struct JobArguments {
   std::vector<Argument> with(const std::vector<Argument>& others);
   // The resolved job.
   Job load(bool needs_data = true) const;
+  Job load_to_train_in(const std::string& output) const;
 };
 
 }  // namespace lockstep

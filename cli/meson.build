@@ -15,6 +15,7 @@ cli_sources = files(
   'local_daemons.cc',
   'log_tail.cc',
   'run.cc',
+  'run_lock.cc',
   'status.cc',
   'stop.cc',
   'submit.cc',

@@ -39,10 +39,7 @@ Job load_job_of_model(const std::string& model, JobOptions options) {
 
 std::string parameter_file(const std::string& model, const Job& job) {
   if (fs::is_directory(model)) return fs::path(model) / kModelFileName;
-  if (job.has_warm_start()) {
-    const fs::path start = job.warm_start();
-    return fs::is_directory(start) ? start / kModelFileName : start;
-  }
+  if (job.has_warm_start()) return model_file_at(job.warm_start());
   if (job.paddle().has_params()) return {};
   throw InputError(
       "{} names no saved parameters; give the output folder of a run, or set "

@@ -6,12 +6,13 @@
 #include "cli/job_arguments.h"
 #include "cli/job_display.h"
 #include "cli/local_daemons.h"
+#include "cli/run_lock.h"
 #include "comm/backend.h"
 #include "core/log.h"
 #include "proto/job.pb.h"
 #include "server/job_state.h"
+#include "server/output_folder.h"
 #include "server/saved_job.h"
-#include "server/server.h"
 #include "worker/control/client.h"
 #include "worker/control/launcher.h"
 #include "worker/control/signals.h"
@@ -70,31 +71,6 @@ Share find_share(const Options& options) {
   return share;
 }
 
-// Holds the output folder for the leading process, and leaves no token in it.
-class RunLock {
- public:
-  explicit RunLock(std::string output)
-      : output_(std::move(output)), lock_(lock_file(output_ + "/.run.lock", Clock::now())) {
-    if (!lock_ || !forget_run(output_)) {
-      throw InputError("another {} is using {}; wait for it, or choose another --output",
-                       lock_ ? "coordinator" : "run", output_);
-    }
-  }
-  RunLock(const RunLock&) = delete;
-  RunLock& operator=(const RunLock&) = delete;
-  ~RunLock() {
-    try {
-      forget_run(output_);
-    } catch (const Error& error) {
-      write_log(LogLevel::kWarning, error.what());
-    }
-  }
-
- private:
-  std::string output_;
-  Descriptor lock_;
-};
-
 class Run {
  public:
   Run(const Options& options, const Job& job, Share share, control::Submission submission)
@@ -137,9 +113,7 @@ class Run {
     if (share_.leads && !daemons_.coordinator_listens()) {
       throw UnreachableError("the coordinator did not start");
     }
-    if (!std::exchange(workers_started_, true)) {
-      for (const auto& [rank, device] : share_.workers) daemons_.start_worker(rank, device);
-    }
+    if (!workers_started_) start_workers();
     if (share_.leads && status_.job().id() == 0) {
       *status_.mutable_job() = client_.submit(submission_, after(kCallLimit));
     }
@@ -160,6 +134,15 @@ class Run {
           status_.workers_size(), share_.ranks, client_.route().target, join_seconds_,
           submission_.output());
     }
+  }
+
+  void start_workers() {
+    if (!share_.leads) {
+      client_.status({}, after(kCallLimit));
+      rank_lock_ = claim_rank(submission_.output(), share_.workers.front().first, share_.ranks);
+    }
+    for (const auto& [rank, device] : share_.workers) daemons_.start_worker(rank, device);
+    workers_started_ = true;
   }
 
   void pass_on_signals() {
@@ -195,6 +178,7 @@ class Run {
   Signals signals_;
   int signals_passed_ = 0;
   JobDisplay display_;
+  Descriptor rank_lock_;
   LocalDaemons daemons_;
   bool workers_started_ = false;
   Client client_;
@@ -204,7 +188,7 @@ class Run {
 };
 
 ExitStatus run(const Options& options) {
-  const Job job = options.job.load();
+  const Job job = options.job.load_to_train_in(options.output);
   const Share share = find_share(options);
   const control::Submission submission = make_submission(job, options.output, share.ranks);
   const std::string& output = submission.output();
@@ -223,7 +207,7 @@ ExitStatus run(const Options& options) {
   }
   make_folder(output + "/logs");
   std::optional<RunLock> lock;
-  if (share.leads) lock.emplace(output);
+  if (share.leads) lock.emplace(output, std::ssize(share.workers) < share.ranks ? share.ranks : 1);
   return Run(options, job, share, submission).to_end();
 }
 

@@ -23,7 +23,7 @@ struct Options {
 ExitStatus submit(const Options& options) {
   Connection connection(options.connect);
   const control::Submission submission =
-      make_submission(options.job.load(), options.output, options.ranks);
+      make_submission(options.job.load_to_train_in(options.output), options.output, options.ranks);
   JobDisplay display(submission.output());
   const control::JobStatus job =
       connection.client().submit(submission, after(std::chrono::seconds(60)));

@@ -164,9 +164,7 @@ void Coordinator::apply_to_folder(const control::JobRecord& job, uint64_t group)
   if (found == folders_.end()) return;
   try {
     found->second->admit_only(group);
-    if (status.exit_status() >= static_cast<int>(ExitStatus::kFailed)) {
-      found->second->report_unfinished(status);
-    }
+    if (is_finished(status)) found->second->conclude(status);
   } catch (...) {
     // The ranks meet the same fault when they write, and end the job with it.
     log_warning("job {}: {}", status.id(), current_error().what());

@@ -52,6 +52,13 @@ void OutputFolder::admit_only(uint64_t group) {
   if (group != 0) fs::create_directory(kept);
 }
 
+void OutputFolder::conclude(const control::JobStatus& job) {
+  const auto status = static_cast<ExitStatus>(job.exit_status());
+  if (status == ExitStatus::kBadInput) restore_finished_job(path_, job.step());
+  forget_finished_job(path_);
+  if (status >= ExitStatus::kFailed) report_unfinished(job);
+}
+
 void OutputFolder::report_unfinished(const control::JobStatus& job) {
   // Rank 0 may have finished, and died before it could say so.
   if (report_of_success(path_)) return;

@@ -25,10 +25,12 @@ class OutputFolder {
 
   // Makes this generation's staging folder, and removes all others. Group 0 has none.
   void admit_only(uint64_t group);
-  // The report of a job that stopped or failed; a finished one writes its own.
-  void report_unfinished(const control::JobStatus& job);
+  // Leaves the report of a job that stopped or failed; one that succeeded has written its own.
+  void conclude(const control::JobStatus& job);
 
  private:
+  void report_unfinished(const control::JobStatus& job);
+
   std::string path_;
   Descriptor lock_;
 };

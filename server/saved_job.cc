@@ -21,6 +21,9 @@ namespace fs = std::filesystem;
 // The release follows.
 constexpr std::string_view kHeading = "# The job as resolved by Lockstep ";
 
+// While a finished job is run again, this folder keeps its job.pbtxt and report.json.
+constexpr const char* kFinishedFolder = "/.finished";
+
 bool holds_model(const std::string& folder) {
   std::error_code error;
   return fs::exists(folder + "/model.safetensors", error);
@@ -39,6 +42,7 @@ Job identity_of(Job job) {
   job.clear_recovery();
   job.clear_debug();
   job.clear_metrics();
+  if (job.has_paddle()) job.mutable_paddle()->clear_program_checksum();
   // A bad row must not be the end of a job.
   job.mutable_data()->clear_max_bad_rows();
   if (!job.has_early_stopping()) {
@@ -66,6 +70,13 @@ std::string difference(const Job& saved, const Job& job, bool finished) {
     google::protobuf::util::MessageDifferencer differencer;
     differencer.ReportDifferencesToString(&lines);
     differencer.Compare(identity_of(saved), identity_of(job));
+  }
+  // A client of the gRPC interface need not state one.
+  const std::string& before = saved.paddle().program_checksum();
+  const std::string& now = job.paddle().program_checksum();
+  if (lines.empty() && !before.empty() && !now.empty() && before != now) {
+    return fmt::format("{}, its startup program or its DataFeedDesc has changed",
+                       job.paddle().main_program());
   }
   // Otherwise the trainers refuse a checkpoint that is past the epochs.
   if (lines.empty() && job.epochs() < saved.epochs() && (finished || job.has_partitions())) {
@@ -152,6 +163,13 @@ std::string staleness(const Job& job, const std::string& folder) {
 }
 
 void save_job(const Job& job, const std::string& folder) {
+  const std::string kept = folder + kFinishedFolder;
+  if (!holds_model(folder)) forget_finished_job(folder);
+  if (report_of_success(folder)) {
+    fs::create_directory(kept);
+    replace_file(kept + "/job.pbtxt", read_small_file(folder + "/job.pbtxt").value_or(""));
+    fs::rename(folder + "/report.json", kept + "/report.json");
+  }
   fs::remove(folder + "/report.json");
   std::string text;
   google::protobuf::TextFormat::Printer printer;
@@ -159,5 +177,17 @@ void save_job(const Job& job, const std::string& folder) {
   printer.PrintToString(job, &text);
   replace_file(folder + "/job.pbtxt", fmt::format("{}{}\n{}", kHeading, version(), text));
 }
+
+void restore_finished_job(const std::string& folder, int64_t step) {
+  const std::string kept = folder + kFinishedFolder;
+  const auto report =
+      nlohmann::json::parse(read_small_file(kept + "/report.json").value_or(""), nullptr, false);
+  if (!report.contains("steps") || report["steps"] < step || report_of_success(folder)) return;
+  // The job first: without a report it is only run again.
+  fs::rename(kept + "/job.pbtxt", folder + "/job.pbtxt");
+  fs::rename(kept + "/report.json", folder + "/report.json");
+}
+
+void forget_finished_job(const std::string& folder) { fs::remove_all(folder + kFinishedFolder); }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 // OUT/job.pbtxt, which says whose results an output folder holds.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -20,5 +21,11 @@ std::string staleness(const Job& job, const std::string& folder);
 
 // Saves the job, in place of one that it continues or that left nothing. Hold the folder first.
 void save_job(const Job& job, const std::string& folder);
+
+// For a run that was refused at `step`. If it had replaced a finished job and got no further, that
+// job and its report come back.
+void restore_finished_job(const std::string& folder, int64_t step);
+// Once the run that replaced it has ended.
+void forget_finished_job(const std::string& folder);
 
 }  // namespace lockstep

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/plan.h"
 #include "core/suggest.h"
 #include "worker/stored_format.h"
 #include "worker/tables/tables.h"
@@ -26,7 +28,42 @@ void write_model(State& state, const std::string& path, const std::function<void
   write_safetensors(path, tensors, model_metadata());
 }
 
+void require_type(const SafetensorsReader& file, const std::string& name, const TensorType& type) {
+  if (file.at(name).type == type) return;
+  throw InputError("{}: {} is {}, but the job's model needs {}; use the job that trained it",
+                   file.path(), quote(name), to_string(file.at(name).type), to_string(type));
+}
+
+void require_parameter(const SafetensorsReader& file, const StateSpec& spec, bool grows) {
+  for (const StateSpec& member : spec.members) require_parameter(file, member, grows);
+  if (spec.role != StateRole::kParameter || !spec.members.empty()) return;
+  TensorType type = spec.shard ? spec.shard->whole : spec.type;
+  const auto require_part = [&](const std::string& name) {
+    if (grows) type.dims[0] = file.at(name + "/keys").type.elements();
+    require_type(file, name, type);
+  };
+  if (spec.parts.empty()) require_part(spec.name);
+  for (const StatePart& part : spec.parts) {
+    type.dims[0] = part.rows;
+    require_part(part.name);
+  }
+}
+
 }  // namespace
+
+std::string model_file_at(const std::string& path) {
+  std::error_code ignored;
+  const std::filesystem::path given = path;
+  return std::filesystem::is_directory(given, ignored) ? given / kModelFileName : given;
+}
+
+void require_model_fits(const Plan& plan, const std::string& path) {
+  const SafetensorsReader file = open_model(path);
+  for (const StateSpec& spec : plan.states) require_parameter(file, spec, false);
+  for (const TableLayout& table : plan.tables) {
+    if (table.is_managed()) require_parameter(file, table.states[0], table.grows);
+  }
+}
 
 void require_finite(const StateView& view, std::span<const std::byte> chunk) {
   if (view.type.dtype != DType::kF32) return;
@@ -44,10 +81,7 @@ void save_model(State& state, const std::string& path, const std::function<void(
 
 void load_tensor(State& state, const StateView& view, const SafetensorsReader& file) {
   const StoredTensor& stored = file.at(view.name);
-  if (stored.type != view.type) {
-    throw InputError("{}: {} is {}, but the job's model needs {}; use the job that trained it",
-                     file.path(), quote(view.name), to_string(stored.type), to_string(view.type));
-  }
+  require_type(file, view.name, view.type);
   std::vector<std::byte> chunk;
   for (int64_t offset = 0; offset < view.type.bytes(); offset += kTensorChunkBytes) {
     chunk.resize(std::min(kTensorChunkBytes, view.type.bytes() - offset));

@@ -11,8 +11,14 @@
 namespace lockstep {
 
 class SafetensorsReader;
+struct Plan;
 
 inline constexpr const char* kModelFileName = "model.safetensors";
+
+// `path` is a model's file, or the folder that holds it.
+std::string model_file_at(const std::string& path);
+// Throws InputError if load_model would, for a missing tensor or another shape. It reads no values.
+void require_model_fits(const Plan& plan, const std::string& path);
 
 // All ranks call it, and rank 0 writes.
 // Throws, and writes nothing, if a parameter is not finite. Calls `tick` after each chunk.

@@ -7,12 +7,12 @@
 #include "core/error.h"
 #include "proto/job.pb.h"
 #include "worker/checksum.h"
+#include "worker/job/program_checksum.h"
 
 namespace lockstep {
+namespace {
 
-void require_same_program(const Job& job, Device& device, Communicator* communicator) {
-  if (communicator == nullptr) return;
-  const Paddle& paddle = job.paddle();
+void compare_hosts(const Paddle& paddle, Device& device, Communicator* communicator) {
   std::vector<std::string> paths{paddle.trainer_desc(), paddle.data_feed_desc()};
   for (const std::string& programs : {paddle.main_program(), paddle.startup_program()}) {
     for (const std::string& path : program_files(programs)) paths.push_back(path);
@@ -28,6 +28,19 @@ void require_same_program(const Job& job, Device& device, Communicator* communic
       lines += fmt::format("\n  rank {}: checksum {}", rank, checksums[rank]);
     }
     throw InputError("{} differs between hosts; copy one version to all:{}", path, lines);
+  }
+}
+
+}  // namespace
+
+void require_same_program(const Job& job, Device& device, Communicator* communicator) {
+  if (communicator != nullptr) compare_hosts(job.paddle(), device, communicator);
+  // It may have been exported again while the job was queued, or since the last generation.
+  if (find_changed_program(job.paddle())) {
+    throw InputError(
+        "{}, its startup program or its DataFeedDesc has changed since this job was submitted; "
+        "export them again as they were, or start afresh with another --output",
+        job.paddle().main_program());
   }
 }
 

@@ -38,6 +38,7 @@ void require_rows(const Job& job, const RowCounts& rows) {
         "a lane has no rows, so FIRST_DONE trains nothing; lower data.lanes, or use "
         "strategy.end_of_data ALL_DONE");
   }
+  if (job.has_partitions()) return;
   throw InputError(
       "data.train gave no rows to train on, from {} and any files after it; check "
       "the files and data.pipe_command",
@@ -122,10 +123,8 @@ void TrainingRun::open(const OpenPartition& partition, bool resumes) {
 void TrainingRun::load_first_weights() const {
   load_saved_values(state_, program_);
   if (!job_.has_warm_start()) return;
-  std::filesystem::path path = job_.warm_start();
-  if (std::filesystem::is_directory(path)) path /= kModelFileName;
   try {
-    load_model(state_, path, !job_.has_paddle());
+    load_model(state_, model_file_at(job_.warm_start()), !job_.has_paddle());
   } catch (const InputError& error) {
     throw InputError("warm_start: {}", error.what());
   }
@@ -200,7 +199,7 @@ void TrainingRun::handle(Pause pause) {
 void TrainingRun::end_epoch() {
   input_->feed.finish_epoch();
   const RowCounts rows = count_rows();
-  if (!job_.has_partitions()) require_rows(job_, rows);
+  require_rows(job_, rows);
   last_logged_ = Clock::now();
   make_metrics_point();
   if (leads(context_) && metrics_.epoch().rows() > 0 && !job_.has_partitions()) {

@@ -153,6 +153,17 @@ def test_r5_hosts_with_different_programs_are_refused(host):
     assert len(set(re.findall(r"rank [01]: checksum (\w+)", text))) == 2
 
 
+def test_a_program_that_changes_in_the_queue_is_refused(host):
+    (host.folder / "main.pb").write_text("one")
+    host.job.write_text('paddle { main_program: "main.pb" } data { train: "part-0.csv" csv {} }')
+    host.coordinator(SHELL)
+    host.submit()
+    (host.folder / "main.pb").write_text("two")
+    host.worker(SHELL)
+    failed = host.status(lambda status: status["state"] == "FAILED")
+    assert "has changed since this job was submitted" in failed["message"]
+
+
 def test_a_token_file_takes_the_place_of_the_folder(host, lockstep):
     host.coordinator()
     endpoint = json.loads((host.state / "coordinator.json").read_text())

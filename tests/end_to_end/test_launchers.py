@@ -41,6 +41,21 @@ def test_r8_sruns_tasks_form_one_job_whatever_their_local_ids(host, lockstep, de
     assert model_of(host.output) == model_of(host.folder / "plain")
 
 
+@pytest.mark.parametrize("launched", [True, False])
+def test_a_second_launch_neither_joins_nor_stops_the_first(host, unbroken, launched):
+    if launched:
+        first = [rank_of(host, *SLOW, **srun(rank)) for rank in (0, 1)]
+    else:
+        first = [host.run(*SLOW)]
+    host.training()
+    for place in (srun(0), srun(1), srun(2) | {"SLURM_NTASKS": "3"}):
+        assert "another run is using" in rank_of(host, *SLOW, **place).wait(2)
+    host.open_gate()
+    for task in first:
+        task.wait()
+    unbroken.check(host.output)
+
+
 def test_r9_wrong_launches_are_named(host):
     assert "OMPI_COMM_WORLD_SIZE" in rank_of(host, OMPI_COMM_WORLD_RANK="1").wait(2)
     assert "srun started 2" in rank_of(host, "--ranks", 3, **srun(0)).wait(2)

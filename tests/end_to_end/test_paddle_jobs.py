@@ -295,7 +295,8 @@ from paddle_export import export_job
 paddle.enable_static()
 x = paddle.static.data("x", [None, 2])
 slow = paddle.ParamAttr("slow", learning_rate=0.1)
-loss = paddle.static.nn.fc(x, 1, weight_attr=slow).mean()
+score = paddle.static.nn.fc(x, 1, weight_attr=slow)
+loss = score.mean()
 dataset = paddle.distributed.QueueDataset()
 dataset.init(batch_size=2, use_var=[x], pipe_command="cat")
 dataset.set_filelist(["rows"])
@@ -303,7 +304,7 @@ programs = paddle.static.default_main_program(), paddle.static.default_startup_p
 export_job("forward", *programs, dataset, loss=loss)
 print("minimized", file=sys.stderr)
 paddle.optimizer.SGD(0.1).minimize(loss)
-export_job("whole", *programs, dataset)
+export_job("whole", *programs, dataset, scores=[score])
 paddle.optimizer.Adam(0.1).minimize(loss)
 export_job("twice", *programs, dataset)
 """
@@ -330,6 +331,25 @@ def test_a_loss_that_is_minimized_twice_is_refused_with_the_cure(lockstep, paddl
     export_stages(paddle_python, tmp_path)
     error = lockstep("plan", tmp_path / "twice/job.pbtxt", "--device", "cpu", status=2).stderr
     assert "differentiated a second time" in error and "apply_gradients()" in error
+
+
+def test_results_stay_tied_to_the_program_that_made_them(lockstep, paddle_python, tmp_path):
+    rows, job, out = tmp_path / "rows", tmp_path / "whole/job.pbtxt", tmp_path / "out"
+    rows.write_text("2 0.5 1\n" * 4)
+    export_stages(paddle_python, tmp_path)
+    lockstep.train(job, out)
+    predict = ["predict", out, rows, "--device", "cpu"]
+    scores = lockstep(*predict).stdout
+
+    shutil.copy(tmp_path / "forward/startup.pb", job.parent)
+    for command in (predict, ["run", job, "--output", out, "--device", "cpu"]):
+        assert "DataFeedDesc has changed" in lockstep(*command, status=2).stderr
+    for setting in ("paddle.program_checksum=", f"paddle.main_program={tmp_path}/forward/main.pb"):
+        assert "has changed" not in lockstep(*predict, "--set", setting, status=None).stderr
+
+    # The same script writes the same bytes.
+    export_stages(paddle_python, tmp_path)
+    assert lockstep(*predict).stdout == scores
 
 
 STATIC_MODEL = """

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import pytest
 from processes import model_of, report_of
 from small_jobs import click_job, click_rows, with_settings, write_rows
 
@@ -89,11 +90,66 @@ def test_a_warm_start_must_have_been_trained_on_the_same_inputs(lockstep, tmp_pa
     lockstep("eval", tmp_path / "out", tmp_path / "eval.csv", "--device", "cpu")
 
 
-def test_a_warm_start_that_has_gone_is_named(lockstep, tmp_path):
+def test_a_warm_start_must_have_the_same_buckets_and_names_other_columns(lockstep, tmp_path):
+    job, first = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "first"
+    inputs = 'name: "x0" } bucket { name: "x1" boundaries: [-1, 1]'
+    job.write_text(job.read_text().replace('name: ["x0", "x1"]', inputs))
+    lockstep.train(job, first)
+
+    def evaluate(*settings, status=0):
+        options = ["--device", "cpu", *with_settings(f"warm_start={first}", *settings)]
+        return lockstep("eval", job, tmp_path / "eval.csv", *options, status=status).stderr
+
+    assert "warm start" not in evaluate()
+    assert 'other boundaries of "x1"' in evaluate("data.bucket.boundaries=0,1", status=2)
+    assert "other `positive` values" in evaluate('data.label.positive=["0"]')
+    assert 'warm start trained for "x0"' in evaluate('data.dense.name=["x1"]')
+
+
+@pytest.mark.parametrize("rows", ["rows: 211", ""])
+def test_check_compares_a_warm_start_with_the_model(lockstep, tmp_path, rows):
+    job, first = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "first"
+    job.write_text(job.read_text().replace("rows: 211", rows))
+    lockstep.train(job, first)
+
+    def check(*settings, status=2):
+        result = lockstep("check", job, *with_settings(*settings), status=status)
+        return result.stdout + result.stderr
+
+    warm = f"warm_start={first}"
+    check(warm, status=0)
+    check(warm, "strategy.tables=HOST", "strategy.offload.parameters=true", status=0)
+    assert "warm_start: cannot read" in check("warm_start=absent")
+    assert '"hidden0/weight" is' in check(warm, "model.deepfm.hidden=7")
+    assert "embedding/a" in check(warm, "data.sparse.rows=77")
+
+
+def test_a_warm_start_is_needed_only_until_the_job_has_begun(lockstep, tmp_path):
     job, first = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "first"
     scaled = with_settings("data.dense[0].standardize=true")
     lockstep.train(job, first, *scaled)
     warm = [*scaled, "--set", f"warm_start={first}"]
     run(lockstep, job, *warm)
     shutil.rmtree(first)
-    assert f"there is no {first}" in run(lockstep, job, *warm, status=2).stderr
+    assert "it is finished" in run(lockstep, job, *warm).stderr
+    fresh = lockstep("run", job, "--output", tmp_path / "fresh", *warm, status=2)
+    assert f"there is no {first}" in fresh.stderr
+    # With other statistics.
+    lockstep.train(job, first, *scaled, "--train", tmp_path / "eval.csv")
+    assert "resuming" in run(lockstep, job, *warm, "--set", "epochs=3").stderr
+
+
+@pytest.mark.parametrize(
+    "setting", ["strategy=offload{optimizer:true} order:SPEED", "strategy.table_device_bytes=10"]
+)
+def test_a_refused_run_leaves_a_finished_job_as_it_was(lockstep, tmp_path, setting):
+    job, out = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "out"
+    run(lockstep, job)
+    names = ("job.pbtxt", "report.json", "model.safetensors")
+    before = [(out / name).read_bytes() for name in names]
+    options = with_settings(setting, "epochs=3", "strategy.tables=REPLICATED")
+    run(lockstep, job, *options, status=2)
+    assert [(out / name).read_bytes() for name in names] == before
+    run(lockstep, job, "--set", "epochs=3")
+    assert report_of(out)["rows"]["trained"] == 1500
+    assert not (out / ".finished").exists()

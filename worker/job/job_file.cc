@@ -14,6 +14,7 @@
 #include "worker/job/defaults.h"
 #include "worker/job/job_source.h"
 #include "worker/job/paths.h"
+#include "worker/job/program_checksum.h"
 #include "worker/job/set_field.h"
 #include "worker/job/statistics.h"
 #include "worker/job/validate.h"
@@ -100,8 +101,37 @@ std::vector<JobProblem> check_size(const Job& job) {
                                kMaxJobBytes >> 20)}};
 }
 
+void apply_settings(Job& job, const std::vector<std::string>& assignments) {
+  const std::vector<std::string> programs = checksummed_paths(job.paddle());
+  for (const std::string& assignment : assignments) set_field(job, assignment);
+  // Whoever names another program means to use it.
+  if (job.has_paddle() && checksummed_paths(job.paddle()) != programs) {
+    job.mutable_paddle()->clear_program_checksum();
+  }
+}
+
+std::vector<JobProblem> tie_to_program(Paddle& paddle) try {
+  if (paddle.program_checksum().empty()) {
+    paddle.set_program_checksum(program_checksum(paddle));
+  } else if (const std::optional<JobProblem> problem = find_changed_program(paddle)) {
+    return {*problem};
+  }
+  return {};
+} catch (const Error& error) {
+  return {{"paddle", error.what()}};
+}
+
+// A job that has begun no longer needs its warm start, which may be gone or trained anew.
+std::vector<JobProblem> tie_to_warm_start(Job& job, const JobOptions& options) {
+  if (!job.has_warm_start() || options.has_own_model) return {};
+  const std::optional<Job> begun = job_begun_in(options.output);
+  if (!begun || begun->warm_start() != job.warm_start()) return compare_with_warm_start(job);
+  adopt_statistics(job, *begun);
+  return {};
+}
+
 std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOptions& options) {
-  for (const std::string& assignment : options.set) set_field(job, assignment);
+  apply_settings(job, options.set);
   fill_defaults(job);
   std::vector<JobProblem> problems = validate_job(job);
   Data& data = *job.mutable_data();
@@ -157,7 +187,8 @@ JobFaults load_faulty_job(const std::string& path, const JobOptions& options, Jo
   const JobSource source(path, job);
   std::vector<JobProblem> problems =
       resolve(job, std::filesystem::absolute(path).parent_path(), options);
-  if (problems.empty() && !options.has_own_model) problems = compare_with_warm_start(job);
+  if (problems.empty() && job.has_paddle()) problems = tie_to_program(*job.mutable_paddle());
+  if (problems.empty()) problems = tie_to_warm_start(job, options);
   return {describe(problems, &source),
           problems.size() <= kMaxProblems && std::ranges::none_of(problems, hinders_reading)};
 }

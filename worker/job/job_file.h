@@ -19,6 +19,8 @@ struct JobOptions {
   bool needs_data = true;
   // It has been trained, so its warm start no longer matters.
   bool has_own_model = false;
+  // The folder that it is to be trained in, where it may have begun.
+  std::string output;
 };
 
 // Reads protobuf text, JSON or binary, and measures the statistics that its transforms lack.

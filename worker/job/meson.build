@@ -4,6 +4,7 @@ worker_sources += files(
   'job_source.cc',
   'paths.cc',
   'problems.cc',
+  'program_checksum.cc',
   'set_field.cc',
   'statistics.cc',
   'text_errors.cc',

@@ -132,15 +132,8 @@ Statistics measure(const Job& job) {
   return statistics;
 }
 
-Statistics of_warm_start(const Job& job) {
-  if (std::error_code ignored; !std::filesystem::exists(job.warm_start(), ignored)) {
-    throw InputError(
-        "warm_start: there is no {}, from which the job takes its statistics. Put it back, or give "
-        "the mean and stddev, or the boundaries; the job.pbtxt in a run's output has them.",
-        job.warm_start());
-  }
+Statistics stated_in(const Job& saved) {
   Statistics statistics;
-  const Job saved = job_of_warm_start(job).value_or(Job());
   for (const Data::Dense& dense : saved.data().dense()) {
     const int64_t values = int64_t{dense.name_size()} * dense.width();
     if (dense.mean_size() != values || dense.stddev_size() != values) continue;
@@ -155,6 +148,16 @@ Statistics of_warm_start(const Job& job) {
     }
   }
   return statistics;
+}
+
+Statistics of_warm_start(const Job& job) {
+  if (std::error_code ignored; !std::filesystem::exists(job.warm_start(), ignored)) {
+    throw InputError(
+        "warm_start: there is no {}, from which the job takes its statistics. Put it back, or give "
+        "the mean and stddev, or the boundaries; the job.pbtxt in a run's output has them.",
+        job.warm_start());
+  }
+  return stated_in(job_of_warm_start(job).value_or(Job()));
 }
 
 template <typename T>
@@ -204,6 +207,14 @@ void fill_statistics(Job& job) {
         "into the job; `lockstep check` prints those of the partitions that are there.");
   }
   write_into(*job.mutable_data(), job.has_warm_start() ? of_warm_start(job) : measure(job));
+}
+
+void adopt_statistics(Job& job, const Job& begun) try {
+  Data data = job.data();
+  write_into(data, stated_in(begun));
+  *job.mutable_data() = std::move(data);
+} catch (const InputError&) {
+  // It has other columns, so it is another job, and the folder is refused later.
 }
 
 std::string statistics_text(const Data& data) {

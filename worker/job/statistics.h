@@ -15,6 +15,9 @@ bool lacks_statistics(const Data& data);
 // on up to a million training rows. Throws InputError if there is nothing to take them from.
 void fill_statistics(Job& job);
 
+// Takes those that it lacks from the job that was saved when it began.
+void adopt_statistics(Job& job, const Job& begun);
+
 // The entries that hold them, as a job file has them.
 std::string statistics_text(const Data& data);
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <set>
 
 #include "compiler/import/job_schema.h"
+#include "core/error.h"
 #include "core/log.h"
 #include "core/suggest.h"
 #include "worker/job/job_source.h"
@@ -19,16 +21,29 @@ struct Input {
   int place = 0;
   const Data::Dense* dense = nullptr;
   std::vector<float> statistics;
+  std::vector<float> boundaries;
+  std::set<std::string> positives;
 };
 
 // By the job's field and the name.
-std::map<std::pair<std::string, std::string>, Input> inputs_of(const Job& job) {
-  std::map<std::pair<std::string, std::string>, Input> inputs;
+using Inputs = std::map<std::pair<std::string, std::string>, Input>;
+
+Inputs inputs_of(const Job& job) {
+  Inputs inputs;
   std::map<std::string, int> counts;
   const auto add = [&](const char* field, const std::string& name) -> Input& {
     return inputs[{field, name}] = {++counts[field]};
   };
-  for (const Data::Label& label : job.data().label()) add("data.label", label.name());
+  for (const Data::Label& label : job.data().label()) {
+    add("data.label", label.name()).positives = {label.positive().begin(), label.positive().end()};
+  }
+  for (const Data::Bucket& bucket : job.data().bucket()) {
+    for (const std::string& name : bucket.name()) {
+      // Its place is that of its slot.
+      inputs[{"data.bucket", name}].boundaries = {bucket.boundaries().begin(),
+                                                  bucket.boundaries().end()};
+    }
+  }
   for (const Data::Dense& dense : job.data().dense()) {
     const int stated = std::min(dense.mean_size(), dense.stddev_size());
     for (int name = 0, value = 0; name < dense.name_size(); ++name) {
@@ -52,7 +67,35 @@ std::string transform_of(const Input& input) {
                      input.dense->standardize());
 }
 
+// Labels and dense inputs get their weights by place, so a column may have been renamed, or be
+// another.
+void warn_of_new_name(const Inputs& before, const Inputs::value_type& input) {
+  const auto& [field, name] = input.first;
+  if (field != "data.label" && field != "data.dense") return;
+  for (const auto& [key, then] : before) {
+    if (key.first != field || then.place != input.second.place) continue;
+    log_warning("{}: {} takes the weights that the warm start trained for {}", field, quote(name),
+                quote(key.second));
+  }
+}
+
 }  // namespace
+
+std::optional<Job> job_begun_in(const std::string& output) try {
+  std::error_code ignored;
+  const fs::path folder = output;
+  if (output.empty() ||
+      (!fs::exists(folder / "model.safetensors", ignored) &&
+       fs::directory_iterator(folder / "checkpoints", ignored) == fs::directory_iterator())) {
+    return std::nullopt;
+  }
+  Job saved;
+  const JobSource source(folder / "job.pbtxt", saved);
+  return saved;
+} catch (const InputError&) {
+  // The folder is refused later, with the reason.
+  return std::nullopt;
+}
 
 std::optional<Job> job_of_warm_start(const Job& job) {
   std::error_code ignored;
@@ -76,9 +119,13 @@ std::vector<JobProblem> compare_with_warm_start(const Job& job) {
   std::vector<JobProblem> problems;
   std::string drifted;
   const auto before = inputs_of(*saved);
-  for (const auto& [key, now] : inputs_of(job)) {
+  for (const auto& input : inputs_of(job)) {
+    const auto& [key, now] = input;
     const auto& [field, name] = key;
-    if (!before.contains(key)) continue;
+    if (!before.contains(key)) {
+      warn_of_new_name(before, input);
+      continue;
+    }
     const Input& then = before.at(key);
     if (now.place != then.place) {
       problems.push_back(
@@ -89,6 +136,12 @@ std::vector<JobProblem> compare_with_warm_start(const Job& job) {
       problems.push_back(
           {field, fmt::format("the warm start was trained on {} with `{}`. Set that.", quote(name),
                               transform_of(then))});
+    } else if (!now.boundaries.empty() && now.boundaries != then.boundaries) {
+      problems.push_back({field, fmt::format("the warm start was trained with other boundaries of "
+                                             "{}. Give `count` in their place to use its own.",
+                                             quote(name))});
+    } else if (now.positives != then.positives) {
+      log_warning("the warm start was trained with other `positive` values of {}", quote(name));
     } else if (!now.statistics.empty() && now.statistics != then.statistics) {
       drifted = name;
     }

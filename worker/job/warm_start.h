@@ -2,12 +2,16 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "proto/job.pb.h"
 #include "worker/job/validate.h"
 
 namespace lockstep {
+
+// The job whose checkpoints or model an output folder holds, if any.
+std::optional<Job> job_begun_in(const std::string& output);
 
 // The job.pbtxt beside `job`'s warm start, if there is one.
 std::optional<Job> job_of_warm_start(const Job& job);

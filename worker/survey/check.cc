@@ -16,6 +16,7 @@
 #include "worker/feed/formats/row_format.h"
 #include "worker/job/statistics.h"
 #include "worker/job_setup.h"
+#include "worker/model_file.h"
 #include "worker/partitions/partition_folder.h"
 #include "worker/survey/column_summary.h"
 
@@ -100,6 +101,12 @@ class FileCheck {
   std::set<std::string> labels_;
 };
 
+void check_warm_start(const Job& job, const Plan& plan, CheckReport& report) try {
+  if (job.has_warm_start()) require_model_fits(plan, model_file_at(job.warm_start()));
+} catch (const InputError& error) {
+  report.problems.push_back(fmt::format("warm_start: {}", error.what()));
+}
+
 // Nothing if the job does not say what its rows hold.
 std::optional<BatchSchema> check_program(const Job& job, CheckReport& report) {
   std::optional<BatchSchema> schema;
@@ -110,7 +117,8 @@ std::optional<BatchSchema> check_program(const Job& job, CheckReport& report) {
     schema = program->schema();
     report.warnings = import_warnings(job);
     program->saved_values();
-    compile_step(*program, Mode::kTrain, trainer_options(job, *program, Mode::kTrain, {}).compile);
+    const CompileOptions options = trainer_options(job, *program, Mode::kTrain, {}).compile;
+    check_warm_start(job, compile_step(*program, Mode::kTrain, options), report);
   } catch (const InputError& error) {
     report.problems.emplace_back(error.what());
   }

@@ -17,7 +17,6 @@ namespace {
 
 namespace protobuf = google::protobuf;
 
-constexpr int64_t kMaxFileBytes = int64_t{256} << 20;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 class TextFaults : public protobuf::io::ErrorCollector {
@@ -103,9 +102,9 @@ std::string first_missing(const protobuf::Message& message) {
 
 std::string read_message_bytes(const std::string& path) {
   PlainFile file = open_plain_file(path);
-  if (file.bytes > kMaxFileBytes) {
+  if (file.bytes > kMaxMessageFileBytes) {
     throw InputError("{}: is over {} MiB, too large for a program or a descriptor", path,
-                     kMaxFileBytes >> 20);
+                     kMaxMessageFileBytes >> 20);
   }
   std::string bytes(file.bytes, '\0');
   if (!file.stream.read(bytes.data(), file.bytes)) {

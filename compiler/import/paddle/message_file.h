@@ -1,6 +1,7 @@
 // Paddle's messages as they are saved: binary, or protobuf text.
 #pragma once
 
+#include <cstdint>
 #include <set>
 #include <string>
 #include <string_view>
@@ -12,6 +13,8 @@ class Message;
 }  // namespace google::protobuf
 
 namespace lockstep {
+
+inline constexpr int64_t kMaxMessageFileBytes = int64_t{256} << 20;
 
 // The whole of a file that holds one message, less a byte-order mark.
 std::string read_message_bytes(const std::string& path);

@@ -1,0 +1,46 @@
+#include "cli/run_lock.h"
+
+#include <filesystem>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "server/server.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kProcessesFile = "/.run.processes";
+
+[[noreturn]] void throw_in_use(std::string_view user, const std::string& output) {
+  throw InputError("another {} is using {}; wait for it, or choose another --output", user, output);
+}
+
+}  // namespace
+
+RunLock::RunLock(std::string output, int processes)
+    : output_(std::move(output)), lock_(lock_file(output_ + "/.run.lock", Clock::now())) {
+  if (!lock_) throw_in_use("run", output_);
+  if (!forget_run(output_)) throw_in_use("coordinator", output_);
+  replace_file(output_ + kProcessesFile, std::to_string(processes), /*durable=*/false);
+}
+
+RunLock::~RunLock() {
+  std::error_code ignored;
+  std::filesystem::remove(output_ + kProcessesFile, ignored);
+  try {
+    forget_run(output_);
+  } catch (const Error& error) {
+    write_log(LogLevel::kWarning, error.what());
+  }
+}
+
+Descriptor claim_rank(const std::string& output, int rank, int processes) {
+  if (read_small_file(output + kProcessesFile) != std::to_string(processes)) {
+    throw_in_use("run", output);
+  }
+  Descriptor lock = lock_file(fmt::format("{}/logs/worker-{}.log", output, rank), Clock::now());
+  if (!lock) throw_in_use("run", output);
+  return lock;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,28 @@
+// Keeps two runs, and the ranks of two launches, out of one output folder.
+#pragma once
+
+#include <string>
+
+#include "core/file.h"
+
+namespace lockstep {
+
+// Holds the folder for the leading process, and leaves no token in it. `processes` is how many a
+// launcher started, or else 1. Throws InputError if the folder is in use.
+class RunLock {
+ public:
+  RunLock(std::string output, int processes);
+  RunLock(const RunLock&) = delete;
+  RunLock& operator=(const RunLock&) = delete;
+  ~RunLock();
+
+ private:
+  std::string output_;
+  Descriptor lock_;
+};
+
+// For a launcher's other ranks, once the folder's coordinator answers. Throws InputError if that is
+// another launch's, which this rank must neither join nor stop.
+Descriptor claim_rank(const std::string& output, int rank, int processes);
+
+}  // namespace lockstep
