@@ -34,8 +34,9 @@ measure() {
       limited build/lockstep bench --device cuda --rounds 1 --profile build/profile "${cases[@]}"
       ;;
     exported)
+      local jobs=("${EXPORTED:?}"/*/job.pbtxt)
       limited build/lockstep bench --device cuda deepfm:{512,8192} &&
-        limited build/lockstep bench --device cuda --ids-of deepfm "${EXPORTED:?}"/*/job.pbtxt:{512,8192}
+        limited build/lockstep bench --device cuda --ids-of deepfm "${jobs[@]/%/:512}" "${jobs[@]/%/:8192}"
       ;;
     files) limited python3 scripts/bench_files.py ;;
     tables) limited python3 scripts/bench_tables.py steps ;;
