@@ -116,6 +116,9 @@ struct RowGradient {
   };
   std::vector<Term> terms;
 };
+// A term may begin each row with shows and clicks, which are only added up. These leave them out.
+Tensor derivatives_of(const RowGradient::Term& term);
+void change_derivatives(RowGradient& gradient, const std::function<Tensor(Tensor)>& change);
 // The same as a tensor of the table's size.
 Tensor to_dense(const RowGradient& gradient);
 

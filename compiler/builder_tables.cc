@@ -38,6 +38,15 @@ JoinedGradient join(const RowGradient& gradient) {
   return joined;
 }
 
+int counted_columns(Tensor table) {
+  const auto* state = node_of(table).as<State>();
+  return state == nullptr ? 0 : table.graph->states()[state->index].counted_columns;
+}
+
+Tensor by_bag(const RowGradient::Term& term) {
+  return reshape(term.gradient, {term.gradient.dim(0), -1, input_of(term.lookup, 0).dim(1)});
+}
+
 // Runs `rule` on scalars, and records what it computes.
 Expr trace(const UpdateRule& rule, int states, int scalars) {
   Graph graph({}, 1);
@@ -108,6 +117,22 @@ Tensor bag_size(Graph& graph, const Bag& bag) {
   return cast(words, DType::kF32) / graph.schema().sparse[bag.field].words();
 }
 
+Tensor derivatives_of(const RowGradient::Term& term) {
+  const Tensor table = input_of(term.lookup, 0);
+  const int counted = counted_columns(table);
+  return counted == 0 ? term.gradient : slice(by_bag(term), 2, counted, table.dim(1));
+}
+
+void change_derivatives(RowGradient& gradient, const std::function<Tensor(Tensor)>& change) {
+  for (RowGradient::Term& term : gradient.terms) {
+    const Tensor changed = change(derivatives_of(term));
+    const int counted = counted_columns(input_of(term.lookup, 0));
+    term.gradient = counted == 0 ? changed
+                                 : reshape(concat({slice(by_bag(term), 2, 0, counted), changed}, 2),
+                                           term.gradient.dims());
+  }
+}
+
 Tensor to_dense(const RowGradient& gradient) {
   const JoinedGradient joined = join(gradient);
   return emit(*joined.table.graph, ScatterRows{joined.bags}, {joined.values}, joined.table.type());
@@ -129,11 +154,9 @@ void update_rows(const std::vector<Tensor>& states, const RowGradient& gradient,
   for (Tensor scalar : scalars) inputs.push_back(cast(reshape(scalar, {}), DType::kF32));
   const int state_count = static_cast<int>(states.size());
   emit(*joined.table.graph,
-       UpdateRows{
-           joined.bags, state_count,
-           trace(rule, state_count, static_cast<int>(scalars.size()) + (row_wise ? 1 : 0)), false,
-           row_wise,
-           joined.table.graph->states()[node_of(states[0]).as<State>()->index].counted_columns},
+       UpdateRows{joined.bags, state_count,
+                  trace(rule, state_count, static_cast<int>(scalars.size()) + (row_wise ? 1 : 0)),
+                  false, row_wise, counted_columns(states[0])},
        inputs, {});
 }
 

@@ -120,7 +120,8 @@ struct TableWork {
     kPlace,     // header, states, what kInsert gave -> the rows, or their lines in the cache
     kPrefetch,  // header, states, rows -> nothing
     kGather,    // header, rows -> `state` of those from `first` on; zeros for kNone
-    kEntries,   // places -> an entry for each, whose gradient row is its number
+    kEntries,   // places, unless trains_all each one's count of gradients -> an entry for each
+                // that is trained, whose gradient row is its number
     kCount,     // header, records, what kInsert gave, step, gate -> nothing
     kStatus,    // header, step -> whether the host must step in, and the rows to count
     // These run between steps.
@@ -137,6 +138,8 @@ struct TableWork {
   int64_t sweep_steps = 0;
   // Of replicas, only one counts its rows.
   bool counts_rows = true;
+  // False if some of the table's lookups pass no gradient.
+  bool trains_all = true;
   int state = 0;
   // For kListKeys, the offset of the next batch, if it is to read that.
   int64_t first = 0;

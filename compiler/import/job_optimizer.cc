@@ -143,7 +143,7 @@ void add_squares(Tensor& total, const Trained& trained) {
   if (trained.dense) {
     add(trained.dense);
   } else {
-    for (const RowGradient::Term& term : trained.rows.terms) add(term.gradient);
+    for (const RowGradient::Term& term : trained.rows.terms) add(derivatives_of(term));
   }
 }
 

@@ -122,7 +122,7 @@ void lower_where(Op& op) { op.set("Out", select(op.in("Condition"), op.in("X"), 
 Value scaled(Value x, Tensor factor, Scope& scope) {
   auto* gradient = std::get_if<SparseGradient>(&x.content);
   if (gradient == nullptr) return value_of(scope.tensor(x) * factor);
-  for (RowGradient::Term& term : gradient->rows.terms) term.gradient = term.gradient * factor;
+  change_derivatives(gradient->rows, [&](Tensor part) { return part * factor; });
   return x;
 }
 

@@ -11,7 +11,7 @@ namespace {
 Value changed(Value gradient, Scope& scope, const std::function<Tensor(Tensor)>& change) {
   auto* sparse = std::get_if<SparseGradient>(&gradient.content);
   if (sparse == nullptr) return value_of(change(scope.tensor(gradient)));
-  for (RowGradient::Term& term : sparse->rows.terms) term.gradient = change(term.gradient);
+  change_derivatives(sparse->rows, change);
   return gradient;
 }
 

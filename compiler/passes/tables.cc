@@ -63,6 +63,11 @@ class TableStep {
 
   // `inputs` are the gradient and the scalars.
   Tensor update(UpdateRows op, std::vector<Tensor> inputs) const {
+    const bool trains_all = std::ranges::all_of(bags_, [&](const BagSource& read) {
+      return std::ranges::any_of(op.bags, [&](const BagSource& trained) {
+        return trained.column == read.column && trained.ragged == read.ragged;
+      });
+    });
     op.bags = resolved(op.bags);
     op.source = RowSource::kIds;
     inputs.push_back(ids_);
@@ -70,7 +75,10 @@ class TableStep {
       const ScatterRows merge{std::exchange(op.bags, {}), RowSource::kIds};
       inputs[0] = to_owners(emit(graph_, merge, {inputs[0], ids_}, looked_up_.type()));
       op.source = RowSource::kEntries;
-      inputs.back() = call({Kind::kEntries}, {places_}, {DType::kI64, {table_.step_keys}});
+      std::vector<Tensor> listed{places_};
+      if (!trains_all) listed.push_back(to_owners(gradients_merged(merge)));
+      inputs.back() = call({.kind = Kind::kEntries, .trains_all = trains_all}, listed,
+                           {DType::kI64, {table_.step_keys}});
     }
     inputs.insert(inputs.begin() + 1, states_.begin(), states_.end());
     return emit(graph_, op, inputs, {});
@@ -98,6 +106,13 @@ class TableStep {
   int64_t most_places() const {
     return table_.grows || shape_.cached ? kMaxManagedRows
                                          : ceil_div(table_.states[0].type.dims[0], table_.shards());
+  }
+
+  // For each key that this rank sent. A key that was only read must not get an optimizer's step.
+  Tensor gradients_merged(const ScatterRows& merge) const {
+    const TensorType bags{DType::kF32, {graph_.row_capacity(), std::ssize(merge.bags)}, true};
+    return emit(graph_, merge, {constant(graph_, 1, bags), ids_},
+                {DType::kF32, {looked_up_.dim(0), 1}});
   }
 
   // Without training there is no filling of the cache, so rows are gathered from where they are.

@@ -98,9 +98,11 @@ void gather(Phases& phases, const Call& call) {
 template <typename Phases>
 void list_entries(Phases& phases, const Call& call) {
   const uint32_t* places = call.input<uint32_t>(0);
+  const float* gradients = call.work.trains_all ? nullptr : call.input<float>(1);
   auto* entries = call.result<uint64_t>();
   phases.each(call.results<uint64_t>(), [=] LOCKSTEP_ITEM(uint32_t i) {
-    entries[i] = places[i] == kNone ? ~uint64_t{0} : uint64_t{places[i]} << 32 | i;
+    const bool trained = places[i] != kNone && (gradients == nullptr || gradients[i] != 0);
+    entries[i] = trained ? uint64_t{places[i]} << 32 | i : ~uint64_t{0};
   });
 }
 

@@ -76,6 +76,41 @@ def test_a_served_table_agrees_and_counts_shows_and_clicks(
     assert_agree({"scores": scores}, {"scores": np.load(case / "scores.npy")})
 
 
+@pytest.mark.parametrize("name", ["counts_O1", "counts_O2", "counts_squeezed"])
+def test_counts_are_neither_scaled_nor_trained(lockstep, paddle_cases, device, tmp_path, name):
+    case = paddle_cases / "trained/click_model"
+    counts = with_keys(case / "train.gz", tmp_path / "unused.gz")
+    train(lockstep, case, tmp_path, device, *variant(name))
+    model = load_file(tmp_path / "model.safetensors")
+    np.testing.assert_allclose(model["embedding"][:, :2], counts[model["embedding/keys"]], 1e-5)
+
+
+def test_counts_are_no_part_of_a_gradients_norm(lockstep, paddle_cases, device, tmp_path):
+    case = paddle_cases / "trained/click_model"
+    fields = [*variant("forward_only"), "paddle.loss=loss", "paddle.growing_table=embedding"]
+    fields += ["optimizer.sgd.learning_rate=0.5"]
+    # A step's counts have a norm of about 10, and its gradients one of under 1.
+    train(lockstep, case, tmp_path / "clipped", device, *fields, "optimizer.clip_norm=3")
+    train(lockstep, case, tmp_path / "plain", device, *fields)
+    assert_agree(
+        *(load_file(tmp_path / f"{name}/model.safetensors") for name in ("clipped", "plain"))
+    )
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [["strategy.tables=SHARDED"], ["strategy.tables=REPLICATED", "strategy.micro_batches=2"]],
+)
+def test_rows_that_are_only_read_get_no_step_on_several_ranks(
+    lockstep, paddle_cases, device, tmp_path, fields
+):
+    job = in_lanes(paddle_cases / "trained/click_model", tmp_path / "job", 2)
+    fields = [*variant("only_read"), *fields]
+    for ranks in (1, 2):
+        train(lockstep, job, tmp_path / str(ranks), device, *fields, "data.lanes=2", ranks=ranks)
+    assert_agree(*(load_file(tmp_path / f"{ranks}/model.safetensors") for ranks in (2, 1)))
+
+
 @pytest.mark.parametrize(("ranks", "placement"), [(1, "REPLICATED"), (2, "SHARDED"), (2, "HOST")])
 def test_counts_decay_and_rarely_shown_keys_are_evicted(
     lockstep, paddle_cases, device, tmp_path, ranks, placement
@@ -120,6 +155,12 @@ def test_n1_a_growing_table_takes_any_64_bit_id(lockstep, paddle_cases, device, 
         ("l2_decay", ["paddle.growing_table=embedding_0.w_0"], "paddle.hashed_table"),
         ("click_model", ["paddle.growing_table=embeding"], 'Did you mean "embedding"'),
         ("click_model", variant("pull_box"), "names no optimizer"),
+        ("click_model", variant("counts_changed"), "it comes between the table"),
+        (
+            "click_model",
+            [*variant("counts_squeezed"), 'paddle.hashed_table=name:"embedding" rows:9'],
+            "counts shows and clicks for cvm",
+        ),
         (
             "click_model",
             ["paddle.growing_table=embedding", "trainer.check_nan_var_names=embedding"],

@@ -38,22 +38,46 @@ bool is_served(const SourceOp& lookup) {
          (lookup.flag("remote_prefetch") && lookup.attributes.contains("entry"));
 }
 
-// The tables whose rows reach a cvm op, at most pooled on the way.
-std::set<std::string> tables_with_counts(const SourceProgram& main, const Lookups& lookups) {
-  std::map<std::string, std::string> table_behind;
-  std::set<std::string> tables;
+// Each leaves a row's columns as they are, so cvm's counts find their way back to the first two.
+bool keeps_columns(const SourceOp& op) {
+  static const std::set<std::string> types{
+      "assign",     "cast",     "flatten2",  "flatten_contiguous_range",
+      "reduce_sum", "reshape",  "reshape2",  "sequence_pool",
+      "squeeze",    "squeeze2", "unsqueeze", "unsqueeze2"};
+  return types.contains(op.type);
+}
+
+// Those of `tables` whose rows reach a cvm op, each with whether one passes the counts on.
+std::map<std::string, bool> tables_with_counts(const SourceProgram& main, const Lookups& lookups,
+                                               const std::map<std::string, ops::Growth>& tables) {
+  struct Origin {
+    std::string table;
+    // The first op on the way that does not keep the columns.
+    const SourceOp* changer = nullptr;
+  };
+  std::map<std::string, Origin> origins;
+  std::map<std::string, bool> counting;
   for (const SourceOp& op : main.ops) {
-    if (is_lookup(op)) table_behind[op.output("Out")] = lookups.at(&op);
+    if (is_lookup(op) && tables.contains(lookups.at(&op))) {
+      origins[op.output("Out")] = {lookups.at(&op)};
+    }
     for (const std::string& name : op.inputs_under("X")) {
-      const auto found = table_behind.find(name);
-      if (found == table_behind.end()) continue;
-      if (op.type == "cvm" || op.type == "fused_seqpool_cvm") tables.insert(found->second);
-      if (op.type == "sequence_pool" || op.type.starts_with("reshape")) {
-        table_behind[op.output("Out")] = found->second;
+      if (!origins.contains(name)) continue;
+      Origin origin = origins.at(name);
+      if (op.type != "cvm" && op.type != "fused_seqpool_cvm") {
+        if (origin.changer == nullptr && !keeps_columns(op)) origin.changer = &op;
+        for (const std::string& output : op.all_outputs()) origins[output] = origin;
+      } else if (origin.changer == nullptr) {
+        counting[origin.table] |= op.flag("use_cvm", true);
+      } else {
+        throw InputError(
+            "{}: it comes between the table {} and a {}, so shows and clicks cannot be counted; "
+            "move it after that op",
+            describe(main, *origin.changer), quote(origin.table), op.type);
       }
     }
   }
-  return tables;
+  return counting;
 }
 
 void read_show_click_entry(const SourceOp& lookup, ops::Growth& growth) {
@@ -103,15 +127,21 @@ std::map<std::string, ops::Growth> growing_tables(const Paddle& options, const S
   }
   const std::set<std::string> named(options.growing_table().begin(), options.growing_table().end());
   for (const std::string& name : named) tables[name];
+  const std::map<std::string, bool> counting = tables_with_counts(main, lookups, tables);
   for (const Paddle::HashedTable& hashed : options.hashed_table()) {
     require_table("paddle.hashed_table", hashed.name());
     if (named.contains(hashed.name())) {
       throw InputError("paddle.growing_table: {} is a hashed_table too; keep one of the two",
                        quote(hashed.name()));
     }
+    if (counting.contains(hashed.name()) && counting.at(hashed.name())) {
+      throw InputError(
+          "paddle.hashed_table: {} counts shows and clicks for cvm, which only a table that grows "
+          "does; limit its size with growth.max_rows instead",
+          quote(hashed.name()));
+    }
     tables.erase(hashed.name());
   }
-  const std::set<std::string> counting = tables_with_counts(main, lookups);
   for (auto& [name, growth] : tables) {
     require_table("paddle.growing_table", name);
     growth.counts = counting.contains(name);

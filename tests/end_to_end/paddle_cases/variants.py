@@ -9,6 +9,7 @@ from .amp import AMP_VARIANTS
 from .fleets import FLEET_VARIANTS
 from .models import IDS
 from .parts import Net, linear, log_loss, parameter, raw_op
+from .served_tables import TABLE_VARIANTS
 
 
 def adagrad():
@@ -65,6 +66,7 @@ VARIANTS = {
         "pull_box": served(servers.box_pulls),
         "pull_gpups": served(servers.gpups_pulls),
         "slot_dnn": servers.slot_dnn,
+        **TABLE_VARIANTS,
     },
     **FLEET_VARIANTS,
     **AMP_VARIANTS,
