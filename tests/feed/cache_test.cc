@@ -77,6 +77,19 @@ TEST_CASE_METHOD(Cached, "a filter runs again only when its input, script or rul
   CHECK(filter_runs() == 4);
 }
 
+TEST_CASE_METHOD(Cached, "a script is watched in whichever folder the filter runs it") {
+  const std::string command =
+      GENERATE("cd 'a b'&&sh filter.sh", "sh 'a b/filter.sh'", "(cd a\\ b; sh filter.sh)",
+               "sh -c 'cd \"a b\"; sh filter.sh'");
+  std::filesystem::create_directory(dir / "a b");
+  dir.write("a b/filter.sh", "cat");
+  add_file("a", numbered_rows(0, 50));
+  use_cache(fmt::format("pipe_command: {:?}", command));
+  CHECK(read_all().size() == 50);
+  dir.write("a b/filter.sh", "sed -n 1,40p");
+  CHECK(read_all().size() == 40);
+}
+
 TEST_CASE_METHOD(Cached, "a cache that cannot be written is only turned off") {
   add_file("a", numbered_rows(0, 50));
   use_cache("", "a/not a folder");

@@ -7,9 +7,8 @@
 #include <xxhash.h>
 
 #include <filesystem>
-#include <iomanip>
 #include <random>
-#include <sstream>
+#include <utility>
 
 #include "core/log.h"
 #include "core/version.h"
@@ -43,16 +42,46 @@ std::string describe_rules(Data data, const BatchSchema& schema) {
   return text;
 }
 
-// Editing reader.py changes what `python reader.py` prints.
-std::string describe_scripts(const Data& data) {
+// As the shell cuts them, with nothing expanded.
+std::vector<std::string> words_of(std::string_view command) {
+  std::vector<std::string> words(1);
+  char open_quote = 0;
+  for (size_t i = 0; i < command.size(); ++i) {
+    const char c = command[i];
+    if (c == '\\' && open_quote != '\'' && i + 1 < command.size()) {
+      words.back() += command[++i];
+    } else if (open_quote == 0 ? c == '\'' || c == '"' : c == open_quote) {
+      open_quote = open_quote == 0 ? c : '\0';
+    } else if (open_quote != 0 || std::string_view(" \t\n;|&()").find(c) == std::string::npos) {
+      words.back() += c;
+    } else if (!words.back().empty()) {
+      words.emplace_back();
+    }
+  }
+  return words;
+}
+
+// Editing reader.py changes what `python reader.py` prints, also after a `cd` or within `sh -c`.
+std::string describe_scripts(std::string_view command, const std::filesystem::path& start,
+                             bool is_inner = false) {
   std::string text;
-  std::istringstream command(data.pipe_command());
-  for (std::string word; command >> std::quoted(word);) {
-    std::erase_if(word, [](char c) { return c == '\'' || c == ';' || c == '|'; });
-    struct stat status{};
-    const std::filesystem::path path = std::filesystem::path(data.pipe_folder()) / word;
-    if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
-    text += fmt::format("{} {} {};", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  std::filesystem::path current = start;
+  bool follows_cd = false;
+  for (const std::string& word : words_of(command)) {
+    if (std::exchange(follows_cd, word == "cd")) {
+      if (std::error_code absent; is_directory(current / word, absent)) current /= word;
+      continue;
+    }
+    // A subshell's `cd` ends with it.
+    for (const std::filesystem::path& path : {start / word, current / word}) {
+      struct stat status{};
+      if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+      text +=
+          fmt::format("{} {} {};", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+    }
+    if (!is_inner && word.find(' ') != std::string::npos) {
+      text += describe_scripts(word, current, true);
+    }
   }
   return text;
 }
@@ -70,7 +99,7 @@ RowCache::RowCache(const Data& data, const FeedOptions& options, ReadSettings& s
     rules += fmt::format("v{} {} {}", options.seed, options.held_out, options.files);
   }
   rules_hash_ = hash_of(rules);
-  scripts_hash_ = hash_of(describe_scripts(data));
+  scripts_hash_ = hash_of(describe_scripts(data.pipe_command(), data.pipe_folder()));
 }
 
 std::string RowCache::folder_of(const InputFile& file) const {
