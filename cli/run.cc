@@ -44,6 +44,7 @@ struct Share {
   // It has the coordinator, and speaks for the job.
   bool leads = true;
   bool spans_hosts = false;
+  std::string launch_id;
   // Its workers' ranks and devices.
   std::vector<std::pair<int, std::string>> workers;
 };
@@ -57,7 +58,7 @@ Share find_share(const Options& options) {
       throw InputError("--ranks is {}, but {} started {}; leave --ranks out", options.ranks,
                        launch->launcher, launch->size);
     }
-    share = {launch->size, launch->rank == 0, !launch->on_one_host};
+    share = {launch->size, launch->rank == 0, !launch->on_one_host, launch->id};
     share.workers.emplace_back(launch->rank, to_string(choose_device(request, launch->local_rank)));
     return share;
   }
@@ -139,7 +140,7 @@ class Run {
   void start_workers() {
     if (!share_.leads) {
       client_.status({}, after(kCallLimit));
-      rank_lock_ = claim_rank(submission_.output(), share_.workers.front().first, share_.ranks);
+      rank_lock_ = claim_rank(submission_.output(), share_.workers.front().first, share_.launch_id);
     }
     for (const auto& [rank, device] : share_.workers) daemons_.start_worker(rank, device);
     workers_started_ = true;
@@ -207,7 +208,7 @@ ExitStatus run(const Options& options) {
   }
   make_folder(output + "/logs");
   std::optional<RunLock> lock;
-  if (share.leads) lock.emplace(output, std::ssize(share.workers) < share.ranks ? share.ranks : 1);
+  if (share.leads) lock.emplace(output, share.launch_id);
   return Run(options, job, share, submission).to_end();
 }
 

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-constexpr const char* kProcessesFile = "/.run.processes";
+constexpr const char* kLaunchFile = "/.run.launch";
 
 [[noreturn]] void throw_in_use(std::string_view user, const std::string& output) {
   throw InputError("another {} is using {}; wait for it, or choose another --output", user, output);
@@ -17,16 +17,16 @@ constexpr const char* kProcessesFile = "/.run.processes";
 
 }  // namespace
 
-RunLock::RunLock(std::string output, int processes)
+RunLock::RunLock(std::string output, const std::string& launch)
     : output_(std::move(output)), lock_(lock_file(output_ + "/.run.lock", Clock::now())) {
   if (!lock_) throw_in_use("run", output_);
   if (!forget_run(output_)) throw_in_use("coordinator", output_);
-  replace_file(output_ + kProcessesFile, std::to_string(processes), /*durable=*/false);
+  replace_file(output_ + kLaunchFile, launch, /*durable=*/false);
 }
 
 RunLock::~RunLock() {
   std::error_code ignored;
-  std::filesystem::remove(output_ + kProcessesFile, ignored);
+  std::filesystem::remove(output_ + kLaunchFile, ignored);
   try {
     forget_run(output_);
   } catch (const Error& error) {
@@ -34,8 +34,8 @@ RunLock::~RunLock() {
   }
 }
 
-Descriptor claim_rank(const std::string& output, int rank, int processes) {
-  if (read_small_file(output + kProcessesFile) != std::to_string(processes)) {
+Descriptor claim_rank(const std::string& output, int rank, const std::string& launch) {
+  if (read_small_file(output + kLaunchFile) != launch) {
     throw_in_use("run", output);
   }
   Descriptor lock = lock_file(fmt::format("{}/logs/worker-{}.log", output, rank), Clock::now());

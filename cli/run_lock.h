@@ -7,11 +7,11 @@
 
 namespace lockstep {
 
-// Holds the folder for the leading process, and leaves no token in it. `processes` is how many a
-// launcher started, or else 1. Throws InputError if the folder is in use.
+// Holds the folder for the leading process, and leaves no token in it. `launch` is Launch::id, or
+// empty without a launcher. Throws InputError if the folder is in use.
 class RunLock {
  public:
-  RunLock(std::string output, int processes);
+  RunLock(std::string output, const std::string& launch);
   RunLock(const RunLock&) = delete;
   RunLock& operator=(const RunLock&) = delete;
   ~RunLock();
@@ -23,6 +23,6 @@ class RunLock {
 
 // For a launcher's other ranks, once the folder's coordinator answers. Throws InputError if that is
 // another launch's, which this rank must neither join nor stop.
-Descriptor claim_rank(const std::string& output, int rank, int processes);
+Descriptor claim_rank(const std::string& output, int rank, const std::string& launch);
 
 }  // namespace lockstep

@@ -75,8 +75,7 @@ std::string difference(const Job& saved, const Job& job, bool finished) {
   const std::string& before = saved.paddle().program_checksum();
   const std::string& now = job.paddle().program_checksum();
   if (lines.empty() && !before.empty() && !now.empty() && before != now) {
-    return fmt::format("{}, its startup program or its DataFeedDesc has changed",
-                       job.paddle().main_program());
+    return fmt::format("{} or a file exported with it has changed", job.paddle().main_program());
   }
   // Otherwise the trainers refuse a checkpoint that is past the epochs.
   if (lines.empty() && job.epochs() < saved.epochs() && (finished || job.has_partitions())) {
@@ -164,7 +163,8 @@ std::string staleness(const Job& job, const std::string& folder) {
 
 void save_job(const Job& job, const std::string& folder) {
   const std::string kept = folder + kFinishedFolder;
-  if (!holds_model(folder)) forget_finished_job(folder);
+  // A run that was killed may have left it, after training on.
+  forget_finished_job(folder);
   if (report_of_success(folder)) {
     fs::create_directory(kept);
     replace_file(kept + "/job.pbtxt", read_small_file(folder + "/job.pbtxt").value_or(""));

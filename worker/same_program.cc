@@ -36,9 +36,9 @@ void compare_hosts(const Paddle& paddle, Device& device, Communicator* communica
 void require_same_program(const Job& job, Device& device, Communicator* communicator) {
   if (communicator != nullptr) compare_hosts(job.paddle(), device, communicator);
   // It may have been exported again while the job was queued, or since the last generation.
-  if (find_changed_program(job.paddle())) {
+  if (find_changed_program(job)) {
     throw InputError(
-        "{}, its startup program or its DataFeedDesc has changed since this job was submitted; "
+        "{} or a file exported with it has changed since this job was submitted; "
         "export them again as they were, or start afresh with another --output",
         job.paddle().main_program());
   }

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "proto/job.pb.h"
+#include "worker/job/warm_start.h"
 #include "worker/model_file.h"
 #include "worker/rank_io.h"
 
@@ -29,6 +30,18 @@ TrainingPosition within_epochs(const Job& job, TrainingPosition position) {
         job.epochs(), position.epoch() + 1);
   }
   return position;
+}
+
+// Loading the job trusted the folder's results, but they hold no checkpoint to go on from.
+void require_same_warm_start(const Job& job, const std::string& output) {
+  if (!job_begun_in(output)) return;
+  const std::vector<JobProblem> problems = compare_with_warm_start(job, /*has_begun=*/true);
+  if (problems.empty()) return;
+  throw InputError(
+      "{} has no checkpoint, so the job would start again, but its warm start no longer fits it: "
+      "{} "
+      "Choose another --output",
+      output, problems.front().message);
 }
 
 void require_rows(const Job& job, const RowCounts& rows) {
@@ -64,8 +77,8 @@ TrainingRun::TrainingRun(const Job& job, const Program& program, const RankConte
       input_(open_job_files()),
       trainer_(program, resumed_trainer_options(), context.device, context.communicator, state),
       metrics_(job.metrics(), program, context, position_.epoch_statistics(), position_.step()) {
-  if (!position_.cursors().empty()) saved_step_ = position_.step();
-  if (position_.step() > 0) {
+  if (!position_.cursors().empty()) {
+    saved_step_ = position_.step();
     checkpointer_.load();
   } else {
     load_first_weights();
@@ -123,6 +136,7 @@ void TrainingRun::open(const OpenPartition& partition, bool resumes) {
 void TrainingRun::load_first_weights() const {
   load_saved_values(state_, program_);
   if (!job_.has_warm_start()) return;
+  if (leads(context_)) require_same_warm_start(job_, context_.output);
   try {
     load_model(state_, model_file_at(job_.warm_start()), !job_.has_paddle());
   } catch (const InputError& error) {

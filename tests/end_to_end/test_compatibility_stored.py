@@ -167,3 +167,17 @@ def test_a_coordinator_keeps_its_token_lists_its_jobs_and_runs_its_queue(space):
         assert [job["id"] for job in jobs() if job["state"] == "SUCCEEDED"] == [1, 3, 5, 6]
     for output in ("queue/first", "queue/second"):
         check_tensors(model_in(space, output), model_in(space, "new"))
+
+
+def test_a_programs_checksum_is_computed_as_saved_jobs_have_it(lockstep, tmp_path):
+    """The files are no programs, so the run fails, but only once it has saved the job."""
+    files = {"main_program": "one", "startup_program": "two"}
+    files["trainer_desc"] = 'hogwild_param { skip_ops: "print" }'
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    fields = " ".join(f'{name}: "{name}"' for name in files)
+    (tmp_path / "job").write_text(f'paddle {{ {fields} }} data {{ train: "job" }}')
+    lockstep("run", tmp_path / "job", "--output", tmp_path / "out", "--device", "cpu", status=2)
+    one, two = map(xxhash.xxh3_64_intdigest, (b"one", b"two"))
+    expected = xxhash.xxh3_64_hexdigest(f"{one},{two},,print,".encode())
+    assert f'program_checksum: "{expected}"' in (tmp_path / "out/job.pbtxt").read_text()

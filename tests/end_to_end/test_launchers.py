@@ -56,6 +56,13 @@ def test_a_second_launch_neither_joins_nor_stops_the_first(host, unbroken, launc
     unbroken.check(host.output)
 
 
+def test_a_second_launchs_rank_does_not_take_a_place_that_is_still_free(host):
+    leader = rank_of(host, **srun(0))
+    assert "another run is using" in rank_of(host, **srun(1) | {"SLURM_STEP_ID": "1"}).wait(2)
+    rank_of(host, **srun(1)).wait()
+    leader.wait()
+
+
 def test_r9_wrong_launches_are_named(host):
     assert "OMPI_COMM_WORLD_SIZE" in rank_of(host, OMPI_COMM_WORLD_RANK="1").wait(2)
     assert "srun started 2" in rank_of(host, "--ranks", 3, **srun(0)).wait(2)

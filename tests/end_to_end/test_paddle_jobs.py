@@ -341,11 +341,21 @@ def test_results_stay_tied_to_the_program_that_made_them(lockstep, paddle_python
     predict = ["predict", out, rows, "--device", "cpu"]
     scores = lockstep(*predict).stdout
 
+    moved = shutil.copy(job.parent / "main.pb", tmp_path / "moved.pb")
+    elsewhere = [*predict, "--set", f"paddle.main_program={moved}"]
+    assert lockstep(*elsewhere).stdout == scores
+
+    desc = job.parent / "trainer.prototxt"
+    desc.write_text(desc.read_text().replace("hogwild_param {", 'hogwild_param { skip_ops: "sgd"'))
+    assert "exported with it has changed" in lockstep(*predict, status=2).stderr
+    assert lockstep(*predict, "--set", "paddle.program_checksum=").stdout == scores
+    evaluate = ["predict", job, rows, "--device", "cpu", "--set", f"warm_start={out}"]
+    assert "trained with another program" in lockstep(*evaluate).stderr
+
+    export_stages(paddle_python, tmp_path)
     shutil.copy(tmp_path / "forward/startup.pb", job.parent)
-    for command in (predict, ["run", job, "--output", out, "--device", "cpu"]):
-        assert "DataFeedDesc has changed" in lockstep(*command, status=2).stderr
-    for setting in ("paddle.program_checksum=", f"paddle.main_program={tmp_path}/forward/main.pb"):
-        assert "has changed" not in lockstep(*predict, "--set", setting, status=None).stderr
+    for command in (elsewhere, ["run", job, "--output", out, "--device", "cpu"]):
+        assert "exported with it has changed" in lockstep(*command, status=2).stderr
 
     # The same script writes the same bytes.
     export_stages(paddle_python, tmp_path)

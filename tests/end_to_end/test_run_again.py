@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from processes import model_of, report_of
+from processes import SLOW, model_of, report_of, wait_for
 from small_jobs import click_job, click_rows, with_settings, write_rows
 
 BAD = [1, "oops", 0, "c1", "c1", "c1"]
@@ -137,6 +137,28 @@ def test_a_warm_start_is_needed_only_until_the_job_has_begun(lockstep, tmp_path)
     # With other statistics.
     lockstep.train(job, first, *scaled, "--train", tmp_path / "eval.csv")
     assert "resuming" in run(lockstep, job, *warm, "--set", "epochs=3").stderr
+
+
+def test_a_job_does_not_start_again_from_a_warm_start_that_was_replaced(lockstep, tmp_path):
+    job, first = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "first"
+    scaled = with_settings("data.dense[0].standardize=true", "checkpoint.keep=0")
+    lockstep.train(job, first, *scaled)
+    warm = [*scaled, "--set", f"warm_start={first}"]
+    run(lockstep, job, *warm)
+    run(lockstep, job, *warm, "--set", "epochs=3")
+    shutil.rmtree(first)
+    lockstep.train(job, first, *scaled, "--train", tmp_path / "eval.csv")
+    assert "no longer fits" in run(lockstep, job, *warm, "--set", "epochs=4", status=2).stderr
+
+
+def test_a_refused_run_brings_back_no_job_that_has_been_trained_on(host):
+    host.run(*SLOW, "--set", "epochs=1", ranks=1).wait()
+    killed = host.run(*SLOW, "--set", "checkpoint.every_steps=1", ranks=1)
+    wait_for(lambda: list(host.output.glob("checkpoints/step-*00001?")))
+    killed.process.kill()
+    wait_for(lambda: not host.processes())
+    host.run(*SLOW, "--set", "strategy=offload{optimizer:true} order:SPEED", ranks=1).wait(2)
+    assert not (host.output / "report.json").exists()
 
 
 @pytest.mark.parametrize(

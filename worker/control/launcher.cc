@@ -1,5 +1,6 @@
 #include "worker/control/launcher.h"
 
+#include <array>
 #include <charconv>
 
 #include "core/error.h"
@@ -16,6 +17,7 @@ struct Variables {
   // A launcher says either how many ranks share this host or how many hosts there are.
   const char* local_size;
   const char* hosts;
+  std::array<const char*, 2> launch;
 };
 
 constexpr Variables kOpenMpi = {"mpirun",
@@ -23,12 +25,18 @@ constexpr Variables kOpenMpi = {"mpirun",
                                 "OMPI_COMM_WORLD_SIZE",
                                 "OMPI_COMM_WORLD_LOCAL_RANK",
                                 "OMPI_COMM_WORLD_LOCAL_SIZE",
-                                nullptr};
-constexpr Variables kPmi = {"PMI",  "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
-                            nullptr};
+                                nullptr,
+                                {"PMIX_NAMESPACE"}};
+constexpr Variables kPmi = {"PMI",   "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
+                            nullptr, {}};
 
-constexpr Variables kSlurm = {"srun",          "SLURM_PROCID", "SLURM_NTASKS",
-                              "SLURM_LOCALID", nullptr,        "SLURM_STEP_NUM_NODES"};
+constexpr Variables kSlurm = {"srun",
+                              "SLURM_PROCID",
+                              "SLURM_NTASKS",
+                              "SLURM_LOCALID",
+                              nullptr,
+                              "SLURM_STEP_NUM_NODES",
+                              {"SLURM_JOB_ID", "SLURM_STEP_ID"}};
 
 std::optional<int> read_number(const Environment& environment, const char* name) {
   const char* value = name == nullptr ? nullptr : environment(name);
@@ -58,7 +66,11 @@ std::optional<Launch> read_launch(const Environment& environment, const Variable
   }
   const bool on_one_host = *size == 1 || read(names.local_size) == size || read(names.hosts) == 1;
   const int local_rank = read(names.local_rank).value_or(*rank);
-  return Launch{names.launcher, *rank, *size, local_rank, on_one_host};
+  std::string id = std::to_string(*size);
+  for (const char* name : names.launch) {
+    if (const char* value = name ? environment(name) : nullptr) id += fmt::format(" {}", value);
+  }
+  return Launch{names.launcher, *rank, *size, local_rank, on_one_host, id};
 }
 
 std::optional<Launch> read_slurm(const Environment& environment) {

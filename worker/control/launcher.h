@@ -14,6 +14,8 @@ struct Launch {
   int local_rank = 0;
   // False too if the launcher does not say.
   bool on_one_host = false;
+  // The same in all ranks of one launch, and another in any other if the launcher numbers them.
+  std::string id;
 };
 
 // Gives a variable's value, or null.

@@ -101,19 +101,10 @@ std::vector<JobProblem> check_size(const Job& job) {
                                kMaxJobBytes >> 20)}};
 }
 
-void apply_settings(Job& job, const std::vector<std::string>& assignments) {
-  const std::vector<std::string> programs = checksummed_paths(job.paddle());
-  for (const std::string& assignment : assignments) set_field(job, assignment);
-  // Whoever names another program means to use it.
-  if (job.has_paddle() && checksummed_paths(job.paddle()) != programs) {
-    job.mutable_paddle()->clear_program_checksum();
-  }
-}
-
-std::vector<JobProblem> tie_to_program(Paddle& paddle) try {
-  if (paddle.program_checksum().empty()) {
-    paddle.set_program_checksum(program_checksum(paddle));
-  } else if (const std::optional<JobProblem> problem = find_changed_program(paddle)) {
+std::vector<JobProblem> tie_to_program(Job& job) try {
+  if (job.paddle().program_checksum().empty()) {
+    job.mutable_paddle()->set_program_checksum(program_checksum(job));
+  } else if (const std::optional<JobProblem> problem = find_changed_program(job)) {
     return {*problem};
   }
   return {};
@@ -131,7 +122,7 @@ std::vector<JobProblem> tie_to_warm_start(Job& job, const JobOptions& options) {
 }
 
 std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOptions& options) {
-  apply_settings(job, options.set);
+  for (const std::string& assignment : options.set) set_field(job, assignment);
   fill_defaults(job);
   std::vector<JobProblem> problems = validate_job(job);
   Data& data = *job.mutable_data();
@@ -187,7 +178,7 @@ JobFaults load_faulty_job(const std::string& path, const JobOptions& options, Jo
   const JobSource source(path, job);
   std::vector<JobProblem> problems =
       resolve(job, std::filesystem::absolute(path).parent_path(), options);
-  if (problems.empty() && job.has_paddle()) problems = tie_to_program(*job.mutable_paddle());
+  if (problems.empty() && job.has_paddle()) problems = tie_to_program(job);
   if (problems.empty()) problems = tie_to_warm_start(job, options);
   return {describe(problems, &source),
           problems.size() <= kMaxProblems && std::ranges::none_of(problems, hinders_reading)};

@@ -45,8 +45,8 @@ bool is_bookkeeping(const fs::path& path) {
   throw InputError("{} does not exist. {}", shown(path),
                    hint.starts_with("Did")
                        ? hint
-                       : "Paths in a job file start at that file's folder, and those on the "
-                         "command line at the current one.");
+                       : "Paths in a job file or in --set start at that file's folder, and others "
+                         "on the command line at the current one.");
 }
 
 [[noreturn]] void throw_unreadable(const fs::filesystem_error& error) {

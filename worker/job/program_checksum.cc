@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "compiler/import/paddle/descs.h"
 #include "compiler/import/paddle/message_file.h"
 #include "compiler/import/paddle/rank_programs.h"
 #include "proto/job.pb.h"
@@ -11,13 +12,11 @@
 
 namespace lockstep {
 
-std::vector<std::string> checksummed_paths(const Paddle& paddle) {
-  return {paddle.main_program(), paddle.startup_program(), paddle.data_feed_desc()};
-}
-
-std::string program_checksum(const Paddle& paddle) {
+std::string program_checksum(const Job& job) {
+  const Paddle& paddle = job.paddle();
   Checksum all;
-  for (const std::string& path : checksummed_paths(paddle)) {
+  for (const std::string& path :
+       {paddle.main_program(), paddle.startup_program(), paddle.data_feed_desc()}) {
     for (const std::string& file : program_files(path)) {
       // The import refuses what is no plain file or is too large, without reading it.
       std::error_code unfit;
@@ -26,18 +25,23 @@ std::string program_checksum(const Paddle& paddle) {
       all.add(",");
     }
   }
+  // The job's own come last, and are in the job anyway.
+  const auto skipped = read_trainer_desc(job).hogwild_param().skip_ops();
+  for (int i = 0; i < skipped.size() - job.trainer().hogwild_param().skip_ops_size(); ++i) {
+    all.add(skipped[i] + ',');
+  }
   return fmt::format("{:016x}", all.value());
 }
 
-std::optional<JobProblem> find_changed_program(const Paddle& paddle) {
-  const std::string& stated = paddle.program_checksum();
-  if (stated.empty() || stated == program_checksum(paddle)) return std::nullopt;
+std::optional<JobProblem> find_changed_program(const Job& job) {
+  const std::string& stated = job.paddle().program_checksum();
+  if (stated.empty() || stated == program_checksum(job)) return std::nullopt;
   return JobProblem{
       "paddle.program_checksum",
-      fmt::format("{}, its startup program or its DataFeedDesc has changed since this job began. "
-                  "Export them again as they were or, to use them as they are now, pass `--set "
-                  "paddle.program_checksum=`.",
-                  paddle.main_program())};
+      fmt::format("{} or a file exported with it has changed since this job began. Export them "
+                  "again as they were or, to use them as they are now, pass `--set "
+                  "paddle.program_checksum=`; training then needs another --output.",
+                  job.paddle().main_program())};
 }
 
 }  // namespace lockstep

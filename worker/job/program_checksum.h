@@ -4,20 +4,18 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "worker/job/validate.h"
 
 namespace lockstep {
 
-class Paddle;
+class Job;
 
-// The paths that it covers. The TrainerDesc is left out, since it changes no weight.
-std::vector<std::string> checksummed_paths(const Paddle& paddle);
-
-std::string program_checksum(const Paddle& paddle);
+// Of the contents of its programs and its DataFeedDesc, and of the ops that its TrainerDesc skips.
+// Saved jobs hold it, so it must never be computed in another way.
+std::string program_checksum(const Job& job);
 
 // Nothing if the files have the checksum that the job states, or it states none.
-std::optional<JobProblem> find_changed_program(const Paddle& paddle);
+std::optional<JobProblem> find_changed_program(const Job& job);
 
 }  // namespace lockstep

@@ -79,6 +79,15 @@ void warn_of_new_name(const Inputs& before, const Inputs::value_type& input) {
   }
 }
 
+// A program's inputs cannot be compared, but its checksum can.
+void warn_of_other_program(const Job& job, const Job& saved) {
+  const std::string& before = saved.paddle().program_checksum();
+  if (before.empty() || before == job.paddle().program_checksum()) return;
+  log_warning(
+      "the warm start was trained with another program, or other settings of it. Parameters are "
+      "matched by name, so make sure that each still has the same inputs");
+}
+
 }  // namespace
 
 std::optional<Job> job_begun_in(const std::string& output) try {
@@ -107,14 +116,15 @@ std::optional<Job> job_of_warm_start(const Job& job) {
   return saved;
 }
 
-std::vector<JobProblem> compare_with_warm_start(const Job& job) {
+std::vector<JobProblem> compare_with_warm_start(const Job& job, bool has_begun) {
   std::error_code ignored;
   // Beside a file of another name, a job may be any job.
   const fs::path path = job.warm_start();
   const bool is_output = fs::is_directory(path, ignored) || path.filename() == "model.safetensors";
-  if (!job.has_warm_start() || !job.has_model() || !is_output) return {};
+  if (!job.has_warm_start() || !is_output) return {};
   const std::optional<Job> saved = job_of_warm_start(job);
-  if (!saved || !saved->has_model()) return {};
+  if (saved) warn_of_other_program(job, *saved);
+  if (!saved || !saved->has_model() || !job.has_model()) return {};
 
   std::vector<JobProblem> problems;
   std::string drifted;
@@ -146,7 +156,11 @@ std::vector<JobProblem> compare_with_warm_start(const Job& job) {
       drifted = name;
     }
   }
-  if (problems.empty() && !drifted.empty()) {
+  if (has_begun && !drifted.empty()) {
+    problems.push_back({"data.dense", fmt::format("the warm start has another mean or stddev of {} "
+                                                  "than the job.",
+                                                  quote(drifted))});
+  } else if (problems.empty() && !drifted.empty()) {
     log_warning(
         "the warm start was trained with another mean or stddev of {}. Leave both out to use its "
         "own",

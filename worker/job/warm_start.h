@@ -17,7 +17,8 @@ std::optional<Job> job_begun_in(const std::string& output);
 std::optional<Job> job_of_warm_start(const Job& job);
 
 // Tensors of the right names and shapes may still be for other inputs. Statistics that differ only
-// get a warning, since they drift with the data.
-std::vector<JobProblem> compare_with_warm_start(const Job& job);
+// get a warning, since they drift with the data; but a job that `has_begun` took its own
+// from the warm start, which has then been replaced.
+std::vector<JobProblem> compare_with_warm_start(const Job& job, bool has_begun = false);
 
 }  // namespace lockstep
