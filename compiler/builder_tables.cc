@@ -4,14 +4,12 @@
 #include "compiler/builder.h"
 #include "compiler/emit.h"
 #include "core/error.h"
+#include "core/table_work.h"
 
 namespace lockstep {
 namespace {
 
 using namespace primitive;
-
-// Row numbers are 32 bits wide, and the largest marks an empty entry.
-constexpr int64_t kMaxTableRows = 0xFFFFFFFE;
 
 struct JoinedGradient {
   std::vector<BagSource> bags;

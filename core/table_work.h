@@ -11,6 +11,8 @@ namespace lockstep {
 
 // No row, entry, line or part.
 inline constexpr uint32_t kNone = ~uint32_t{0};
+// Row numbers are 32 bits wide, and the largest marks an empty entry.
+inline constexpr int64_t kMaxTableRows = 0xFFFFFFFE;
 // The top bit of a row's or an entry's number is a flag.
 inline constexpr int64_t kMaxManagedRows = (int64_t{1} << 31) - 2;
 inline constexpr int kMaxTableStates = 4;

@@ -80,7 +80,7 @@ TEST_CASE_METHOD(JobFolder, "a wrong job is refused with the line and the cure")
       {"deepfm", "deep_fm", R"(job.pbtxt:8: Model has no field "deep_fm". Did you mean "deepfm")"},
       {"LOG1P", "log1p", R"(job.pbtxt:5: data.dense.transform cannot be "log1p". Did you mean)"},
       {"rows: 100", "rows: 0", "job.pbtxt:6: data.sparse[0].rows: is 0"},
-      {"rows: 100", "rows: 4294967296", "must be at most 4294967295"},
+      {"rows: 100", "rows: 4294967295", "must be at most 4294967294"},
       {R"(name: "city")", R"(name: "cty")", R"(no column "cty". Did you mean "city"?)"},
       {R"(name: "city")", R"(name: "y")", "is the label"},
       {"a.csv", "b.csv", R"(b.csv" does not exist. Did you mean "a.csv"?)"},

@@ -308,6 +308,17 @@ TEST_CASE_METHOD(JobLimits, "a list has up to 100,000 files") {
   CHECK_THROWS_WITH(append_files("parts/0", dir.path(), files),
                     ContainsSubstring("limit of 100000"));
 
+  // Links are quicker to make than files, and one file takes only so many.
+  for (int i = 100; i < 100'000; ++i) {
+    std::filesystem::create_hard_link(dir / fmt::format("parts/{}", i % 100),
+                                      dir / fmt::format("parts/{}", i));
+  }
+  CHECK(files_in(dir / "parts").size() == 100'000);
+  dir.write("parts/last", "");
+  CHECK_THROWS_WITH(files_in(dir / "parts"), ContainsSubstring("limit of 100000"));
+  CHECK_THAT(verdict(with_data(R"(dense { name: "x" } train: "parts/0" eval: "parts")"), {}),
+             ContainsSubstring("data.eval[0]") && ContainsSubstring("limit of 100000"));
+
   const std::string ten = "{0,1,2,3,4,5,6,7,8,9}";
   CHECK(expand_path("parts/" + ten + "{,a}", dir.path()).size() == 10);
   CHECK_THROWS_WITH(expand_path("{a," + repeated(ten, 5) + "}", dir.path()),

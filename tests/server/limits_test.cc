@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "core/control_limits.h"
+#include "core/error.h"
 #include "proto/job.pb.h"
 #include "server/job_store.h"
 #include "server/rendezvous.h"
@@ -107,6 +108,7 @@ TEST_CASE("The queue holds 1,000 jobs") {
     jobs.push_back(stored_job(id, control::QUEUED, fixture.folder));
   restart_with(fixture, jobs);
   CHECK_THROWS_WITH(fixture.submit(1), ContainsSubstring("the queue is full, with 1000 jobs"));
+  CHECK_THROWS_AS(fixture.submit(1), RunError);
   CHECK_FALSE(std::filesystem::exists(fixture.folder + "/out"));
   fixture.client.stop(500, true, soon());
   CHECK(fixture.submit(1).id() == 1001);
@@ -145,6 +147,7 @@ TEST_CASE("A coordinator takes 8,192 workers, and names only a few of them in a 
   CHECK_NOTHROW(scheduler.hear(report, now));
   report.set_worker(8193);
   CHECK_THROWS_WITH(scheduler.hear(report, now), ContainsSubstring("has 8192 workers"));
+  CHECK_THROWS_AS(scheduler.hear(report, now), RunError);
 
   control::JobRecord job;
   job.mutable_submission()->set_ranks(8192);
@@ -209,6 +212,8 @@ TEST_CASE("An id has at most 8 MiB, and its key 256 bytes") {
 }
 
 TEST_CASE("The ids of one generation share a limit, however many rings hold them") {
+  // The real limit would take that much memory to reach.
+  STATIC_REQUIRE(kMaxRelayedBytes == size_t{4} << 30);
   Rendezvous rendezvous(size_t{10} * 4096);
   control::RelayRequest request;
   request.set_job_id(1);

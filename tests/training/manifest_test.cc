@@ -35,6 +35,7 @@ TEST_CASE("a manifest past 1 GiB, or any message past 2 GB, is not written") {
   };
   add_a_gibibyte();
   CHECK_THROWS_WITH(write_manifest(folder / "m", manifest), ContainsSubstring("over 1024 MiB"));
+  CHECK_THROWS_AS(write_manifest(folder / "m", manifest), RecurringError);
   add_a_gibibyte();
   CHECK_THROWS_WITH(write_message(folder / "m", manifest), ContainsSubstring("over 2 GB"));
   CHECK(std::filesystem::is_empty(folder.path()));

@@ -1,12 +1,14 @@
 // Steps that are too large for the compiler, or for a GPU's kernels.
 #include <algorithm>
 
+#include "compiler/passes/passes.h"
 #include "compiler/schedule/schedule.h"
 #include "core/error.h"
 #include "core/graph.h"
 #include "devices/cuda/kernels/source.h"
 #include "tests/support/devices.h"
 #include "tests/worker/graph_runner.h"
+#include "worker/tables/table.h"
 
 namespace lockstep::test {
 namespace {
@@ -68,6 +70,51 @@ TEST_CASE("a table's rows, a step's ids and its runs of micro-batches have limit
   output("gradient", to_dense({{{slots, slots}}}));
   CHECK_NOTHROW(compile_graph(graph, {}));
   CHECK_THROWS_WITH(compile_graph(graph, {.ranks = 2}), ContainsSubstring("2^31 ids"));
+}
+
+TEST_CASE("a table that grows has up to 16,384 slots, and 2^31 - 2 keys on a rank", "[cpu]") {
+  const auto tables_for = [](int64_t slots) {
+    Graph graph({.sparse = {{.keyed = true}}}, 1);
+    output("rows", lookup(weights(graph, {slots, 1}), {{}}));
+    return manage_tables(graph, Mode::kTrain, {}).at(0);
+  };
+  CHECK(tables_for(16'384).grows);
+  CHECK_THROWS_WITH(tables_for(16'385), ContainsSubstring("it has over 16384 slots"));
+
+  const auto device = open_or_skip(DeviceKind::kCpu);
+  const TableOptions options;
+  TableBytes left{1 << 20, 1 << 20};
+  Table table(*device, tables_for(1), options, left, 1);
+  const auto too_many = ContainsSubstring("at most 2147483646 keys");
+  CHECK_THROWS_WITH(table.reserve(2 * kGi - 1, 0), too_many);
+  CHECK_THROWS_AS(table.reserve(2 * kGi - 1, 0), RecurringError);
+  // At the limit, only the memory is lacking.
+  CHECK_THROWS_WITH(table.reserve(2 * kGi - 2 - table.counters().entries, 0), !too_many);
+}
+
+TEST_CASE("a fixed table leaves the device only with up to 2^31 - 2 rows a rank") {
+  const auto layout_of = [](int64_t rows) {
+    Graph graph({.sparse = {{.rows = 9}}}, 1);
+    output("rows", lookup(weights(graph, {rows, 1}), {{}}));
+    return manage_tables(graph, Mode::kTrain, {.tables = {.placement = TablePlacement::kHost}})
+        .at(0);
+  };
+  CHECK(layout_of(2 * kGi - 2).placement == TablePlacement::kHost);
+  const TableLayout larger = layout_of(2 * kGi - 1);
+  CHECK(larger.placement == TablePlacement::kReplicated);
+  CHECK_THAT(larger.reason, ContainsSubstring("over 2^31 rows"));
+}
+
+TEST_CASE("a step exchanges under 2^28 keys") {
+  const auto tables_for = [](int64_t keys_a_rank) {
+    Graph graph({.sparse = {{.rows = 9}}}, keys_a_rank);
+    output("rows", lookup(weights(graph, {9, 1}), {{}}));
+    CompileOptions options = {.ranks = 2};
+    options.tables.settled["0"] = {TablePlacement::kSharded, keys_a_rank};
+    return manage_tables(graph, Mode::kTrain, options);
+  };
+  CHECK_NOTHROW(tables_for(kGi / 8 - 1));
+  CHECK_THROWS_WITH(tables_for(kGi / 8), ContainsSubstring("over 2^28 keys"));
 }
 
 TEST_CASE("a GPU addresses a large table in 64 bits, and refuses loops that 32 cannot count") {

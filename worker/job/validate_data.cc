@@ -7,6 +7,7 @@
 
 #include "compiler/import/job_schema.h"
 #include "core/suggest.h"
+#include "core/table_work.h"
 #include "proto/job.pb.h"
 #include "worker/feed/criteo_columns.h"
 #include "worker/feed/input/encoding.h"
@@ -19,7 +20,6 @@ namespace {
 constexpr int64_t kMaxBatchSize = int64_t{1} << 22;
 constexpr int64_t kMaxLanes = 1024;
 constexpr size_t kMaxLabels = 256;
-constexpr int64_t kMaxTableRows = std::numeric_limits<uint32_t>::max();
 
 using Names = google::protobuf::RepeatedPtrField<std::string>;
 
