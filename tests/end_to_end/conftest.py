@@ -40,9 +40,11 @@ class Lockstep:
         assert status in (None, result.returncode), f"exit {result.returncode}:\n{result.stderr}"
         return result
 
-    def train(self, job, output, *arguments, device="cpu", ranks=1):
-        """Runs a job to its end, and returns its report."""
-        self("run", job, "--output", output, "--device", device, "--ranks", ranks, *arguments)
+    def train(self, job, output, *arguments, device="cpu", ranks=1, says=()):
+        """Runs a job to its end, and returns its report. Its log must hold all that `says` does."""
+        run = self("run", job, "--output", output, "--device", device, "--ranks", ranks, *arguments)
+        for words in says:
+            assert words in run.stderr
         return json.loads((output / "report.json").read_text())
 
 

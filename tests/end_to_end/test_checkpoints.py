@@ -97,6 +97,21 @@ def test_c3_a_full_disk_ends_the_run_and_spares_earlier_checkpoints(host):
     assert "at step 10" in host.run(*big).wait()
 
 
+def test_a_full_disk_only_turns_the_row_cache_off(host, unbroken):
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs a mount namespace")
+    cache = host.folder / "cache"
+    cache.mkdir()
+    script = 'mount -t tmpfs -o size=4k none "$0" && "$@" && find "$0" -type f >"$0.list"'
+    host.open_gate()
+    prefix = ["unshare", "-rm", "sh", "-c", script, cache]
+    text = host.run(*SLOW, "--set", f"data.cache={cache}", prefix=prefix).wait()
+    assert "no more rows will be cached" in text and "No space left" in text
+    unbroken.check(host.output)
+    drafts = [name for name in (host.folder / "cache.list").read_text().split() if "." in name[-9:]]
+    assert not drafts
+
+
 @pytest.mark.parametrize("how", ["SIGTERM", "SIGINT", "stop"])
 def test_a_stopped_run_resumes_to_the_unbroken_model(host, unbroken, lockstep, how):
     run = host.run(*SLOW)

@@ -62,12 +62,12 @@ def test_plan_prints_any_ranks_gpu_step_without_a_gpu(lockstep, tmp_path):
 
 def test_bench_prints_one_line_a_case(lockstep, device):
     small = ["--set", "data.sparse.rows=50", "--rounds", 2, "--device", device]
-    lines = lockstep("bench", "deepfm:8", "dlrm:4", *small).stdout.splitlines()
-    deepfm, dlrm = map(json.loads, lines)
+    lines = lockstep("bench", "deepfm:8", "dlrm:4", "slotdnn:2", *small).stdout.splitlines()
+    deepfm, dlrm, slotdnn = map(json.loads, lines)
     assert (deepfm["workload"], deepfm["batch"], deepfm["ids"]) == ("deepfm", 8, 8 * 26)
     assert (dlrm["workload"], dlrm["batch"], dlrm["ids"]) == ("dlrm", 4, 4 * 26)
     assert dlrm["precision"] == {"cpu": "FP32", "cuda": "BF16"}[device]
     assert 26 < deepfm["distinct_ids"] < 8 * 26
     assert deepfm["step_us"] > 0
-    assert deepfm["loss"] < deepfm["first_loss"]
+    assert all(case["loss"] < case["first_loss"] for case in (deepfm, dlrm, slotdnn))
     assert "WORKLOAD:BATCH" in lockstep("bench", "deepfm", status=2).stderr

@@ -87,6 +87,14 @@ def test_version_says_why_a_back_end_is_unavailable(lockstep, tmp_path):
     assert "liblockstep_cuda.so cannot be loaded" in alone("--version").stdout
 
 
+def test_the_widest_vector_code_of_the_processor_is_chosen(lockstep):
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    widest = "portable"
+    if flags >= {"avx2", "fma", "bmi1"}:
+        widest = "avx512" if flags >= {"avx512f", "avx512dq", "avx512vl"} else "avx2"
+    assert f"cpu: available ({widest} code" in lockstep("--version").stdout
+
+
 def test_bash_completes_commands_options_and_choices(lockstep):
     script = lockstep("completion", "bash").stdout
 

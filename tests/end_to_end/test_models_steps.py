@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from processes import model_of
-from small_jobs import with_settings
+from small_jobs import tensors_of, with_settings
 from torch_jobs import TABLE_ROWS, THREE_LABELS, job_text, write_rows
 
 EXTRAS = "schedule { warmup_steps: 5 cosine { steps: 10 } } clip_norm: 0.5 clip_value: 0.1"
@@ -35,10 +35,15 @@ def test_a_resume_and_poisoned_memory_change_no_bit(lockstep, device, job, tmp_p
 
 @pytest.mark.parametrize("setting", ["debug.fuse=false", "strategy.precision=BF16"])
 def test_another_plan_trains_alike(lockstep, device, job, tmp_path, setting):
-    usual = lockstep.train(job, tmp_path / "usual", device=device)
-    other = lockstep.train(job, tmp_path / "other", "--set", setting, device=device)
+    exact = ["--set", "strategy.precision=FP32"]
+    usual = lockstep.train(job, tmp_path / "usual", *exact, device=device)
+    other = lockstep.train(job, tmp_path / "other", *exact, "--set", setting, device=device)
     tolerance = 1e-2 if "BF16" in setting else 1e-5
     assert other["train"]["loss"] == pytest.approx(usual["train"]["loss"], rel=tolerance)
+    if "fuse" in setting:
+        unfused = tensors_of(tmp_path / "other")
+        for name, tensor in tensors_of(tmp_path / "usual").items():
+            assert np.linalg.norm(unfused[name] - tensor) <= 1e-4 * np.linalg.norm(tensor), name
 
 
 @pytest.mark.parametrize("name", ["sgd", "momentum", "adagrad", "adam", "adamw", "ftrl"])

@@ -54,10 +54,12 @@ def check_agreement(actual, expected):
 def test_each_settings_checkpoint_trains_on_under_the_next(lockstep, tmp_path):
     job = click_job(tmp_path, click_rows(301, seed=1), epochs=len(SETTINGS) + 1)
     plain = lockstep.train(job, tmp_path / "plain", *SMALL)
-    layouts = []
+    layouts, steps = [], 0
     for epochs, (ranks, settings) in enumerate([*SETTINGS.values(), SETTINGS["plain"]], 1):
         options = [*SMALL, *strategy(*settings), "--set", f"epochs={epochs}"]
-        report = lockstep.train(job, tmp_path / "out", *options, ranks=ranks)
+        says = [f"resuming from the checkpoint at step {steps}\n"] if steps else []
+        report = lockstep.train(job, tmp_path / "out", *options, ranks=ranks, says=says)
+        steps = report["steps"]
         layouts.append({name: x.shape for name, x in last_checkpoint(tmp_path / "out").items()})
     # Every setting writes the same tensors, so any can read any other's.
     assert all(layout == layouts[0] for layout in layouts)
@@ -65,6 +67,19 @@ def test_each_settings_checkpoint_trains_on_under_the_next(lockstep, tmp_path):
     assert report["eval"]["logloss"] == pytest.approx(plain["eval"]["logloss"], rel=1e-4)
     check_agreement(last_checkpoint(tmp_path / "out"), last_checkpoint(tmp_path / "plain"))
     check_agreement(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "plain"))
+
+
+def test_each_precisions_checkpoint_trains_on_under_every_other(lockstep, tmp_path):
+    precisions = ["FP32", "FP16", "BF16", "FP32", "BF16", "FP16", "FP32"]
+    job = click_job(tmp_path, click_rows(301, seed=1), epochs=len(precisions))
+    plain = lockstep.train(job, tmp_path / "plain", *SMALL)
+    says = []
+    for epochs, precision in enumerate(precisions, 1):
+        options = [*SMALL, *strategy(f"precision={precision}"), "--set", f"epochs={epochs}"]
+        report = lockstep.train(job, tmp_path / "out", *options, says=says)
+        says = [f"resuming from the checkpoint at step {report['steps']}\n"]
+    assert report["rows"] == plain["rows"]
+    assert report["train"]["loss"] == pytest.approx(plain["train"]["loss"], rel=1e-2)
 
 
 def test_sharded_weights_score_rows_that_all_reach_one_rank(lockstep, tmp_path):
@@ -97,6 +112,7 @@ def test_micro_batches_draw_the_same_dropout(lockstep, device, tmp_path):
     "ranks, settings",
     [
         SETTINGS["optimizer"],
+        SETTINGS["parameters"],
         SETTINGS["hierarchy"],
         SETTINGS["all"],
         (2, ["precision=FP16", "loss_scaling.growth_steps=2", "offload.optimizer=true"]),
@@ -106,7 +122,7 @@ def test_micro_batches_draw_the_same_dropout(lockstep, device, tmp_path):
 )
 def test_a_kill_changes_no_byte(host, device, ranks, settings):
     if device == "cuda" and not (ranks == 2 and "micro_batches=2" in settings):
-        pytest.skip("a GPU runs only the case that has all the settings")
+        pytest.skip("a GPU runs only the case that has the most settings")
     options = [*SLOW, *strategy(*settings), *with_settings("epochs=8", "checkpoint.every_steps=5")]
     run = host.run(*options, ranks=ranks, device=device)
     os.kill(host.training(ranks, step=12)["ranks"][1]["pid"], signal.SIGKILL)
@@ -163,6 +179,13 @@ def test_a_refusal_names_both_settings(lockstep, tmp_path, first, second):
     error = lockstep("plan", job, "--device", "cpu", *with_settings(first, second), status=2).stderr
     for setting in (first, second):
         assert ".".join(setting.split("=")[0].split(".")[:2]) in error
+
+
+def test_a_batch_has_up_to_64_micro_batches(lockstep, tmp_path):
+    plan = ["plan", click_job(tmp_path, click_rows(10, seed=1)), "--device", "cpu"]
+    lockstep(*plan, *strategy("micro_batches=64"))
+    error = lockstep(*plan, *strategy("micro_batches=65"), status=2).stderr
+    assert "strategy.micro_batches: is 65" in error
 
 
 def test_the_plan_of_a_large_model_saves_memory(lockstep, tmp_path):
@@ -278,6 +301,8 @@ def test_n5_an_overflow_leaves_a_growing_sharded_table_alone(lockstep, tmp_path)
     assert state["lockstep/loss_scale"] == 2 ** (32 - first["steps"])
     assert state["lockstep/step"] == 0
     assert not any(x.any() for name, x in state.items() if "/moment" in name and "keys" not in name)
+    # A model holds only the rows that have been trained.
+    assert [len(tensors_of(tmp_path / "out")[f"embedding/{slot}"]) for slot in "abc"] == [0, 0, 0]
     later, state = train_for(8)
     assert 0 < state["lockstep/step"] < later["steps"]
     assert later["train"]["loss"] < first["train"]["loss"] - 0.01

@@ -22,8 +22,10 @@ PLACEMENTS = [
     ("REPLICATED", 2),
     ("HOST", 2),
     ("SHARDED", 2),
+    ("REPLICATED", 3),
     ("SHARDED", 3),
 ]
+ANNOUNCEMENTS = {"SHARDED": ["is sharded by key"], "HOST": ["is in host memory"], "REPLICATED": []}
 
 
 def mix(x):
@@ -197,9 +199,11 @@ def first(lockstep, tmp_path_factory, files):
     }
 
 
-def train(lockstep, job, device, placement, ranks, *settings, output="out"):
+def train(lockstep, job, device, placement, ranks, *settings, output="out", resumes_at=None):
     arguments = with_settings(f"strategy.tables={placement}", *settings)
-    lockstep.train(job, job.parent / output, *arguments, device=device, ranks=ranks)
+    says = [f"resuming from the checkpoint at step {resumes_at}\n"] if resumes_at else []
+    says += ANNOUNCEMENTS[placement]
+    lockstep.train(job, job.parent / output, *arguments, device=device, ranks=ranks, says=says)
     return tensors_of(job.parent / output)
 
 
@@ -241,6 +245,17 @@ def test_one_rank_may_own_every_key(lockstep, device, tmp_path, placement):
     plain.check(train(lockstep, write_job(tmp_path, files, share=40), device, placement, 3))
 
 
+@pytest.mark.parametrize("placement", ["SHARDED", "HOST"])
+def test_one_rank_may_own_every_row_in_use(lockstep, device, tmp_path, placement):
+    # With 999 rows a slot, a row's number and its id are alike modulo 3.
+    files = draw_files(lambda key: key % 3 == 1, sizes=(200, 130, 5), most_ids=30)
+    first = first_values(lockstep, tmp_path / "first", files, rows="rows: 999")
+    job = write_job(tmp_path, files, share=40, rows="rows: 999")
+    PlainModel(first, modulus=999).train(files, 40).check(
+        train(lockstep, job, device, placement, 3)
+    )
+
+
 @pytest.mark.parametrize(("placement", "ranks"), [("REPLICATED", 1), ("HOST", 2)])
 def test_rowwise_adagrad(lockstep, device, tmp_path, files, first, placement, ranks):
     job = write_job(tmp_path, files, table_optimizer="rowwise_adagrad")
@@ -279,7 +294,7 @@ def test_admission_and_eviction_follow_their_rules_through_a_restart(
     plain.check(train(lockstep, job, device, placement, ranks))
     unbroken = model_of(tmp_path / "out")
     rewind(tmp_path / "out", 2)
-    train(lockstep, job, device, placement, ranks)
+    train(lockstep, job, device, placement, ranks, resumes_at=42)
     assert model_of(tmp_path / "out") == unbroken
 
 
@@ -293,7 +308,7 @@ def test_a_killed_job_with_admission_and_eviction_ends_as_an_unbroken_one(host, 
     run = host.run(*settings, device=device)
     os.kill(host.training(step=20)["ranks"][1]["pid"], signal.SIGKILL)
     host.open_gate()
-    assert "restarting" in run.wait()
+    assert "resuming from" in run.wait() + (host.output / "logs/rank-0.log").read_text()
     broken, host.output = host.output, host.folder / "unbroken"
     host.run(*settings, device=device).wait()
     assert model_of(broken) == model_of(host.output)
@@ -312,9 +327,10 @@ def test_c5_a_checkpoint_loads_on_any_ranks_and_placement(
     )
     plain = PlainModel(first[kind], modulus=FIXED_ROWS if fixed else 2**64).train(files)
     train(lockstep, job, device, "SHARDED", 2)
-    for kept, placement, ranks in [(1, "REPLICATED", 1), (2, "HOST", 3)]:
+    # The first two load what two ranks saved, and the last what one did.
+    for kept, placement, ranks in [(1, "SHARDED", 3), (1, "REPLICATED", 1), (2, "HOST", 3)]:
         rewind(tmp_path / "out", kept)
-        plain.check(train(lockstep, job, device, placement, ranks))
+        plain.check(train(lockstep, job, device, placement, ranks, resumes_at=30 * kept))
         saved = load_file(checkpoints(tmp_path / "out")[-1] / "state.safetensors")
         squares = rows_by_key(saved, "optimizer/squares/")
         for key, expected in plain.squares.items():

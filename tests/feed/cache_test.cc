@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <map>
 
 #include "tests/feed/fixture.h"
 #include "tests/support/test.h"
@@ -50,13 +51,32 @@ TEST_CASE_METHOD(Cached, "a cache changes no batch, whether it is empty, full or
              ContainsSubstring("a:301") && ContainsSubstring(R"("bad \"row\\")"));
 
   size_t turn = 0;
+  std::map<fs::path, std::string> sound;
   for (const fs::path& path : entries()) {
-    std::string bytes = read_file(path);
+    std::string bytes = sound[path] = read_file(path);
     bytes[++turn * 7 % bytes.size()] ^= 1;
     if (turn % 3 == 0) bytes.resize(bytes.size() / 2);
     std::ofstream(path, std::ios::binary) << bytes;
   }
   CHECK((read_all() == expected));
+  REQUIRE(sound.size() > 2);
+  CHECK(std::ranges::all_of(
+      sound, [](const auto& entry) { return read_file(entry.first) == entry.second; }));
+}
+
+TEST_CASE_METHOD(Cached, "a file that is rewritten at the same size is read again") {
+  const std::string before = numbered_rows(100, 150);
+  add_file("a", before);
+  use_cache();
+  const Rows stale = read_all();
+  const auto modified = fs::last_write_time(dir / "a");
+  dir.write("a", numbered_rows(200, 250));
+  REQUIRE(fs::file_size(dir / "a") == before.size());
+  fs::last_write_time(dir / "a", modified + std::chrono::seconds(1));
+  const Rows fresh = read_all();
+  CHECK((fresh != stale));
+  use(std::string(kNumberedCsv));
+  CHECK((fresh == read_all()));
 }
 
 TEST_CASE_METHOD(Cached, "a filter runs again only when its input, script or rules change") {

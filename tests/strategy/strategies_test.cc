@@ -101,7 +101,9 @@ const std::vector<Mixture> kPairwise{{0, 0, 0, 1, 3, 0}, {0, 1, 1, 2, 1, 1}, {0,
 // each runs on all four, which also share out all 72 mixtures.
 std::vector<Mixture> mixtures_for(const Rank& rank) {
   if (rank.device.kind() == DeviceKind::kCuda) {
-    const std::vector<int> sizes{2, 2, 1, 2, 2, 3, 4, 2, 3};
+    const std::vector<int> sizes{2, 2, 2, 2, 2, 3, 4, 2, 3};
+    // One rank has no communicator, so it counts toward no pair.
+    if (rank.size == 1) return {kPairwise[2]};
     std::vector<Mixture> few;
     for (size_t i = 0; i < kPairwise.size(); ++i) {
       if (sizes[i] == rank.size) few.push_back(kPairwise[i]);
