@@ -125,6 +125,23 @@ void append_list(const arrow::Array& array, int64_t i, std::string& text) {
   }
 }
 
+// As Python prints it, so that the column's unit changes no key.
+void append_time(const arrow::Array& array, int64_t i, std::string& text) {
+  constexpr const char* kDigits = "0123456789";
+  std::string time = value_of(array.GetScalar(i))->ToString();
+  if (const size_t point = time.find('.'); point != std::string::npos) {
+    const size_t end = std::min(time.find_first_not_of(kDigits, point + 1), time.size());
+    std::string fraction = time.substr(point, end - point);
+    const size_t needed = fraction.find_last_not_of('0');
+    if (needed <= 6) fraction.resize(needed == 0 ? 0 : 7, '0');
+    time.replace(point, end - point, fraction);
+  }
+  if (time.ends_with('Z')) time.replace(time.size() - 1, 1, "+0000");
+  const size_t sign = time.find_last_not_of(kDigits);
+  if (sign != std::string::npos && sign + 5 == time.size()) time.insert(sign + 3, ":");
+  text += time;
+}
+
 void append_entry(const arrow::DictionaryArray& array, int64_t i, std::string& text) {
   const int64_t index = array.GetValueIndex(i);
   if (index < 0 || index >= array.dictionary()->length()) {
@@ -154,6 +171,9 @@ void append_value(const arrow::Array& array, int64_t i, std::string& text) {
     case Type::LARGE_BINARY: append_bytes<arrow::LargeBinaryArray>(array, i, text); break;
     case Type::BINARY_VIEW: append_bytes<arrow::BinaryViewArray>(array, i, text); break;
     case Type::FIXED_SIZE_BINARY: append_bytes<arrow::FixedSizeBinaryArray>(array, i, text); break;
+    case Type::TIMESTAMP:
+    case Type::TIME32:
+    case Type::TIME64: append_time(array, i, text); break;
     case Type::LIST:
     case Type::MAP: append_list<arrow::ListArray>(array, i, text); break;
     case Type::LARGE_LIST: append_list<arrow::LargeListArray>(array, i, text); break;

@@ -158,11 +158,59 @@ def test_the_client_reads_rows_without_labels_and_logarithms_that_are_close(
     runtime.check(model, tmp_path / "new.csv", tmp_path / "served")
 
 
-def test_an_export_replaces_no_description_but_an_export_s(lockstep, trained, rows, tmp_path):
-    (tmp_path / "inputs.json").write_text('{"my": "inputs"}')
+@pytest.mark.parametrize(
+    ("kind", "name", "text"),
+    [
+        ("onnx", "inputs.json", '{"my": "inputs"}'),
+        ("onnx", "inputs.json", "[1, 2]"),
+        ("onnx", "model.onnx", "mine"),
+        ("onnx", "model.onnx.data", "mine"),
+        ("paddle", "model.pdmodel", "mine"),
+        ("paddle", "model.pdiparams", "mine"),
+    ],
+)
+def test_an_export_replaces_only_an_export(lockstep, trained, rows, tmp_path, kind, name, text):
+    (tmp_path / name).write_text(text)
     model = trained(job_text(rows, "mmoe", THREE_LABELS))
-    refused = lockstep("export", model, "--format", "onnx", "--to", tmp_path, status=2)
-    assert "inputs.json is not from an export" in refused.stderr
+    refused = lockstep("export", model, "--format", kind, "--to", tmp_path, status=2)
+    assert f"{name} is not from an export" in refused.stderr
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: text}
+
+
+def test_an_export_that_was_cut_short_can_be_repeated(lockstep, trained, rows, tmp_path):
+    export = ["export", trained(job_text(rows, "mmoe", THREE_LABELS)), "--format", "paddle"]
+    lockstep(*export, "--to", tmp_path)
+    whole = sorted(tmp_path.iterdir())
+    (tmp_path / "model.pdmodel").unlink()
+    (tmp_path / "model.pdmodel").mkdir()
+    assert lockstep(*export, "--to", tmp_path, status=None).returncode in (2, 3)
+    assert not (tmp_path / "inputs.json").exists()
+    (tmp_path / "model.pdmodel").rmdir()
+    lockstep(*export, "--to", tmp_path)
+    assert sorted(tmp_path.iterdir()) == whole
+
+
+@pytest.mark.parametrize(
+    ("settings", "text"),
+    [
+        ("", "y\1note\1tags\n{y}\1n{i}\1t{i}\n"),
+        ("", "y note tags\n{y} n{i} t{i}\n"),
+        ("", 'y,note,tags\n{y},"n\n\n{i}",t{i}\n\n'),
+        ("", "y;note;tags\n{y};n{i};['t{i}', 'a, b|c']\n{y};n;['t{i}' 'u']\n{y};n;[{i} 7]\n"),
+        ("quotes: false", 'y,note,tags\n{y},"n{i},t{i}"\n'),
+    ],
+)
+def test_the_client_splits_rows_as_lockstep_does(runtime, trained, tmp_path, settings, text):
+    header, _, lines = text.partition("\n")
+    path = tmp_path / "rows.csv"
+    path.write_text(header + "\n" + "".join(lines.format(y=i % 2, i=i % 6) for i in range(120)))
+    model = trained(f"""
+        data {{
+          train: "{path}" csv {{ {settings} }} label {{ name: "y" }} batch_size: 20
+          sparse {{ name: "note" rows: 997 }} sparse {{ name: "tags" rows: 997 multi_valued: true }}
+        }}
+        model {{ dnn {{}} }}""")
+    runtime.check(model, path, tmp_path / "served")
 
 
 @pytest.mark.parametrize(("weight", "opening"), [("", ""), ('weight: "weight"', "-1:2 ")])

@@ -4,6 +4,7 @@ import csv
 import datetime
 import decimal
 import json
+import runpy
 
 import numpy as np
 import pytest
@@ -287,3 +288,41 @@ def test_a_row_group_s_count_of_rows_is_checked(lockstep, pa, tmp_path, rows, me
         return before + field(rows) + after + size.to_bytes(4, "little") + b"PAR1"
 
     assert message in check_table(lockstep, pa, tmp_path, {"y": [1] * 12345}, change)
+
+
+def test_times_and_lists_score_as_python_prints_them(lockstep, pa, tmp_path):
+    times = [datetime.datetime(2024, 1, 1, i % 3, 0, 0, i % 4 * 250000) for i in range(120)]
+    clocks = [time.time() for time in times]
+    columns = {unit: pa.array(times, pa.timestamp(unit)) for unit in ("ms", "us", "ns")}
+    columns |= {
+        "utc": pa.array(times, pa.timestamp("us", "UTC")),
+        "east": pa.array(times, pa.timestamp("ms", "+05:30")),
+        "clock": pa.array(clocks, pa.time32("ms")),
+        "bytes": [bytes([i % 2 * 65, 66]) for i in range(120)],
+    }
+    table = pa.table(
+        {"y": [0, 1] * 60, "tags": [["a,b", f"t{i % 5}"] for i in range(120)]} | columns
+    )
+    pa.parquet.write_table(table, tmp_path / "rows.parquet")
+    rows = table.to_pylist()
+    with open(tmp_path / "rows.csv", "w", newline="") as file:
+        writer = csv.DictWriter(file, table.column_names)
+        writer.writeheader()
+        for row in rows:
+            writer.writerow(row | {"east": row["utc"], "bytes": ["0042", "AB"][row["y"]]})
+    (tmp_path / "job.pbtxt").write_text(f"""
+        data {{
+          train: "rows.parquet" label {{ name: "y" }} batch_size: 20
+          sparse {{ name: {list(columns)} }} sparse {{ name: "tags" multi_valued: true }}
+        }}
+        model {{ linear {{}} }}""")
+    out = tmp_path / "out"
+    lockstep.train(tmp_path / "job.pbtxt", out)
+    expected = predict(lockstep, out, tmp_path / "rows.parquet")
+    assert expected.std() > 1e-3
+    assert np.array_equal(predict(lockstep, out, tmp_path / "rows.csv"), expected)
+
+    pytest.importorskip("onnxruntime")
+    lockstep("export", out, "--format", "onnx", "--to", tmp_path / "served")
+    client = runpy.run_path(tmp_path / "served/client.py")["Model"](tmp_path / "served")
+    np.testing.assert_allclose(client.score(rows)[:, 0], expected, rtol=0, atol=1e-6)

@@ -115,6 +115,30 @@ TEST_CASE_METHOD(Csv, "a quote that never closes is not followed past the limit 
   CHECK_THAT(refusal_of(text), ContainsSubstring("rows.txt:6: the row here is longer"));
 }
 
+TEST_CASE_METHOD(Csv, "two stray quotes swallow no rows") {
+  const std::string text = "click,city,unit_price\n1,\"best tv,2\n0,radio,3\n\n0,tv 32\",4\n";
+  use(fmt::format("csv {{}} max_bad_rows: 9 {}", kFields));
+  CHECK_THAT(refusal_of(text), ContainsSubstring("rows.txt:2: a quoted field runs over lines") &&
+                                   ContainsSubstring("data.csv.quotes"));
+  // These lines have as many commas as rows do, but no label.
+  CHECK(read_text("click,unit_price,city\n1,2,\"To:\nRome, Lazio, Italy\"\n").size() == 1);
+
+  use(fmt::format("csv {{ quotes: true }} {}", kFields));
+  CHECK(read_text(text).size() == 1);
+  use(fmt::format("csv {{ quotes: false }} {}", kFields));
+  const auto id = [](const char* city) { return static_cast<uint32_t>(hash_of(city) % 1000003); };
+  CHECK(read_text(text) ==
+        Rows{{{1, 2}, {id("\"best tv")}}, {{0, 3}, {id("radio")}}, {{0, 4}, {id("tv 32\"")}}});
+}
+
+TEST_CASE_METHOD(FeedFixture, "a header that comes again in another order is never passed over") {
+  use(R"(csv {} max_bad_rows: 9 label { name: "click" positive: "y" } sparse { name: "ad" rows: 9 })");
+  CHECK_THAT(refusal_of("click,ad\ny,a\nAd,Click\nb,n\n"),
+             ContainsSubstring("rows.txt:3: the header comes again"));
+  use(R"(csv {} label { name: "0" } sparse { name: "1" rows: 9 })");
+  CHECK(read_text("0,1\n1,0\n").size() == 1);
+}
+
 TEST_CASE_METHOD(Csv, "decimal_mark settles a number that reads two ways") {
   for (const char* text :
        {"click;unit_price;city\n1;1.250;x", "click|unit_price|city\n1|1,250|x"}) {

@@ -1,5 +1,7 @@
 // Several labels, weights, groups, whole keys and weighted bags, in each text format.
+#include <fmt/core.h>
 #include "proto/data.pb.h"
+
 #include "tests/feed/fixture.h"
 #include "tests/support/test.h"
 
@@ -74,6 +76,26 @@ TEST_CASE_METHOD(FeedFixture, "a cell may hold several values") {
       Rows{row, row, row, {{0, 0, 0}, {}, Bags(1)}, {{0, 0, 0}, {}, Bags(1)}});
   CHECK_THAT(refusal_of("y,v,tags\n1,1 2 3,a\n"),
              ContainsSubstring("3 values, but its width is 2"));
+}
+
+TEST_CASE_METHOD(FeedFixture, "a printed list is read whatever the job's separator") {
+  const std::string separator = GENERATE("|", ",", " ", "::");
+  use(fmt::format(R"(csv {{ delimiter: "\t" }} label {{ name: "y" }}
+                     dense {{ name: "v" width: 2 separator: {0:?} }}
+                     sparse {{ name: "tags" rows: 1000 separator: {0:?} }})",
+                  separator));
+  const Row row = {{1, 0.5, -2}, {}, {{row_of("men's"), row_of("a, b|c")}}};
+  for (const auto& [numbers, words] : {std::pair("[0.5, -2.0]", R"(["men's", 'a, b|c'])"),
+                                       std::pair("[0.5,-2]", R"(["men's","a, b|c"])"),
+                                       std::pair("[ 0.5 -2. ]", R"(["men's" 'a, b|c'])")}) {
+    CHECK(read_text(fmt::format("y\tv\ttags\n1\t{}\t{}\n", numbers, words)) == Rows{row});
+  }
+}
+
+TEST_CASE_METHOD(FeedFixture, "unquoted words in brackets are split only where the job says") {
+  use(R"(csv {} label { name: "y" } sparse { name: "tags" rows: 1000 multi_valued: true })");
+  CHECK(read_text("y,tags\n1,[New York]\n1,[men's|women's]\n") ==
+        Rows{{{1}, {}, {{row_of("New York")}}}, {{1}, {}, {{row_of("men's"), row_of("women's")}}}});
 }
 
 TEST_CASE_METHOD(FeedFixture, "weights stand beside their ids, or in a field of their own") {

@@ -19,6 +19,7 @@ import struct
 import sys
 import unicodedata
 from collections.abc import Iterator
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +35,17 @@ VERSION = 1
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "nan", "\\n", "?", "-"}
 TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 PADDING = "".join(map(chr, range(33))) + "\xa0"
+QUOTED = re.compile(r"""(?<![^\W_])('[^']*'|"[^"]*")(?![^\W_])""")
 
 
 def text_of(cell: Any) -> str:
     """Empty for a missing value."""
+    if isinstance(cell, bytes):
+        cell = cell.hex() if any(byte < 32 for byte in cell) else cell.decode()
+    if isinstance(cell, datetime) and cell.tzinfo:
+        cell = cell.astimezone(timezone.utc)
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e20:
+        cell = int(cell)
     text = re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", str(cell).strip(PADDING)))
     return "" if text.lower() in MISSING else TRUTH.get(text.lower(), text)
 
@@ -54,6 +62,23 @@ def key_of(cell: Any, rule: str) -> int:
     return xxhash.xxh3_64_intdigest(re.sub(r"^([-0-9]+)\.0$", r"\1", text_of(cell)).encode())
 
 
+def items_in_brackets(text: str, separator: str) -> list[str]:
+    """Python and JSON put commas between a list's items, and NumPy spaces."""
+    outside = QUOTED.sub(lambda found: "'" * len(found[0]), text)
+    if separator not in outside or (separator == " " and ", " in outside):
+        if "," in outside:
+            separator = ","
+        elif re.fullmatch(r"['\"].*|[-+.e0-9 \r\n]*", text, re.DOTALL):
+            separator = " "
+    items, start = [], 0
+    for piece in outside.split(separator):
+        item = text[start : start + len(piece)].strip(PADDING)
+        start += len(piece) + len(separator)
+        if item or separator != " ":
+            items.append(re.sub(r"^(['\"])(.*)\1$", r"\2", item, flags=re.DOTALL))
+    return items
+
+
 def items_of(cell: Any, separator: str | None) -> list[Any]:
     if isinstance(cell, dict):
         cell = list(cell.items())
@@ -64,8 +89,8 @@ def items_of(cell: Any, separator: str | None) -> list[Any]:
         return [cell]
     text = str(cell).strip(PADDING)
     if text.startswith("[") and text.endswith("]"):
-        return [item.strip(PADDING).strip("'\"") for item in text[1:-1].split(separator)]
-    return text.split(separator)
+        return items_in_brackets(text[1:-1].strip(PADDING), separator)
+    return [item for item in text.split(separator) if item or separator != " "]
 
 
 def dense_values(spec: Json, row: Row) -> Any:
@@ -156,13 +181,19 @@ class Model:
 
 
 def read_delimited(files: Json, lines: Iterator[str]) -> Iterator[Row]:
-    first = next(lines, "")
-    delimiter = files.get("delimiter") or max(",\t;|", key=first.count)
+    first = next((line for line in lines if line.strip()), "")
+    usual = max(",\t;|\x01", key=first.count)
     names = files.get("columns")
+    spaced = usual not in first and not names
     records = csv.reader(
-        itertools.chain([first], lines), delimiter=delimiter, skipinitialspace=True
+        itertools.chain([first], lines),
+        delimiter=files.get("delimiter") or (" " if spaced else usual),
+        quoting=csv.QUOTE_MINIMAL if files.get("quotes", True) else csv.QUOTE_NONE,
+        skipinitialspace=True,
     )
     for cells in records:
+        if len(cells) < 2 and not "".join(cells).strip():
+            continue
         if names is None:
             names = [cell.strip() for cell in cells]
         elif cells != names:
@@ -193,13 +224,13 @@ def read_slots(files: Json, words: list[str]) -> Row:
 def read_rows(files: Json, path: str) -> Iterator[Row]:
     with open(path, encoding="utf-8-sig", newline="") as file:
         comment = files.get("comment") or ()
-        lines = (line for line in file if line.strip("\r\n ") and not line.startswith(comment))
+        lines = (line for line in file if not line.startswith(comment))
         if files["format"] in ("csv", "criteo", "parquet"):
             yield from read_delimited(files, lines)
         else:
             if files["format"] in ("libsvm", "libfm"):
                 lines = (text for line in lines if (text := line.partition("#")[0].strip()))
-            yield from (read_slots(files, line.split()) for line in lines)
+            yield from (read_slots(files, line.split()) for line in lines if line.strip())
 
 
 def main(paths: list[str]) -> None:

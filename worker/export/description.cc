@@ -48,6 +48,7 @@ Json describe_files(const Data& data, const BatchSchema& schema) {
     files["optional_columns"] = ColumnRules(data, schema, /*labels_optional=*/true).optional;
   }
   if (csv.has_delimiter()) files["delimiter"] = csv.delimiter();
+  if (csv.has_quotes()) files["quotes"] = csv.quotes();
   if (csv.has_comment()) files["comment"] = csv.comment();
   if (csv.has_decimal_mark()) files["decimal_mark"] = csv.decimal_mark();
   if (data.has_libsvm() || data.has_libfm()) files["weighted_labels"] = data.has_weight();

@@ -14,18 +14,32 @@ namespace {
 
 constexpr const char* kDescriptionFile = "inputs.json";
 constexpr const char* kClientFile = "client.py";
+// Stands in for the description during an export, so that one that was cut short can be repeated.
+constexpr const char* kUnfinishedMarker = ".exporting";
+
+void refuse_to_replace_others_files(const std::string& format, const std::string& folder) {
+  const auto holds = [&](const char* name) {
+    std::error_code ignored;
+    return std::filesystem::exists(folder + "/" + name, ignored);
+  };
+  const auto earlier = read_json_members(folder + "/" + kDescriptionFile, kExportFormat);
+  if ((earlier && earlier->contains(kExportFormat.key)) || holds(kUnfinishedMarker)) return;
+  const bool is_onnx = format == "onnx";
+  for (const char* name : {kDescriptionFile, is_onnx ? kOnnxModelFile : kPaddleProgramFile,
+                           is_onnx ? kOnnxDataFile : kPaddleParameterFile}) {
+    if (!holds(name)) continue;
+    throw InputError(
+        "{}/{} is not from an export, and this one would replace it; choose another --to", folder,
+        name);
+  }
+}
 
 }  // namespace
 
 std::vector<std::string> export_model(const Job& job, const Program& program,
                                       const std::string& parameters, const std::string& format,
                                       const std::string& folder) {
-  const auto earlier = read_json_members(folder + "/" + kDescriptionFile, kExportFormat);
-  if (earlier && !earlier->contains(kExportFormat.key)) {
-    throw InputError(
-        "{}/{} is not from an export, and this one would replace it; choose another --to", folder,
-        kDescriptionFile);
-  }
+  refuse_to_replace_others_files(format, folder);
   const SavedModel saved(program, parameters);
   const ServedModel model = translate(program, saved, format == "paddle");
   const std::string description = describe_inputs(job, program, model, format);
@@ -33,6 +47,7 @@ std::vector<std::string> export_model(const Job& job, const Program& program,
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw InputError("cannot make the folder {}: {}", folder, error.message());
+  replace_file(folder + "/" + kUnfinishedMarker, "");
   // The description marks a whole export, so an older one's goes first, and the new one comes last.
   std::filesystem::remove(folder + "/" + kDescriptionFile, error);
   std::vector<std::string> names =
@@ -45,6 +60,7 @@ std::vector<std::string> export_model(const Job& job, const Program& program,
     log_warning("{} is not this version's example, so it was kept; delete it to get that", client);
   }
   replace_file(folder + "/" + kDescriptionFile, description);
+  std::filesystem::remove(folder + "/" + kUnfinishedMarker, error);
   names.emplace_back(kDescriptionFile);
   return names;
 }

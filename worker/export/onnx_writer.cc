@@ -14,8 +14,6 @@ using Kind = ServedOp::Kind;
 
 constexpr int64_t kIrVersion = 8;
 constexpr int64_t kOperatorSet = 18;
-constexpr const char* kModelFile = "model.onnx";
-constexpr const char* kDataFile = "model.onnx.data";
 // A protobuf message holds at most 2 GB, so larger tensors, and all past the total, go beside it.
 constexpr int64_t kMaxInnerTensorBytes = int64_t{4} << 20;
 constexpr int64_t kMaxInnerBytes = int64_t{1} << 30;
@@ -108,7 +106,7 @@ std::vector<const TensorSource*> add_tensors(onnx::Graph& graph, const ServedMod
       continue;
     }
     tensor.set_data_location(onnx::Tensor::EXTERNAL);
-    add_entry(tensor, "location", kDataFile);
+    add_entry(tensor, "location", kOnnxDataFile);
     add_entry(tensor, "offset", std::to_string(offset));
     add_entry(tensor, "length", std::to_string(bytes));
     offset += round_up(bytes, kDataAlignment);
@@ -134,8 +132,8 @@ std::vector<std::string> write_onnx(const ServedModel& model, const std::string&
   for (const ServedOp& op : model.ops) add_node(graph, op);
   const std::vector<const TensorSource*> outer = add_tensors(graph, model);
 
-  std::vector<std::string> names{kModelFile};
-  const std::string data_path = folder + "/" + kDataFile;
+  std::vector<std::string> names{kOnnxModelFile};
+  const std::string data_path = folder + "/" + kOnnxDataFile;
   if (outer.empty()) {
     std::error_code ignored;
     std::filesystem::remove(data_path, ignored);
@@ -147,9 +145,9 @@ std::vector<std::string> write_onnx(const ServedModel& model, const std::string&
         write_all(data, std::string(round_up(bytes, kDataAlignment) - bytes, '\0'), data_path);
       }
     });
-    names.emplace_back(kDataFile);
+    names.emplace_back(kOnnxDataFile);
   }
-  write_message(folder + "/" + kModelFile, file);
+  write_message(folder + "/" + kOnnxModelFile, file);
   return names;
 }
 

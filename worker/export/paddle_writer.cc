@@ -17,9 +17,6 @@ using paddle::framework::proto::VarDesc;
 using paddle::framework::proto::VarType;
 using Kind = ServedOp::Kind;
 
-constexpr const char* kProgramFile = "model.pdmodel";
-constexpr const char* kParameterFile = "model.pdiparams";
-
 constexpr std::array kOpTypes = {
 #define LOCKSTEP_NAME(enumerator, onnx, paddle) paddle,
     LOCKSTEP_SERVED_OPS(LOCKSTEP_NAME)
@@ -190,7 +187,7 @@ std::vector<std::string> write_paddle(const ServedModel& model, const std::strin
   // The records have no names, and Paddle takes them in the order of those.
   std::vector<TensorSource> tensors = model.tensors;
   std::ranges::sort(tensors, {}, &TensorSource::name);
-  const std::string path = folder + "/" + kParameterFile;
+  const std::string path = folder + "/" + kPaddleParameterFile;
   replace_file(path, [&](const Descriptor& file) {
     for (const TensorSource& tensor : tensors) {
       const bool whole = tensor.type.dtype == DType::kI64;
@@ -200,8 +197,8 @@ std::vector<std::string> write_paddle(const ServedModel& model, const std::strin
       write_tensor_bytes(tensor, file, path);
     }
   });
-  write_message(folder + "/" + kProgramFile, program_of(model));
-  return {kProgramFile, kParameterFile};
+  write_message(folder + "/" + kPaddleProgramFile, program_of(model));
+  return {kPaddleProgramFile, kPaddleParameterFile};
 }
 
 }  // namespace lockstep

@@ -87,6 +87,11 @@ struct ServedModel {
   const ServedValue& scores() const { return ops.back().output; }
 };
 
+inline constexpr const char* kOnnxModelFile = "model.onnx";
+inline constexpr const char* kOnnxDataFile = "model.onnx.data";
+inline constexpr const char* kPaddleProgramFile = "model.pdmodel";
+inline constexpr const char* kPaddleParameterFile = "model.pdiparams";
+
 // Each writes its files into a folder that exists, and returns their names.
 std::vector<std::string> write_onnx(const ServedModel& model, const std::string& folder);
 std::vector<std::string> write_paddle(const ServedModel& model, const std::string& folder);

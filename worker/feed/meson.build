@@ -7,6 +7,7 @@ worker_sources += files(
   'deal.cc',
   'feed.cc',
   'formats/category.cc',
+  'formats/cell_items.cc',
   'formats/column_names.cc',
   'formats/column_row.cc',
   'formats/delimited.cc',

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "worker/feed/formats/column_row.h"
+#include "worker/feed/formats/cell_items.h"
 
 namespace lockstep {
 namespace {

@@ -15,8 +15,6 @@ namespace {
 // Floats hold every integer of this many digits exactly.
 constexpr size_t kExactDigits = 7;
 
-std::string_view unwrapped(std::string_view text) { return trim(text.substr(1, text.size() - 2)); }
-
 [[noreturn]] void refuse_input(const std::string& name) {
   throw InputError(
       "the program's input {} needs integer ids or several values, which a column does not give. "
@@ -25,25 +23,6 @@ std::string_view unwrapped(std::string_view text) { return trim(text.substr(1, t
 }
 
 }  // namespace
-
-void split_items(std::string_view cell, std::string_view separator,
-                 std::vector<std::string_view>& items) {
-  items.clear();
-  const bool is_list = separator == kListSeparator;
-  if (!is_list) cell = trim(cell);
-  const bool bracketed = !is_list && is_wrapped(cell, '[', ']');
-  if (bracketed) cell = unwrapped(cell);
-  if (!is_list && is_missing(cell)) return;
-  while (!cell.empty() && items.size() <= kMaxIdsInRow) {
-    const size_t end = std::min(cell.find(separator), cell.size());
-    std::string_view item = trim(cell.substr(0, end));
-    cell.remove_prefix(std::min(end + separator.size(), cell.size()));
-    if (bracketed && (is_wrapped(item, '\'', '\'') || is_wrapped(item, '"', '"'))) {
-      item = unwrapped(item);
-    }
-    if (!item.empty() || separator != " ") items.push_back(item);
-  }
-}
 
 ColumnRules::ColumnRules(const Data& data, BatchSchema fields, bool labels_optional)
     : schema(std::move(fields)),

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "worker/feed/formats/cell_items.h"
 #include "worker/feed/formats/field_splitter.h"
 #include "worker/feed/formats/row_format.h"
 #include "worker/feed/formats/values.h"
@@ -121,13 +122,5 @@ class ColumnRowWriter {
   std::vector<BagColumn> bags_;
   const Log1pTable& log1p_ = log1p_table();
 };
-
-// What a list column's cell has after each item.
-inline constexpr std::string_view kListSeparator{"\0", 1};
-
-// The trimmed items of a cell such as a|b, or ['a', 'b'] as Python prints it. A missing cell has
-// none. It stops at the first item past kMaxIdsInRow.
-void split_items(std::string_view cell, std::string_view separator,
-                 std::vector<std::string_view>& items);
 
 }  // namespace lockstep

@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <bitset>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "core/error.h"
 #include "core/suggest.h"
@@ -15,14 +17,36 @@
 namespace lockstep {
 namespace {
 
+constexpr const char* kUnclosedQuote =
+    R"(a quote opens a field and never closes. Write a quote inside a quoted field as "", or set )"
+    "data.csv.quotes: false if the file quotes nothing";
+constexpr const char* kTextAfterQuote =
+    R"(text follows a field's closing quote. Write a quote inside a quoted field as "", or set )"
+    "data.csv.quotes: false if the file quotes nothing";
+constexpr const char* kSwallowedRows =
+    "a quoted field runs over lines that look like rows of their own. Set data.csv.quotes: false "
+    "if they are, and true if they are one value";
+constexpr const char* kReorderedHeader =
+    "the header comes again, with the columns in another order. Keep the files apart, and list "
+    "each";
+
 class DelimitedParser final : public RowParser {
  public:
-  DelimitedParser(const ColumnRules& rules, const Header& header, DecimalMark decimal_mark)
+  DelimitedParser(const ColumnRules& rules, const Header& header, DecimalMark decimal_mark,
+                  bool trusts_quotes)
       : predicting_(rules.predicting),
+        trusts_quotes_(trusts_quotes),
         dialect_(header.dialect),
-        writer_(rules, header.names, decimal_mark) {
+        writer_(rules, header.names, decimal_mark),
+        columns_(header.names) {
     const auto label = std::ranges::find_if(rules.schema.dense, &DenseField::is_label);
-    if (label != rules.schema.dense.end()) label_ = ColumnNames(header.names).find(label->name);
+    if (label != rules.schema.dense.end()) label_ = columns_.find(label->name);
+    // Names such as 0 and 1, or a and b, could well be values.
+    const auto is_word = [](const std::string& name) {
+      return name.size() > 2 && parse_number(name, DecimalMark::kPoint).fault != nullptr;
+    };
+    if (std::ranges::none_of(header.names, is_word)) return;
+    for (const std::string& name : header.names) initials_.set(initial_of(name));
   }
 
   bool rows_may_span_lines() const override { return dialect_.quoting; }
@@ -37,14 +61,16 @@ class DelimitedParser final : public RowParser {
     if (predicting_) splitter.keep_empty_rows();
     ColumnRowWriter::Scratch scratch = {.ascii = splitter.ascii()};
     while (choice.wants_more(rows) && splitter.next()) {
-      const bool fatal = splitter.fault() == FieldSplitter::Fault::kUnclosedQuote ||
-                         (splitter.fault() == FieldSplitter::Fault::kTextAfterQuote &&
-                          splitter.row().find('\n') != std::string_view::npos);
-      if ((!fatal && !choice.keeps(splitter.line())) || repeats_header(splitter.fields())) continue;
+      if (repeats_header(splitter.fields())) continue;
+      if (const char* danger = danger_to_other_rows(splitter)) {
+        rows.bad.push_back({splitter.line(), danger, std::string(splitter.row()), true});
+        continue;
+      }
+      if (!choice.keeps(splitter.line())) continue;
       if (rows.starts.size() == kRowsBeforeEstimate) reserve(rows, splitter.offset(), text.size());
       if (!is_well_formed(splitter, scratch.reason) ||
           !writer_.append(splitter.fields(), scratch, rows)) {
-        rows.bad.push_back({splitter.line(), scratch.reason, std::string(splitter.row()), fatal});
+        rows.bad.push_back({splitter.line(), scratch.reason, std::string(splitter.row()), false});
       }
     }
   }
@@ -69,16 +95,55 @@ class DelimitedParser final : public RowParser {
     return true;
   }
 
+  static size_t initial_of(std::string_view text) {
+    return text.empty() ? 0 : static_cast<unsigned char>(text.front()) | 0x20;
+  }
+
+  bool reorders_header(Cells cells) const {
+    const size_t width = writer_.names().size();
+    if (width < 2 || cells.size() != width || !initials_[initial_of(trim(cells[0]))]) return false;
+    std::set<size_t> named;
+    bool moved = false;
+    for (size_t i = 0; i < width; ++i) {
+      const std::optional<size_t> column = columns_.find(std::string(trim(cells[i])));
+      if (!column || !named.insert(*column).second) return false;
+      moved |= *column != i;
+    }
+    return moved;
+  }
+
+  // As where one value of an unquoted file begins with a quote, and a later one ends with one.
+  bool holds_whole_rows(std::string_view row) const {
+    const Dialect plain = {dialect_.delimiter, false, dialect_.comment};
+    const size_t width = writer_.names().size();
+    ColumnRowWriter::Scratch scratch;
+    ParsedRows trial;
+    for (FieldSplitter lines(plain, row); lines.next();) {
+      trial.words.clear();
+      if (lines.fields().size() != width || !writer_.append(lines.fields(), scratch, trial)) {
+        return false;
+      }
+    }
+    return width > 1 && trial.starts.size() > 1;
+  }
+
+  // Null unless skipping this row would lose or misread others.
+  const char* danger_to_other_rows(const FieldSplitter& splitter) const {
+    if (splitter.fault() == FieldSplitter::Fault::kUnclosedQuote) return kUnclosedQuote;
+    if (!splitter.spans_lines()) {
+      return reorders_header(splitter.fields()) ? kReorderedHeader : nullptr;
+    }
+    if (splitter.fault() == FieldSplitter::Fault::kTextAfterQuote) return kTextAfterQuote;
+    return !trusts_quotes_ && holds_whole_rows(splitter.row()) ? kSwallowedRows : nullptr;
+  }
+
   bool is_well_formed(const FieldSplitter& splitter, std::string& reason) const {
     if (splitter.fault() == FieldSplitter::Fault::kTooManyFields) {
       reason = fmt::format("the row has more fields than the limit of {}", kMaxColumns);
       return false;
     }
     if (splitter.fault() != FieldSplitter::Fault::kNone) {
-      reason = splitter.fault() == FieldSplitter::Fault::kUnclosedQuote
-                   ? "a quote opens a field and never closes"
-                   : "text follows a field's closing quote";
-      reason += R"(. Write a quote inside a quoted field as "")";
+      reason = kTextAfterQuote;
       return false;
     }
     const std::vector<std::string>& names = writer_.names();
@@ -98,8 +163,12 @@ class DelimitedParser final : public RowParser {
   }
 
   bool predicting_;
+  bool trusts_quotes_;
   Dialect dialect_;
   ColumnRowWriter writer_;
+  ColumnNames columns_;
+  // Of the columns' names, so that most rows need one look to be known as no header.
+  std::bitset<256> initials_;
   std::optional<size_t> label_;
 };
 
@@ -115,6 +184,7 @@ class DelimitedFormat final : public RowFormat {
       query_.delimiters = csv.delimiter();
       query_.last_resort = csv.delimiter().front();
     }
+    if (csv.has_quotes()) quotes_ = csv.quotes();
     query_.comment = csv.comment();
     query_.columns.assign(csv.columns().begin(), csv.columns().end());
     if (is_criteo_) {
@@ -133,12 +203,13 @@ class DelimitedFormat final : public RowFormat {
   FileLayout inspect(std::string_view head, const std::string& name) const override {
     HeaderQuery query = query_;
     // Criteo's own files have no quotes, and so can be cut without reading them first.
-    query.quoting = !is_criteo_ || head.find('"') != std::string_view::npos;
+    query.quoting = quotes_.value_or(!is_criteo_ || head.find('"') != std::string_view::npos);
     const Header header = find_header(query, head, name);
     const DecimalMark mark = decimal_mark_ ? *decimal_mark_ : infer_decimal_mark(header, head);
     const std::scoped_lock lock(mutex_);
     auto& parser = parsers_[{header.dialect.delimiter, header.dialect.quoting, mark, header.names}];
-    if (!parser) parser = std::make_shared<DelimitedParser>(rules_, header, mark);
+    if (!parser)
+      parser = std::make_shared<DelimitedParser>(rules_, header, mark, quotes_.has_value());
     return {parser, header.bytes};
   }
 
@@ -160,6 +231,7 @@ class DelimitedFormat final : public RowFormat {
   bool is_criteo_;
   ColumnRules rules_;
   std::optional<DecimalMark> decimal_mark_;
+  std::optional<bool> quotes_;
   HeaderQuery query_;
   mutable std::mutex mutex_;
   // Files that look alike share a parser.

@@ -44,6 +44,7 @@ class FieldSplitter {
   Fault fault() const { return fault_; }
   // As the text has it, without its line feed.
   std::string_view row() const { return row_; }
+  bool spans_lines() const { return next_line_ > line_ + 1; }
   // Lines before the row.
   int64_t line() const { return line_; }
   // Where the following row starts.
