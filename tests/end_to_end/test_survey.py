@@ -191,6 +191,20 @@ def test_init_reads_grouped_thousands_as_run_does_and_takes_no_logarithm_of_time
     assert 'name: "time" standardize' in job
 
 
+def test_init_leaves_out_times_that_a_float_cannot_tell_apart(lockstep, tmp_path):
+    rows = (f"{i % 2},{1700000000000 + 37 * i},{i / 7}\n" for i in range(1000))
+    (tmp_path / "rows.csv").write_text("y,ts,x\n" + "".join(rows))
+    job = lockstep("init", tmp_path / "rows.csv", "--label", "y").stdout
+    assert 'Left out: "ts" holds numbers too large' in job and 'name: "ts"' not in job
+
+
+def test_init_says_so_when_no_row_fits_the_header(lockstep, tmp_path):
+    rows = (f'"{i}",{i % 2},{i / 7}\n' for i in range(50))
+    (tmp_path / "rows.csv").write_text('"y","x"\n' + "".join(rows))
+    error = lockstep("init", tmp_path / "rows.csv", "--label", "y", status=2).stderr
+    assert "none of the 50 rows" in error
+
+
 def test_init_does_not_take_amounts_for_categories_or_lists(lockstep, tmp_path):
     rows = (f'{n % 2},{n / 7:.1f}%,"${n * 99:,}.50",{n % 3 * 10}%\n' for n in range(300))
     (tmp_path / "rows.csv").write_text("y,share,price,discount\n" + "".join(rows))

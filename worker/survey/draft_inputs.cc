@@ -31,7 +31,7 @@ constexpr double kLeastSpreadForLog = 0.01;
 constexpr int64_t kMinTableRows = 1000;
 constexpr int64_t kUsualTableRows = 10'000;
 constexpr int64_t kLargeTableRows = 1'000'000;
-constexpr int64_t kMaxTableRows = 10'000'000;
+constexpr int64_t kMostDraftedRows = 10'000'000;
 constexpr double kManyRareIds = 0.05;
 
 bool is_named_as_code(const std::string& name) {
@@ -78,7 +78,7 @@ int64_t table_rows(double distinct) {
   int64_t rows = kMinTableRows;
   if (10 * distinct * distinct > kMinTableRows) rows = kUsualTableRows;
   while (rows < kLargeTableRows && static_cast<double>(rows) < 10 * distinct) rows *= 10;
-  return distinct > kLargeTableRows ? kMaxTableRows : rows;
+  return distinct > kLargeTableRows ? kMostDraftedRows : rows;
 }
 
 std::string separator_text(const SampledColumn& column) {
@@ -192,6 +192,9 @@ void DraftInputs::place_slot(const SampledColumn& column) {
 
 void DraftInputs::add_dense(const SampledColumn& column) {
   Spread spread = spread_of(column, sample_.decimal_mark, false);
+  if (spread.magnitude > kLargestAmount && spread.stddev < 1) {
+    return leave_out(column, "holds numbers too large and close for a float to tell apart");
+  }
   has_nans_ |= column.nans > 0;
   ++dense_inputs_;
   dense_values_ += column.width;

@@ -85,6 +85,12 @@ FileSample sample_file(const std::string& path, const std::vector<std::string>& 
   ReadMonitor monitor;
   FileSample sample = is_parquet(read_head(*bytes_of(file, monitor))) ? sample_parquet(path, names)
                                                                       : sample_text(path, names);
+  if (sample.rows == 0 && sample.odd_rows > 0) {
+    throw InputError(
+        "{}: none of the {} rows that were sampled fits the header. Each needs one field for each "
+        "column, so leave out any row names, and write a quote inside a quoted field as \"\"",
+        path, sample.odd_rows);
+  }
   if (sample.rows == 0) throw InputError("{} has no rows of data", path);
   for (size_t i = 0; i < sample.columns.size() && !sample.has_slots; ++i) {
     if (std::ranges::count(sample.named, i) > 0) continue;
