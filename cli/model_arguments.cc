@@ -33,7 +33,7 @@ Job load_job_of_model(const std::string& model, JobOptions options) {
   }
   // First, since a newer release's job may have fields that are unknown here.
   require_known_model_format(fs::path(model) / kModelFileName);
-  options.has_own_model = true;
+  options.own_model = model;
   return load_job(fs::path(model) / "job.pbtxt", options);
 }
 

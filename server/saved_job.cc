@@ -45,6 +45,7 @@ Job identity_of(Job job) {
   if (job.has_paddle()) job.mutable_paddle()->clear_program_checksum();
   // A bad row must not be the end of a job.
   job.mutable_data()->clear_max_bad_rows();
+  if (job.data().csv().quotes()) job.mutable_data()->mutable_csv()->clear_quotes();
   if (!job.has_early_stopping()) {
     job.clear_evaluation();
     job.mutable_data()->clear_eval();
@@ -82,6 +83,28 @@ std::string difference(const Job& saved, const Job& job, bool finished) {
     return fmt::format("modified: epochs: {} -> {}", saved.epochs(), job.epochs());
   }
   return lines.substr(0, lines.find('\n'));
+}
+
+// Empty if none was modified after `than`.
+std::string first_newer(const google::protobuf::RepeatedPtrField<std::string>& files,
+                        const std::string& than) {
+  std::error_code error;
+  const fs::file_time_type then = fs::last_write_time(than, error);
+  if (error) return "";
+  for (const std::string& file : files) {
+    if (fs::is_regular_file(file, error) && fs::last_write_time(file, error) > then) return file;
+  }
+  return "";
+}
+
+// A message, if one is newer than the folder's `record`.
+std::string changed_training_file(const Job& job, const std::string& folder, const char* record) {
+  const std::string file = first_newer(job.data().train(), folder + record);
+  if (file.empty()) return "";
+  return fmt::format(
+      "{} has changed since the model in {} was trained; to train on it as it is now, choose "
+      "another --output",
+      file, folder);
 }
 
 Job parse_saved(const std::string& text, const std::string& path) {
@@ -127,6 +150,11 @@ std::optional<std::string> finished_report(const Job& job, const std::string& fo
   const Job saved = parse_saved(*text, path);
   std::optional<std::string> report = report_of_success(folder);
   if (const std::string changed = difference(saved, job, report.has_value()); !changed.empty()) {
+    // Means, deviations and boundaries that were measured on a file change with it.
+    const std::string stale = changed_training_file(saved, folder, "/job.pbtxt");
+    if (!stale.empty() && std::ranges::equal(job.data().train(), saved.data().train())) {
+      throw InputError("{}", stale);
+    }
     throw InputError("{} holds another job ({}); choose another --output, or remove that folder",
                      folder, changed);
   }
@@ -141,24 +169,21 @@ std::optional<std::string> finished_report(const Job& job, const std::string& fo
         folder);
   }
   // The resume would fail too, but only once the report was gone.
-  if (const std::string stale = staleness(job, folder); !stale.empty()) {
+  if (const std::string stale = changed_training_file(job, folder, "/report.json");
+      !stale.empty()) {
     throw InputError("{}", stale);
   }
   return std::nullopt;
 }
 
 std::string staleness(const Job& job, const std::string& folder) {
-  std::error_code error;
-  const fs::file_time_type finished = fs::last_write_time(folder + "/report.json", error);
-  if (error) return "";
-  for (const std::string& file : job.data().train()) {
-    if (!fs::is_regular_file(file, error) || fs::last_write_time(file, error) <= finished) continue;
-    return fmt::format(
-        "{} has changed since the model in {} was trained; to train on it as it is now, choose "
-        "another --output",
-        file, folder);
-  }
-  return "";
+  std::string message = changed_training_file(job, folder, "/report.json");
+  if (!message.empty()) return message;
+  const std::string file = first_newer(job.data().eval(), folder + "/report.json");
+  if (file.empty()) return "";
+  return fmt::format(
+      "{} has changed since the report in {} was written; `lockstep eval` scores it as it is now",
+      file, folder);
 }
 
 void save_job(const Job& job, const std::string& folder) {

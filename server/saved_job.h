@@ -16,7 +16,7 @@ std::optional<std::string> report_of_success(const std::string& folder);
 // another job's results. Writes nothing.
 std::optional<std::string> finished_report(const Job& job, const std::string& folder);
 
-// For a finished job: a message if a training file is newer than its report, or else empty.
+// For a finished job: a message if a file that it read is newer than its report, or else empty.
 std::string staleness(const Job& job, const std::string& folder);
 
 // Saves the job, in place of one that it continues or that left nothing. Hold the folder first.

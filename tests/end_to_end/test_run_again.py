@@ -24,6 +24,13 @@ def test_raising_max_bad_rows_resumes(lockstep, tmp_path):
     assert (report["rows"]["trained"], report["eval"]["rows"]) == (1000, 50)
 
 
+def test_trusting_quotes_makes_no_other_job(lockstep, tmp_path):
+    job = click_job(tmp_path, click_rows(500, seed=1))
+    run(lockstep, job)
+    assert "it is finished" in run(lockstep, job, "--set", "data.csv.quotes=true").stderr
+    assert "another job" in run(lockstep, job, "--set", "data.csv.quotes=false", status=2).stderr
+
+
 def test_other_held_out_rows_are_scored_by_the_same_model(lockstep, tmp_path):
     job, out = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "out"
     bad = write_rows(tmp_path / "bad.csv", [*click_rows(50, seed=2), BAD, BAD, BAD])
@@ -70,6 +77,45 @@ def test_a_finished_job_names_a_training_file_that_has_changed(lockstep, tmp_pat
     assert "train.csv has changed" in run(lockstep, job, "--set", "epochs=3", status=2).stderr
     assert report_of(out) == report
     assert "it is finished" in run(lockstep, job).stderr
+
+
+def test_a_finished_job_names_held_out_rows_that_have_changed(lockstep, tmp_path):
+    job = click_job(tmp_path, click_rows(500, seed=1))
+    run(lockstep, job)
+    later = (tmp_path / "out/report.json").stat().st_mtime + 1
+    os.utime(write_rows(tmp_path / "eval.csv", click_rows(99, seed=2)), (later, later))
+    assert "eval.csv has changed" in run(lockstep, job).stderr
+    run(lockstep, job, "--set", "epochs=3")
+    assert report_of(tmp_path / "out")["eval"]["rows"] == 99
+
+
+def test_a_changed_file_is_named_and_not_the_mean_that_changed_with_it(lockstep, tmp_path):
+    job, scaled = click_job(tmp_path, click_rows(500, seed=1)), "data.dense[0].standardize=true"
+    run(lockstep, job, "--set", scaled)
+    later = (tmp_path / "out/report.json").stat().st_mtime + 1
+    os.utime(write_rows(tmp_path / "train.csv", click_rows(400, seed=2)), (later, later))
+    assert "train.csv has changed" in run(lockstep, job, "--set", scaled, status=2).stderr
+
+
+def test_an_output_within_the_training_folder_is_no_training_data(lockstep, tmp_path):
+    job, folder = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "rows"
+    folder.mkdir()
+    (tmp_path / "train.csv").rename(folder / "train.csv")
+    lockstep.train(job, folder / "out", "--train", folder)
+    again = lockstep.train(job, folder / "out", "--train", folder, "--set", "epochs=3")
+    assert again["rows"]["trained"] == 3 * 500
+
+
+def test_settings_cannot_give_a_model_s_weights_to_other_inputs(lockstep, tmp_path):
+    run(lockstep, click_job(tmp_path, click_rows(500, seed=1)))
+    swapped = ["--set", 'data.sparse[0].name=["a", "c", "b"]']
+    for command in [
+        ["predict", tmp_path / "out", tmp_path / "eval.csv"],
+        ["eval", tmp_path / "out", tmp_path / "eval.csv"],
+        ["export", tmp_path / "out", "--format", "onnx", "--to", tmp_path / "served"],
+    ]:
+        error = lockstep(*command, *swapped, status=2).stderr
+        assert '"b" is number 3 here, but number 2 in the model' in error
 
 
 def test_a_warm_start_must_have_been_trained_on_the_same_inputs(lockstep, tmp_path):

@@ -25,9 +25,20 @@ namespace {
 
 using FileList = google::protobuf::RepeatedPtrField<std::string>;
 
+// A run's own files are no data, unless an entry names nothing else.
+void drop_own_output(const std::string& output, std::vector<std::string>& files, size_t from) {
+  if (output.empty()) return;
+  const std::string within = absolute_path(output, ".") + '/';
+  const auto is_own = [&](const std::string& file) { return file.starts_with(within); };
+  const auto first = files.begin() + static_cast<ptrdiff_t>(from);
+  if (std::all_of(first, files.end(), is_own)) return;
+  files.erase(std::remove_if(first, files.end(), is_own), files.end());
+}
+
 // Expands `replacement` if there is one, and otherwise the job's own list.
 void resolve_list(FileList& list, const std::string& name, const std::string& folder,
-                  const std::vector<std::string>& replacement, std::vector<JobProblem>& problems) {
+                  const std::vector<std::string>& replacement, const std::string& output,
+                  std::vector<JobProblem>& problems) {
   const bool replaced = !replacement.empty();
   const std::vector<std::string> patterns =
       replaced ? replacement : std::vector<std::string>(list.begin(), list.end());
@@ -36,6 +47,7 @@ void resolve_list(FileList& list, const std::string& name, const std::string& fo
     const size_t before = files.size();
     try {
       append_files(patterns[i], replaced ? "." : folder, files);
+      drop_own_output(output, files, before);
     } catch (const InputError& error) {
       problems.push_back(
           {replaced ? "--" + name : fmt::format("data.{}[{}]", name, i), error.what()});
@@ -56,11 +68,11 @@ void resolve_files(Data& data, const std::string& folder, const JobOptions& opti
     problems.push_back(
         {"data.validation_fraction", "and data.eval both say what to evaluate. Remove one."});
   }
-  resolve_list(*data.mutable_train(), "train", folder, options.train, problems);
+  resolve_list(*data.mutable_train(), "train", folder, options.train, options.output, problems);
   if (holds_out) {
     *data.mutable_eval() = data.train();
   } else {
-    resolve_list(*data.mutable_eval(), "eval", folder, options.eval, problems);
+    resolve_list(*data.mutable_eval(), "eval", folder, options.eval, options.output, problems);
   }
 }
 
@@ -114,7 +126,11 @@ std::vector<JobProblem> tie_to_program(Job& job) try {
 
 // A job that has begun no longer needs its warm start, which may be gone or trained anew.
 std::vector<JobProblem> tie_to_warm_start(Job& job, const JobOptions& options) {
-  if (!job.has_warm_start() || options.has_own_model) return {};
+  if (!options.own_model.empty()) {
+    if (options.set.empty()) return {};
+    return compare_with_own_model(job, options.own_model);
+  }
+  if (!job.has_warm_start()) return {};
   const std::optional<Job> begun = job_begun_in(options.output);
   if (!begun || begun->warm_start() != job.warm_start()) return compare_with_warm_start(job);
   adopt_statistics(job, *begun);

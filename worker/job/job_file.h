@@ -17,8 +17,8 @@ struct JobOptions {
   std::vector<std::string> eval;
   // False for commands that do not read the job's data, which may then be absent.
   bool needs_data = true;
-  // It has been trained, so its warm start no longer matters.
-  bool has_own_model = false;
+  // The folder of its model, if it has been trained. Its warm start then no longer matters.
+  std::string own_model;
   // The folder that it is to be trained in, where it may have begun.
   std::string output;
 };

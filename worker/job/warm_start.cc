@@ -69,14 +69,57 @@ std::string transform_of(const Input& input) {
 
 // Labels and dense inputs get their weights by place, so a column may have been renamed, or be
 // another.
-void warn_of_new_name(const Inputs& before, const Inputs::value_type& input) {
+void warn_of_new_name(const Inputs& before, const Inputs::value_type& input, const char* origin) {
   const auto& [field, name] = input.first;
   if (field != "data.label" && field != "data.dense") return;
   for (const auto& [key, then] : before) {
     if (key.first != field || then.place != input.second.place) continue;
-    log_warning("{}: {} takes the weights that the warm start trained for {}", field, quote(name),
+    log_warning("{}: {} takes the weights that {} trained for {}", field, quote(name), origin,
                 quote(key.second));
   }
+}
+
+// `origin` is what the messages call the model that `saved` trained.
+std::vector<JobProblem> compare_inputs(const Job& job, const Job& saved, const char* origin,
+                                       bool has_begun) {
+  std::vector<JobProblem> problems;
+  std::string drifted;
+  const auto before = inputs_of(saved);
+  for (const auto& input : inputs_of(job)) {
+    const auto& [key, now] = input;
+    const auto& [field, name] = key;
+    if (!before.contains(key)) {
+      warn_of_new_name(before, input, origin);
+      continue;
+    }
+    const Input& then = before.at(key);
+    if (now.place != then.place) {
+      problems.push_back(
+          {field, fmt::format("{} is number {} here, but number {} in {}'s job.pbtxt, "
+                              "so it would get other weights. List the names in that order.",
+                              quote(name), now.place, then.place, origin)});
+    } else if (transform_of(now) != transform_of(then)) {
+      problems.push_back({field, fmt::format("{} was trained on {} with `{}`. Set that.", origin,
+                                             quote(name), transform_of(then))});
+    } else if (!now.boundaries.empty() && now.boundaries != then.boundaries) {
+      problems.push_back({field, fmt::format("{} was trained with other boundaries of "
+                                             "{}. Give `count` in their place to use its own.",
+                                             origin, quote(name))});
+    } else if (now.positives != then.positives) {
+      log_warning("{} was trained with other `positive` values of {}", origin, quote(name));
+    } else if (!now.statistics.empty() && now.statistics != then.statistics) {
+      drifted = name;
+    }
+  }
+  if (has_begun && !drifted.empty()) {
+    problems.push_back(
+        {"data.dense",
+         fmt::format("{} has another mean or stddev of {} than the job.", origin, quote(drifted))});
+  } else if (problems.empty() && !drifted.empty()) {
+    log_warning("{} was trained with another mean or stddev of {}. Leave both out to use its own",
+                origin, quote(drifted));
+  }
+  return problems;
 }
 
 // A program's inputs cannot be compared, but its checksum can.
@@ -125,48 +168,13 @@ std::vector<JobProblem> compare_with_warm_start(const Job& job, bool has_begun) 
   const std::optional<Job> saved = job_of_warm_start(job);
   if (saved) warn_of_other_program(job, *saved);
   if (!saved || !saved->has_model() || !job.has_model()) return {};
+  return compare_inputs(job, *saved, "the warm start", has_begun);
+}
 
-  std::vector<JobProblem> problems;
-  std::string drifted;
-  const auto before = inputs_of(*saved);
-  for (const auto& input : inputs_of(job)) {
-    const auto& [key, now] = input;
-    const auto& [field, name] = key;
-    if (!before.contains(key)) {
-      warn_of_new_name(before, input);
-      continue;
-    }
-    const Input& then = before.at(key);
-    if (now.place != then.place) {
-      problems.push_back(
-          {field, fmt::format("{} is number {} here, but number {} in the warm start's job.pbtxt, "
-                              "so it would get other weights. List the names in that order.",
-                              quote(name), now.place, then.place)});
-    } else if (transform_of(now) != transform_of(then)) {
-      problems.push_back(
-          {field, fmt::format("the warm start was trained on {} with `{}`. Set that.", quote(name),
-                              transform_of(then))});
-    } else if (!now.boundaries.empty() && now.boundaries != then.boundaries) {
-      problems.push_back({field, fmt::format("the warm start was trained with other boundaries of "
-                                             "{}. Give `count` in their place to use its own.",
-                                             quote(name))});
-    } else if (now.positives != then.positives) {
-      log_warning("the warm start was trained with other `positive` values of {}", quote(name));
-    } else if (!now.statistics.empty() && now.statistics != then.statistics) {
-      drifted = name;
-    }
-  }
-  if (has_begun && !drifted.empty()) {
-    problems.push_back({"data.dense", fmt::format("the warm start has another mean or stddev of {} "
-                                                  "than the job.",
-                                                  quote(drifted))});
-  } else if (problems.empty() && !drifted.empty()) {
-    log_warning(
-        "the warm start was trained with another mean or stddev of {}. Leave both out to use its "
-        "own",
-        quote(drifted));
-  }
-  return problems;
+std::vector<JobProblem> compare_with_own_model(const Job& job, const std::string& folder) {
+  const std::optional<Job> saved = job_begun_in(folder);
+  if (!saved || !saved->has_model() || !job.has_model()) return {};
+  return compare_inputs(job, *saved, "the model", false);
 }
 
 }  // namespace lockstep

@@ -21,4 +21,7 @@ std::optional<Job> job_of_warm_start(const Job& job);
 // from the warm start, which has then been replaced.
 std::vector<JobProblem> compare_with_warm_start(const Job& job, bool has_begun = false);
 
+// The same for the job of an output folder, after --set has changed it.
+std::vector<JobProblem> compare_with_own_model(const Job& job, const std::string& folder);
+
 }  // namespace lockstep
