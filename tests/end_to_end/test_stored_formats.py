@@ -1,6 +1,7 @@
 """What a newer release stored is refused by name, and left as it is."""
 
 import json
+import shutil
 import struct
 
 import pytest
@@ -57,7 +58,7 @@ def test_a_newer_model_or_export_is_neither_read_nor_replaced(host, lockstep, tm
     check_refusal(lockstep(*export, status=2).stderr, description, "export")
     assert contents(description.parent) == before
 
-    description.unlink()
+    shutil.rmtree(description.parent)
     model = host.output / "model.safetensors"
     write_newer_tensors(model, "lockstep_format")
     before = contents(model)
