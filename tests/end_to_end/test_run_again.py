@@ -97,13 +97,22 @@ def test_a_changed_file_is_named_and_not_the_mean_that_changed_with_it(lockstep,
     assert "train.csv has changed" in run(lockstep, job, "--set", scaled, status=2).stderr
 
 
-def test_an_output_within_the_training_folder_is_no_training_data(lockstep, tmp_path):
+def test_a_run_writes_nothing_that_it_would_take_for_data(lockstep, tmp_path):
     job, folder = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "rows"
     folder.mkdir()
     (tmp_path / "train.csv").rename(folder / "train.csv")
-    lockstep.train(job, folder / "out", "--train", folder)
-    again = lockstep.train(job, folder / "out", "--train", folder, "--set", "epochs=3")
-    assert again["rows"]["trained"] == 3 * 500
+    (tmp_path / "link").symlink_to(folder)
+    command = ["run", job, "--train", folder, "--device", "cpu", "--output"]
+    for options in [
+        [folder],
+        [folder / "a/out"],
+        [tmp_path / "link/out"],
+        [tmp_path / "out", "--set", "data.cache=rows/cache"],
+    ]:
+        assert "all of whose files are data" in lockstep(*command, *options, status=2).stderr
+    assert [path.name for path in folder.iterdir()] == ["train.csv"]
+    for output in (folder / "_out", tmp_path / "rows-out", folder / "_out"):
+        assert lockstep.train(job, output, "--train", folder)["rows"]["trained"] == 2 * 500
 
 
 def test_settings_cannot_give_a_model_s_weights_to_other_inputs(lockstep, tmp_path):

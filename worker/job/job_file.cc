@@ -25,20 +25,9 @@ namespace {
 
 using FileList = google::protobuf::RepeatedPtrField<std::string>;
 
-// A run's own files are no data, unless an entry names nothing else.
-void drop_own_output(const std::string& output, std::vector<std::string>& files, size_t from) {
-  if (output.empty()) return;
-  const std::string within = absolute_path(output, ".") + '/';
-  const auto is_own = [&](const std::string& file) { return file.starts_with(within); };
-  const auto first = files.begin() + static_cast<ptrdiff_t>(from);
-  if (std::all_of(first, files.end(), is_own)) return;
-  files.erase(std::remove_if(first, files.end(), is_own), files.end());
-}
-
 // Expands `replacement` if there is one, and otherwise the job's own list.
 void resolve_list(FileList& list, const std::string& name, const std::string& folder,
-                  const std::vector<std::string>& replacement, const std::string& output,
-                  std::vector<JobProblem>& problems) {
+                  const std::vector<std::string>& replacement, std::vector<JobProblem>& problems) {
   const bool replaced = !replacement.empty();
   const std::vector<std::string> patterns =
       replaced ? replacement : std::vector<std::string>(list.begin(), list.end());
@@ -47,7 +36,6 @@ void resolve_list(FileList& list, const std::string& name, const std::string& fo
     const size_t before = files.size();
     try {
       append_files(patterns[i], replaced ? "." : folder, files);
-      drop_own_output(output, files, before);
     } catch (const InputError& error) {
       problems.push_back(
           {replaced ? "--" + name : fmt::format("data.{}[{}]", name, i), error.what()});
@@ -59,6 +47,30 @@ void resolve_list(FileList& list, const std::string& name, const std::string& fo
   list.Assign(files.begin(), files.end());
 }
 
+// What the run writes there would be taken for data the next time.
+void refuse_writing_within(const std::string& entry, const std::string& name,
+                           const std::string& written, std::vector<JobProblem>& problems) {
+  if (written.empty() || !search_reaches(entry, written)) return;
+  problems.push_back({name, fmt::format("{} is within {}, all of whose files are data. Choose a "
+                                        "folder outside it.",
+                                        written, entry)});
+}
+
+void keep_data_apart(const Data& data, const std::string& folder, const JobOptions& options,
+                     std::vector<JobProblem>& problems) {
+  const std::string cache = data.cache().empty() ? "" : absolute_path(data.cache(), folder);
+  const auto check = [&](const auto& entries, const std::string& start) {
+    for (const std::string& entry : entries) {
+      if (problems.size() > kMaxProblems) return;
+      const std::string path = absolute_path(entry, start);
+      refuse_writing_within(path, "--output", options.output, problems);
+      refuse_writing_within(path, "data.cache", cache, problems);
+    }
+  };
+  options.train.empty() ? check(data.train(), folder) : check(options.train, ".");
+  options.eval.empty() ? check(data.eval(), folder) : check(options.eval, ".");
+}
+
 // Held-out rows are evaluated from the training files, unless the command line names others.
 void resolve_files(Data& data, const std::string& folder, const JobOptions& options,
                    std::vector<JobProblem>& problems) {
@@ -68,11 +80,12 @@ void resolve_files(Data& data, const std::string& folder, const JobOptions& opti
     problems.push_back(
         {"data.validation_fraction", "and data.eval both say what to evaluate. Remove one."});
   }
-  resolve_list(*data.mutable_train(), "train", folder, options.train, options.output, problems);
+  keep_data_apart(data, folder, options, problems);
+  resolve_list(*data.mutable_train(), "train", folder, options.train, problems);
   if (holds_out) {
     *data.mutable_eval() = data.train();
   } else {
-    resolve_list(*data.mutable_eval(), "eval", folder, options.eval, options.output, problems);
+    resolve_list(*data.mutable_eval(), "eval", folder, options.eval, problems);
   }
 }
 

@@ -169,6 +169,16 @@ std::vector<std::string> expand_path(const std::string& pattern, const std::stri
   return files;
 }
 
+bool search_reaches(const std::string& folder, const std::string& path) {
+  std::error_code error;
+  if (!fs::is_directory(folder, error)) return false;
+  const fs::path below = fs::weakly_canonical(absolute_path(path, "."), error)
+                             .lexically_relative(fs::canonical(folder, error));
+  // ".." is left out as any name with a dot is.
+  return below == "." ||
+         (!below.empty() && std::none_of(below.begin(), below.end(), is_bookkeeping));
+}
+
 std::vector<std::string> files_in(const std::string& folder) {
   std::vector<std::string> files;
   try {

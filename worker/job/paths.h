@@ -23,4 +23,7 @@ void append_files(const std::string& pattern, const std::string& folder,
 // As expand_path, for a folder that may hold none.
 std::vector<std::string> files_in(const std::string& folder);
 
+// Whether `folder` is one, and a search of it would take in `path`, which need not exist yet.
+bool search_reaches(const std::string& folder, const std::string& path);
+
 }  // namespace lockstep
