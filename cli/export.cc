@@ -30,6 +30,11 @@ void export_parameters(const Options& options, const Job& job, const std::string
     throw InputError("{} has only Paddle's own parameters; give the output folder of a run",
                      options.model);
   }
+  if (std::error_code absent;
+      std::filesystem::equivalent(options.folder, job.paddle().params(), absent)) {
+    throw InputError("{} holds the weights that this job starts from; choose another --to",
+                     options.folder);
+  }
   const SafetensorsReader saved = open_model(parameters);
   const int count = write_parameter_folder(
       job, options.folder, [&](const std::string& name) { return saved.read(name); });

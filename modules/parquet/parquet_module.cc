@@ -88,8 +88,8 @@ void append_number(const arrow::Array& array, int64_t i, std::string& text) {
       text += "nan";
       return;
     }
-    // An id that passed through a data frame must not become 1e+05.
-    if (value == std::trunc(value) && std::abs(value) < 1e20) {
+    // An id that passed through a data frame must not become 1e+05, nor 0.0001 become 1e-04.
+    if (std::abs(value) >= static_cast<T>(1e-4) && std::abs(value) < 1e20) {
       text.append(digits.data(),
                   std::to_chars(digits.begin(), digits.end(), value, std::chars_format::fixed).ptr);
       return;

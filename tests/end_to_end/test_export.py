@@ -177,6 +177,23 @@ def test_an_export_replaces_only_an_export(lockstep, trained, rows, tmp_path, ki
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: text}
 
 
+def test_an_export_in_one_format_vouches_for_no_other(lockstep, trained, rows, tmp_path):
+    export = ["export", trained(job_text(rows, "mmoe", THREE_LABELS)), "--to", tmp_path]
+    lockstep(*export, "--format", "onnx")
+    (tmp_path / "model.pdmodel").write_text("mine")
+    assert "model.pdmodel is not" in lockstep(*export, "--format", "paddle", status=2).stderr
+
+
+def test_a_file_of_one_column_has_a_score_for_each_row(runtime, trained, tmp_path):
+    (tmp_path / "rows.csv").write_text("y,city\n" + "1,New York\n0,New Delhi\n1,\n" * 40)
+    (tmp_path / "new.csv").write_text('city\nNew York\n""\n\nNew Delhi\n')
+    model = trained(f"""
+        data {{ train: "{tmp_path}/rows.csv" label {{ name: "y" }} sparse {{ name: "city" }} }}
+        model {{ linear {{}} }}""")
+    runtime.check(model, tmp_path / "new.csv", tmp_path / "served")
+    assert len(runtime.scores(tmp_path / "served", tmp_path / "new.csv")) == 3
+
+
 def test_an_export_that_was_cut_short_can_be_repeated(lockstep, trained, rows, tmp_path):
     export = ["export", trained(job_text(rows, "mmoe", THREE_LABELS)), "--format", "paddle"]
     lockstep(*export, "--to", tmp_path)
@@ -194,7 +211,8 @@ def test_an_export_that_was_cut_short_can_be_repeated(lockstep, trained, rows, t
     ("settings", "text"),
     [
         ("", "y\1note\1tags\n{y}\1n{i}\1t{i}\n"),
-        ("", "y note tags\n{y} n{i} t{i}\n"),
+        ("", "y;note;tags\n" r"""{y};n;["\u00e9{i}", "a\", b", 'it\'s', 'c\\', '\q']""" "\n"),
+        ("", "y,note,tags\n{y},n,[ {i}. nan True]\n"),
         ("", 'y,note,tags\n{y},"n\n\n{i}",t{i}\n\n'),
         ("", "y;note;tags\n{y};n{i};['t{i}', 'a, b|c']\n{y};n;['t{i}' 'u']\n{y};n;[{i} 7]\n"),
         ("quotes: false", 'y,note,tags\n{y},"n{i},t{i}"\n'),
@@ -304,7 +322,7 @@ FORMATS = {
     ),
     "value_slot": (
         f"value_slot {{}} {SLOT_FIELDS}",
-        lambda y, x, ids: " ".join([f"{y}:y", *(f"{i}:ids" for i in ids), *(f"{v}:x" for v in x)]),
+        lambda y, x, ids: " ".join([f"{y}:y", *(f"{i}:IDS" for i in ids), *(f"{v}:x" for v in x)]),
     ),
     "libsvm": (
         "libsvm {} sparse { rows: 13 }",

@@ -281,6 +281,11 @@ def test_paddle_loads_exported_parameters(lockstep, paddle_cases, paddle_python,
     case = paddle_cases / "trained/dlrm"
     lockstep.train(case / "job.pbtxt", tmp_path / "out")
     lockstep("export", tmp_path / "out", "--format", "paddle-params", "--to", tmp_path / "params")
+    onto_the_start = ["--to", tmp_path / "params", "--set", f"paddle.params={tmp_path}/params"]
+    error = lockstep(
+        "export", tmp_path / "out", "--format=paddle-params", *onto_the_start, status=2
+    )
+    assert "that this job starts from" in error.stderr
     arguments = [case / "main.pb", tmp_path / "params", tmp_path / "loaded.npz"]
     subprocess.run([paddle_python, "-c", LOAD_IN_PADDLE, *arguments], check=True, timeout=120)
     trained, loaded = load_file(tmp_path / "out/model.safetensors"), np.load(arguments[-1])

@@ -298,6 +298,7 @@ def test_times_and_lists_score_as_python_prints_them(lockstep, pa, tmp_path):
         "utc": pa.array(times, pa.timestamp("us", "UTC")),
         "east": pa.array(times, pa.timestamp("ms", "+05:30")),
         "clock": pa.array(clocks, pa.time32("ms")),
+        "small": [[0.0001, 0.00001, 0.0005][i % 3] for i in range(120)],
         "bytes": [bytes([i % 2 * 65, 66]) for i in range(120)],
     }
     table = pa.table(

@@ -119,7 +119,9 @@ TEST_CASE_METHOD(Csv, "two stray quotes swallow no rows") {
   const std::string text = "click,city,unit_price\n1,\"best tv,2\n0,radio,3\n\n0,tv 32\",4\n";
   use(fmt::format("csv {{}} max_bad_rows: 9 {}", kFields));
   CHECK_THAT(refusal_of(text), ContainsSubstring("rows.txt:2: a quoted field runs over lines") &&
-                                   ContainsSubstring("data.csv.quotes"));
+                                   ContainsSubstring("csv { quotes: false }"));
+  CHECK_THAT(refusal_of(replace_all(text, "radio,3", "radio,3\n,no label,3\n1,one,too,many")),
+             ContainsSubstring("rows.txt:2: a quoted field runs over lines"));
   // These lines have as many commas as rows do, but no label.
   CHECK(read_text("click,unit_price,city\n1,2,\"To:\nRome, Lazio, Italy\"\n").size() == 1);
 

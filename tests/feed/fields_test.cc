@@ -92,6 +92,20 @@ TEST_CASE_METHOD(FeedFixture, "a printed list is read whatever the job's separat
   }
 }
 
+TEST_CASE_METHOD(FeedFixture, "a printed list's items are the values that were printed") {
+  use(R"(csv {} label { name: "y" } sparse { name: "tags" rows: 1000 multi_valued: true })");
+  const auto ids_of = [&](const std::string& list) {
+    return read_text("y;tags\n1;" + list + "\n").at(0);
+  };
+  CHECK(ids_of(R"(["caf\u00e9", "\ud83d\ude00", "a\", b", 'it\'s "x"', 'c\\', '\q'])") ==
+        Row{{1},
+            {},
+            {{row_of("café"), row_of("😀"), row_of("a\", b"), row_of("it's \"x\""), row_of("c\\"),
+              row_of("\\q")}}});
+  CHECK(ids_of("[ 7. nan 2.5]") == Row{{1}, {}, {{row_of("7"), row_of("2.5")}}});
+  CHECK(ids_of("[ True False]") == Row{{1}, {}, {{row_of("1"), row_of("0")}}});
+}
+
 TEST_CASE_METHOD(FeedFixture, "unquoted words in brackets are split only where the job says") {
   use(R"(csv {} label { name: "y" } sparse { name: "tags" rows: 1000 multi_valued: true })");
   CHECK(read_text("y,tags\n1,[New York]\n1,[men's|women's]\n") ==

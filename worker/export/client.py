@@ -35,7 +35,8 @@ VERSION = 1
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "nan", "\\n", "?", "-"}
 TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 PADDING = "".join(map(chr, range(33))) + "\xa0"
-QUOTED = re.compile(r"""(?<![^\W_])('[^']*'|"[^"]*")(?![^\W_])""")
+QUOTED = re.compile(r"""(?<![^\W_])(?<!\\)(['"])(?:\\.|(?!\1)[^\\])*\1(?![^\W_]|\\)""", re.DOTALL)
+PLAIN_VALUE = re.compile(r"[-+.e0-9]*|nan|None|True|False")
 
 
 def text_of(cell: Any) -> str:
@@ -62,20 +63,31 @@ def key_of(cell: Any, rule: str) -> int:
     return xxhash.xxh3_64_intdigest(re.sub(r"^([-0-9]+)\.0$", r"\1", text_of(cell)).encode())
 
 
+def value_in_list(item: str) -> str:
+    if len(item) < 2 or item[0] not in "'\"" or item[0] != item[-1]:
+        return re.sub(r"^([-0-9]+)\.$", r"\1", item)
+    in_json = {'"': '\\"', "\\'": "'"}
+    literal = re.sub(r'\\.|"', lambda found: in_json.get(found[0], found[0]), item[1:-1])
+    try:
+        return str(json.loads(f'"{literal}"'))
+    except ValueError:
+        return item[1:-1]
+
+
 def items_in_brackets(text: str, separator: str) -> list[str]:
     """Python and JSON put commas between a list's items, and NumPy spaces."""
     outside = QUOTED.sub(lambda found: "'" * len(found[0]), text)
     if separator not in outside or (separator == " " and ", " in outside):
         if "," in outside:
             separator = ","
-        elif re.fullmatch(r"['\"].*|[-+.e0-9 \r\n]*", text, re.DOTALL):
+        elif text.startswith(("'", '"')) or all(map(PLAIN_VALUE.fullmatch, text.split())):
             separator = " "
     items, start = [], 0
     for piece in outside.split(separator):
         item = text[start : start + len(piece)].strip(PADDING)
         start += len(piece) + len(separator)
         if item or separator != " ":
-            items.append(re.sub(r"^(['\"])(.*)\1$", r"\2", item, flags=re.DOTALL))
+            items.append(value_in_list(item))
     return items
 
 
@@ -182,17 +194,15 @@ class Model:
 
 def read_delimited(files: Json, lines: Iterator[str]) -> Iterator[Row]:
     first = next((line for line in lines if line.strip()), "")
-    usual = max(",\t;|\x01", key=first.count)
     names = files.get("columns")
-    spaced = usual not in first and not names
     records = csv.reader(
         itertools.chain([first], lines),
-        delimiter=files.get("delimiter") or (" " if spaced else usual),
+        delimiter=files.get("delimiter") or max(",\t;|\x01", key=first.count),
         quoting=csv.QUOTE_MINIMAL if files.get("quotes", True) else csv.QUOTE_NONE,
         skipinitialspace=True,
     )
     for cells in records:
-        if len(cells) < 2 and not "".join(cells).strip():
+        if not cells or (cells == [""] and len(names or ()) > 1):
             continue
         if names is None:
             names = [cell.strip() for cell in cells]
@@ -211,13 +221,14 @@ def read_slots(files: Json, words: list[str]) -> Row:
         labelled = files["weighted_labels"] or ":" not in words[0]
         pairs = [word.split(":") for word in words[labelled:] if not word.startswith("qid:")]
         return {"features": [pair[0] for pair in pairs], "values": [pair[1] for pair in pairs]}
-    slots: Row = {name: ["1"] if name in files["ones"] else [] for name in files["names"]}
+    ones = {name.lower() for name in files["ones"]}
+    slots: Row = {name: ["1"] if name in ones else [] for name in map(str.lower, files["names"])}
     for word in words:
         name, value = (
             word.rsplit(":", 1) if files["format"] == "slot_value" else word.split(":", 1)[::-1]
         )
-        if name in slots and name not in files["ones"]:
-            slots[name].append(value)
+        if name.lower() in slots and name.lower() not in ones:
+            slots[name.lower()].append(value)
     return dict(zip(files["slots"], slots.values(), strict=True))
 
 

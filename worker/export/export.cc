@@ -1,5 +1,6 @@
 #include "worker/export/export.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "core/error.h"
@@ -23,14 +24,18 @@ void refuse_to_replace_others_files(const std::string& format, const std::string
     return std::filesystem::exists(folder + "/" + name, ignored);
   };
   const auto earlier = read_json_members(folder + "/" + kDescriptionFile, kExportFormat);
-  if ((earlier && earlier->contains(kExportFormat.key)) || holds(kUnfinishedMarker)) return;
+  const bool is_export = earlier && earlier->contains(kExportFormat.key);
+  const auto same_format = JsonMembers::value_type("format", format);
+  if (is_export && std::ranges::count(*earlier, same_format) > 0) return;
+  if (read_small_file(folder + "/" + kUnfinishedMarker) == format) return;
   const bool is_onnx = format == "onnx";
   for (const char* name : {kDescriptionFile, is_onnx ? kOnnxModelFile : kPaddleProgramFile,
                            is_onnx ? kOnnxDataFile : kPaddleParameterFile}) {
-    if (!holds(name)) continue;
+    if (!holds(name) || (is_export && name == kDescriptionFile)) continue;
     throw InputError(
-        "{}/{} is not from an export, and this one would replace it; choose another --to", folder,
-        name);
+        "{}/{} is not from an export that the folder holds, and this one would replace it; choose "
+        "another --to",
+        folder, name);
   }
 }
 
@@ -47,7 +52,7 @@ std::vector<std::string> export_model(const Job& job, const Program& program,
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw InputError("cannot make the folder {}: {}", folder, error.message());
-  replace_file(folder + "/" + kUnfinishedMarker, "");
+  replace_file(folder + "/" + kUnfinishedMarker, format);
   // The description marks a whole export, so an older one's goes first, and the new one comes last.
   std::filesystem::remove(folder + "/" + kDescriptionFile, error);
   std::vector<std::string> names =

@@ -27,12 +27,13 @@ SampledColumn split_at(const SampledColumn& column, const std::string& separator
                        DecimalMark mark) {
   SampledColumn split = {.name = column.name, .separator = separator};
   std::vector<std::string_view> items;
+  std::string decoded;
   split.weighted = std::ranges::all_of(column.counts, [&](const auto& entry) {
-    split_items(entry.first, separator, items);
+    split_items(entry.first, separator, items, decoded);
     return std::ranges::all_of(items, [&](auto item) { return has_weight(item, mark); });
   });
   for (const auto& [cell, times] : column.counts) {
-    split_items(cell, separator, items);
+    split_items(cell, separator, items, decoded);
     split.add_width(static_cast<int>(items.size()), times);
     for (const std::string_view item : items) {
       split.add(split.weighted ? trim(item.substr(0, item.rfind(':'))) : item, mark, times);

@@ -182,7 +182,7 @@ bool ColumnRowWriter::read_other(const OtherColumn& other, Cells cells, uint32_t
   if (field.width == 1) {
     items.assign(1, trim(cell));
   } else {
-    split_items(cell, other.separator, items);
+    split_items(cell, other.separator, items, scratch.decoded_items);
     if (items.empty()) items.resize(field.width);
   }
   if (std::ssize(items) != field.width) {
@@ -230,14 +230,15 @@ bool ColumnRowWriter::read_bags(Cells cells, Scratch& scratch, std::vector<uint3
 
 bool ColumnRowWriter::read_bag(const BagColumn& bag, Cells cells, Scratch& scratch,
                                std::vector<uint32_t>& words) const {
-  split_items(cells[bag.column], bag.separator, scratch.items);
+  split_items(cells[bag.column], bag.separator, scratch.items, scratch.decoded_items);
   scratch.ids += scratch.items.size();
   if (scratch.ids > kMaxIdsInRow) {
     return refuse(bag.column, cells[bag.column],
                   fmt::format("takes the row past the limit of {} ids", kMaxIdsInRow), scratch);
   }
   if (bag.weights) {
-    split_items(cells[*bag.weights], bag.weights_separator, scratch.weights);
+    split_items(cells[*bag.weights], bag.weights_separator, scratch.weights,
+                scratch.decoded_weights);
     if (scratch.weights.size() != scratch.items.size()) {
       return refuse(*bag.weights, cells[*bag.weights],
                     fmt::format("has {} weights for the {} values of {}", scratch.weights.size(),

@@ -54,6 +54,8 @@ class ColumnRowWriter {
     std::vector<std::vector<Label>> labels;
     std::vector<std::string_view> items;
     std::vector<std::string_view> weights;
+    std::string decoded_items;
+    std::string decoded_weights;
     // Of the row, so far.
     size_t ids = 0;
   };

@@ -18,14 +18,14 @@ namespace lockstep {
 namespace {
 
 constexpr const char* kUnclosedQuote =
-    R"(a quote opens a field and never closes. Write a quote inside a quoted field as "", or set )"
-    "data.csv.quotes: false if the file quotes nothing";
+    R"(a quote opens a field and never closes. Write a quote inside a quoted field as "", or read )"
+    "a file that quotes nothing as csv { quotes: false }";
 constexpr const char* kTextAfterQuote =
-    R"(text follows a field's closing quote. Write a quote inside a quoted field as "", or set )"
-    "data.csv.quotes: false if the file quotes nothing";
+    R"(text follows a field's closing quote. Write a quote inside a quoted field as "", or read )"
+    "a file that quotes nothing as csv { quotes: false }";
 constexpr const char* kSwallowedRows =
-    "a quoted field runs over lines that look like rows of their own. Set data.csv.quotes: false "
-    "if they are, and true if they are one value";
+    "a quoted field runs over lines that look like rows of their own. Read the file as "
+    "csv { quotes: false } if they are, and with quotes: true if they are one value";
 constexpr const char* kReorderedHeader =
     "the header comes again, with the columns in another order. Keep the files apart, and list "
     "each";
@@ -118,13 +118,14 @@ class DelimitedParser final : public RowParser {
     const size_t width = writer_.names().size();
     ColumnRowWriter::Scratch scratch;
     ParsedRows trial;
+    size_t others = 0;
+    bool last_fits = false;
     for (FieldSplitter lines(plain, row); lines.next();) {
       trial.words.clear();
-      if (lines.fields().size() != width || !writer_.append(lines.fields(), scratch, trial)) {
-        return false;
-      }
+      last_fits = lines.fields().size() == width;
+      if (!last_fits || !writer_.append(lines.fields(), scratch, trial)) ++others;
     }
-    return width > 1 && trial.starts.size() > 1;
+    return width > 1 && last_fits && trial.starts.size() > std::max<size_t>(others, 1);
   }
 
   // Null unless skipping this row would lose or misread others.

@@ -124,7 +124,7 @@ bool FieldSplitter::next() {
       split_plain(row);
     }
     if (count_ > kMaxColumns && fault_ == Fault::kNone) fault_ = Fault::kTooManyFields;
-    if (keeps_empty_rows_ && count_ > 1) return true;
+    if (keeps_empty_rows_ && (count_ > 1 || quoted)) return true;
     if (fault_ != Fault::kNone || !std::ranges::all_of(fields(), is_blank)) return true;
   }
   return false;

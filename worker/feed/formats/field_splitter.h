@@ -34,7 +34,7 @@ class FieldSplitter {
 
   // False at the end. What the other methods return is valid until the next call.
   bool next();
-  // From now on, a row of delimiters alone is a row, with every value missing.
+  // From now on, a row of delimiters or quotes alone is a row, with every value missing.
   void keep_empty_rows() { keeps_empty_rows_ = true; }
 
   // Of the whole text.
