@@ -44,7 +44,7 @@ def text_of(cell: Any) -> str:
     if isinstance(cell, bytes):
         cell = cell.hex() if any(byte < 32 for byte in cell) else cell.decode()
     if isinstance(cell, datetime) and cell.tzinfo:
-        cell = cell.astimezone(timezone.utc)
+        cell = cell.astimezone(timezone.utc)  # noqa: UP017 (Python 3.10 has no datetime.UTC)
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e20:
         cell = int(cell)
     text = re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", str(cell).strip(PADDING)))
