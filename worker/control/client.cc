@@ -1,5 +1,6 @@
 #include "worker/control/client.h"
 
+#include <grpcpp/channel.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/tls_credentials_options.h>
@@ -15,6 +16,9 @@ namespace {
 using Stub = control::Coordinator::Stub;
 
 constexpr auto kConnectLimit = std::chrono::seconds(2);
+// gRPC 1.51 reads connect()'s errno after taking a lock that can change it. So on a busy
+// host a good connection fails now and then.
+constexpr int kConnectTries = 3;
 constexpr auto kCallLimit = std::chrono::seconds(30);
 // Above the longest list of jobs and workers that the coordinator's limits allow.
 constexpr int kMaxReplyBytes = 64 << 20;
@@ -83,6 +87,17 @@ std::shared_ptr<grpc::Channel> open_channel(const Route& route) {
   return grpc::CreateCustomChannel(scheme + route.target, credentials(route.token), arguments);
 }
 
+// False also if it is still connecting at the deadline.
+bool fails_to_connect(grpc::Channel& channel, std::chrono::system_clock::time_point deadline) {
+  while (true) {
+    const grpc_connectivity_state state = channel.GetState(/*try_to_connect=*/true);
+    if (state != GRPC_CHANNEL_IDLE && state != GRPC_CHANNEL_CONNECTING) {
+      return state != GRPC_CHANNEL_READY;
+    }
+    if (!channel.WaitForStateChange(state, deadline)) return false;
+  }
+}
+
 void introduce(grpc::ClientContext& context, const Route& route) {
   context.AddMetadata("authorization", "Bearer " + route.token);
   context.AddMetadata(kProtocolHeader, std::to_string(kControlProtocol));
@@ -127,6 +142,7 @@ class GrpcWorkerStream : public WorkerStream {
 
 struct Client::Connection {
   Route route;
+  std::shared_ptr<grpc::Channel> channel;
   std::unique_ptr<Stub> stub;
 };
 
@@ -138,7 +154,8 @@ const Route& Client::route() {
   if (!connection_) {
     auto made = std::make_unique<Connection>();
     made->route = find_route(source_.read(), after(kConnectLimit));
-    made->stub = control::Coordinator::NewStub(open_channel(made->route));
+    made->channel = open_channel(made->route);
+    made->stub = control::Coordinator::NewStub(made->channel);
     connection_ = std::move(made);
   }
   return connection_->route;
@@ -146,9 +163,17 @@ const Route& Client::route() {
 
 template <typename Reply, typename Method, typename Request>
 Reply Client::call(Method method, const Request& request, Deadline deadline) {
+  const auto limit = std::chrono::system_clock::now() + (deadline - Clock::now());
+  // Only connecting is repeated: a call that was sent may have taken effect. The last try is the
+  // call's own, since that gives the reason for a failure.
+  for (int tries = 1; tries < kConnectTries; ++tries) {
+    route();
+    if (!fails_to_connect(*connection_->channel, limit)) break;
+    connection_.reset();
+  }
   grpc::ClientContext context;
   introduce(context, route());
-  context.set_deadline(std::chrono::system_clock::now() + (deadline - Clock::now()));
+  context.set_deadline(limit);
   Reply reply;
   const grpc::Status status = (*connection_->stub.*method)(&context, request, &reply);
   if (status.ok()) return reply;

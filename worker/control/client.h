@@ -22,8 +22,9 @@ class WorkerStream {
   [[noreturn]] virtual void finish() = 0;
 };
 
-// Connects at the first call, and again after an UnreachableError. A refusal throws InputError or
-// RunError. One thread at a time.
+// Connects at the first call, and again after an UnreachableError. A call makes a few tries at
+// connecting, but is sent at most once. A refusal throws InputError or RunError. One thread at a
+// time.
 class Client {
  public:
   explicit Client(EndpointSource source);
