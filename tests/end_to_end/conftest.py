@@ -116,6 +116,8 @@ def host(lockstep, tmp_path):
     made = Host(lockstep, tmp_path)
     yield made
     made.close()
+    # pytest shows this only for a test that failed.
+    made.print_logs()
 
 
 class Unbroken:

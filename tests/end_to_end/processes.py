@@ -169,6 +169,13 @@ class Host:
                     found[int(folder.name)] = (folder / "cmdline").read_text().split("\0")[:-1]
         return found
 
+    def print_logs(self):
+        commands = [started.log for started in self.started]
+        for log in [*commands, *sorted(self.output.glob("logs/*.log"))]:
+            with contextlib.suppress(OSError):
+                for line in log.read_text(errors="replace").splitlines()[-40:]:
+                    print(f"{log.name}: {line}")
+
     def close(self):
         for pid in self.processes():
             with contextlib.suppress(ProcessLookupError):
