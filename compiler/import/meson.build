@@ -1,6 +1,7 @@
 compiler_sources += files(
   'job_optimizer.cc',
   'job_schema.cc',
+  'message_size.cc',
   'models/layer_list.cc',
   'models/layers.cc',
   'models/preset_logits.cc',

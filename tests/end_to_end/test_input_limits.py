@@ -93,6 +93,31 @@ def test_a_job_of_nested_lists_is_refused(lockstep, tmp_path):
     assert "nested deeper" in refusal(lockstep, "check", tmp_path / "job")
 
 
+CROWDED_JOBS = {
+    "text": lambda: b"data {" + b"dense{}" * (2 * MIB) + b"}",
+    "list": lambda: b"data { label: [" + b"{}," * (5 * MIB) + b"{}] }",
+    "json": lambda: b'{"data": {"sparse": [' + b"{}," * (5 * MIB) + b"{}]}}",
+    # Field 2, of 2^23 bytes, holds empty entries of its field 10.
+    "binary": lambda: b"\x12\x80\x80\x80\x04" + b"\x52\x00" * (4 * MIB),
+}
+
+
+@pytest.mark.parametrize("form", CROWDED_JOBS)
+def test_a_job_of_too_many_blocks_is_refused_before_it_is_parsed(lockstep, tmp_path, form):
+    (tmp_path / "job").write_bytes(CROWDED_JOBS[form]())
+    message = capped_refusal(lockstep, "check", tmp_path / "job", megabytes=400)
+    assert f"{tmp_path / 'job'}: has over 100000 blocks" in message
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+def test_a_job_may_have_a_block_for_every_slot_and_input(lockstep, tmp_path, encoding):
+    slots = "".join(f'slot {{ name: "s{i}" type: FLOAT }}\n' for i in range(65536))
+    inputs = "".join(f'dense {{ name: "s{i}" }}\n' for i in range(1, 16385))
+    data = f'data {{ multislot {{ {slots} }} label {{ name: "s0" }} {inputs} }}'
+    (tmp_path / "job").write_text(data + " model { linear {} }", encoding=encoding)
+    lockstep("plan", tmp_path / "job", "--device", "cpu")
+
+
 def test_a_list_of_too_many_files_is_refused(lockstep, tmp_path):
     (tmp_path / "parts").mkdir()
     for number in range(1000):

@@ -3,11 +3,13 @@
 #include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
 #include <system_error>
 
+#include "compiler/import/message_size.h"
 #include "core/error.h"
 #include "core/suggest.h"
 #include "proto/job.pb.h"
@@ -22,6 +24,9 @@ namespace {
 namespace pb = google::protobuf;
 
 constexpr int kMaxJsonDepth = 32;
+// Above what the limits on slots, inputs, labels and layers allow together.
+constexpr std::array kBlockLimit = {
+    CountLimit{"", 100'000, ". List the names that share their settings in one block."}};
 
 std::string read_job_file(const std::string& path) {
   std::error_code ignored;
@@ -76,6 +81,7 @@ void parse_json(const std::string& path, const std::string& text, Job& job) {
     throw InputError("{} has brackets nested deeper than the limit of {}. Is it a job?", path,
                      kMaxJsonDepth);
   }
+  check_text_size(path, text, kBlockLimit);
   pb::util::JsonParseOptions options;
   options.case_insensitive_enum_parsing = true;
   const auto status = pb::util::JsonStringToMessage(text, &job, options);
@@ -84,14 +90,17 @@ void parse_json(const std::string& path, const std::string& text, Job& job) {
   }
 }
 
+bool parse_binary(const std::string& path, const std::string& bytes, Job& job) {
+  check_binary_size(path, bytes, *Job::descriptor(), kBlockLimit);
+  // Many other files parse too, as fields that are all unknown.
+  return job.ParsePartialFromString(bytes) && (job.has_data() || !find_unknown_field(job));
+}
+
 }  // namespace
 
 JobSource::JobSource(std::string path, Job& job) : path_(std::move(path)) {
   std::string bytes = read_job_file(path_);
-  // Many other files parse too, as fields that are all unknown.
-  if (has_control_bytes(bytes) && job.ParsePartialFromString(bytes) &&
-      (job.has_data() || !find_unknown_field(job)))
-    return;
+  if (has_control_bytes(bytes) && parse_binary(path_, bytes, job)) return;
   job.Clear();
   bytes = convert_text(std::move(bytes), path_);
   if (has_control_bytes(bytes)) {
@@ -109,6 +118,7 @@ JobSource::JobSource(std::string path, Job& job) : path_(std::move(path)) {
 }
 
 void JobSource::parse_text(const std::string& text, Job& job) {
+  check_text_size(path_, text, kBlockLimit);
   TextError error;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);

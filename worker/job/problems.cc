@@ -11,6 +11,7 @@ void JobProblems::add(std::string field, std::string message) {
 }
 
 void JobProblems::check_range(const std::string& field, int64_t value, int64_t low, int64_t high) {
+  if (full()) return;
   if (value < low) add(field, fmt::format("is {}, but must be at least {}.", value, low));
   if (value > high) add(field, fmt::format("is {}, but must be at most {}.", value, high));
 }

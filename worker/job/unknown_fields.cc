@@ -23,12 +23,6 @@ JobProblem describe(const pb::Descriptor& type, const pb::UnknownField& unknown)
   return {"", fmt::format("field number {} {}", unknown.number(), cure)};
 }
 
-std::optional<JobProblem> find_within(const std::string& name, const pb::Message& message) {
-  std::optional<JobProblem> problem = find_unknown_field(message);
-  if (problem) problem->field = problem->field.empty() ? name : name + "." + problem->field;
-  return problem;
-}
-
 }  // namespace
 
 std::optional<JobProblem> find_unknown_field(const pb::Message& message) {
@@ -41,11 +35,13 @@ std::optional<JobProblem> find_unknown_field(const pb::Message& message) {
     if (field->message_type() == nullptr) continue;
     const int count = field->is_repeated() ? reflection.FieldSize(message, field) : 1;
     for (int i = 0; i < count; ++i) {
-      auto problem = field->is_repeated()
-                         ? find_within(fmt::format("{}[{}]", field->name(), i),
-                                       reflection.GetRepeatedMessage(message, field, i))
-                         : find_within(field->name(), reflection.GetMessage(message, field));
-      if (problem) return problem;
+      std::optional<JobProblem> problem =
+          find_unknown_field(field->is_repeated() ? reflection.GetRepeatedMessage(message, field, i)
+                                                  : reflection.GetMessage(message, field));
+      if (!problem) continue;
+      const std::string name = field->name() + (field->is_repeated() ? fmt::format("[{}]", i) : "");
+      problem->field = problem->field.empty() ? name : name + "." + problem->field;
+      return problem;
     }
   }
   return std::nullopt;

@@ -7,7 +7,6 @@ compiler_sources += files(
   'import.cc',
   'lookup_tables.cc',
   'message_file.cc',
-  'message_size.cc',
   'mixed_precision.cc',
   'model.cc',
   'op_table.cc',

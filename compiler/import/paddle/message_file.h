@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "compiler/import/paddle/message_size.h"
+#include "compiler/import/message_size.h"
 
 namespace google::protobuf {
 class Message;

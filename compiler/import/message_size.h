@@ -15,10 +15,12 @@ namespace lockstep {
 inline constexpr int kMaxMessageNesting = 64;
 inline constexpr int64_t kMaxParsedBytes = int64_t{1} << 30;
 
-// On the messages that fields of this name hold, at any depth.
+// On the messages that fields of this name hold, at any depth. With no name, on all of them.
 struct CountLimit {
   std::string_view field;
   int64_t most;
+  // Ends the message.
+  std::string_view cure = {};
 };
 
 // These throw InputError past a limit. Faults of form are left for the parser to name.

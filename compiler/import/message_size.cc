@@ -1,4 +1,4 @@
-#include "compiler/import/paddle/message_size.h"
+#include "compiler/import/message_size.h"
 
 #include <google/protobuf/descriptor.h>
 
@@ -34,8 +34,10 @@ class Tally {
   void add_message(std::string_view field) {
     add(kMessageBytes);
     for (size_t i = 0; i < limits_.size(); ++i) {
-      if (limits_[i].field != field || ++counts_[i] <= limits_[i].most) continue;
-      throw InputError("{}: has over {} {}, which is the limit", path_, limits_[i].most, field);
+      const auto& [counted, most, cure] = limits_[i];
+      if ((!counted.empty() && counted != field) || ++counts_[i] <= most) continue;
+      throw InputError("{}: has over {} {}, which is the limit{}", path_, most,
+                       counted.empty() ? "blocks" : counted, cure);
     }
   }
 
@@ -75,11 +77,14 @@ std::string_view take_bytes(std::string_view& bytes, uint64_t count) {
   return taken;
 }
 
-// None of Paddle's messages holds its own type, so this goes only a few calls deep.
+// Neither a job nor any of Paddle's messages holds its own type, so this goes only a few calls
+// deep.
 void add_fields(std::string_view bytes, const Descriptor& type, Tally& tally) {
   enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kSized = 2, kGroup = 3, kFixed32 = 5 };
   while (!bytes.empty()) {
     const auto tag = static_cast<uint32_t>(take_varint(bytes));
+    // The parser stops here too. UTF-16 text ends this way within a few bytes.
+    if (tag >> 3 == 0) return;
     const uint32_t wire_type = tag & 7;
     if (wire_type != kSized) {
       if (wire_type == kVarint) take_varint(bytes);
