@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from processes import model_of, report_of
-from small_jobs import click_job, click_rows, tensors_of, with_settings
+from small_jobs import click_job, click_rows, tensors_of, with_settings, write_rows
 
 # So few rows that the model learns them by heart within a few epochs.
 ROWS = click_rows(600, seed=1)
@@ -51,6 +51,36 @@ def test_a_job_that_stopped_early_says_how_to_go_on(lockstep, tmp_path):
     assert (
         "stopped early" in lockstep("run", job, "--output", output, *with_settings(*EARLY)).stderr
     )
+
+
+def test_scores_on_other_held_out_rows_are_not_compared(lockstep, device, tmp_path):
+    job, output, held_out = overfitting_job(tmp_path), tmp_path / "out", tmp_path / "eval.csv"
+    lockstep.train(job, output, *with_settings(*EARLY, "epochs=1"), device=device, ranks=2)
+    model, report = model_of(output), report_of(output)
+    original = held_out.rename(tmp_path / "original.csv")
+    write_rows(held_out, click_rows(300, seed=5))
+    command = ["run", job, "--output", output, "--device", device, *with_settings(*EARLY)]
+    assert f"{held_out} has changed" in lockstep(*command, status=2).stderr
+    assert (model_of(output), report_of(output)) == (model, report)
+
+    original.replace(held_out)
+    lockstep(*command)
+    assert report_of(output)["early_stopping"]["stopped"]
+
+
+def test_held_out_rows_that_change_during_a_run_end_it(lockstep, tmp_path):
+    job, output = overfitting_job(tmp_path), tmp_path / "out"
+    write_rows(tmp_path / "other.csv", click_rows(300, seed=5))
+    # Once there is a best model, the filter replaces the held-out file that it has just read.
+    is_held_out = f'test $(echo "$rows" | wc -l) != {len(ROWS)}'
+    replace = f"if test -d out/best && {is_held_out}; then mv other.csv eval.csv; fi"
+    command = json.dumps(f'rows=$(cat); echo "$rows"; {replace}')
+    settings = with_settings(*EARLY, f"data.pipe_command={command}")
+    refusal = lockstep("run", job, "--output", output, "--device", "cpu", *settings, status=2)
+    assert "eval.csv has changed since early stopping" in refusal.stderr
+    (best,) = (output / "best").iterdir()
+    assert f"{best} as the `warm_start`" in refusal.stderr
+    lockstep.train(job, tmp_path / "next", "--set", f"warm_start={best}")
 
 
 @pytest.mark.parametrize("tables", ["REPLICATED", "SHARDED"])

@@ -1,13 +1,18 @@
 #include "worker/metrics/early_stopping.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
+#include <iterator>
 #include <optional>
 #include <set>
+#include <sstream>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/job.pb.h"
+#include "worker/feed/input/byte_source.h"
 #include "worker/model_file.h"
 #include "worker/rank_io.h"
 
@@ -48,17 +53,53 @@ bool improves(double value, double best, const EarlyStopping& options) {
   return (rises ? value - best : best - value) > options.min_delta();
 }
 
+uint64_t held_out_stamp(const Job& job, int file) {
+  const FileStamp stamp = OpenFile(job.data().eval(file)).stamp();
+  const std::string text = fmt::format("{} {} {}", file, stamp.bytes, stamp.modified_ns);
+  return XXH3_64bits(text.data(), text.size());
+}
+
 }  // namespace
 
 EarlyStopper::EarlyStopper(const Job& job, const RankContext& context, State& state,
                            BestModel& best)
-    : job_(job), context_(context), state_(state), best_(best) {}
+    : job_(job), context_(context), state_(state), best_(best) {
+  require_same_held_out_files();
+}
+
+// Hosts may each have their own copy of a file, so any rank's stamp will do.
+void EarlyStopper::note_held_out_files() {
+  std::string own;
+  for (int file = 0; file < job_.data().eval_size(); ++file) {
+    own += fmt::format("{} ", held_out_stamp(job_, file));
+  }
+  std::set<uint64_t> stamps;
+  for (const std::string& part : gather(context_, own)) {
+    std::istringstream words(part);
+    stamps.insert(std::istream_iterator<uint64_t>(words), {});
+  }
+  best_.mutable_held_out_stamps()->Assign(stamps.begin(), stamps.end());
+}
+
+void EarlyStopper::require_same_held_out_files() const {
+  if (best_.held_out_stamps().empty()) return;
+  for (int file = 0; file < job_.data().eval_size(); ++file) {
+    if (std::ranges::binary_search(best_.held_out_stamps(), held_out_stamp(job_, file))) continue;
+    throw InputError(
+        "{} has changed since early stopping first scored it: its size or its modification time "
+        "differs, so the scores cannot be compared. Put it back as it was, or train into a new "
+        "--output with {} as the `warm_start`.",
+        job_.data().eval(file), path_of(best_.step()).string());
+  }
+}
 
 fs::path EarlyStopper::path_of(int64_t step) const {
   return context_.output / "best" / fmt::format("step-{:012}.safetensors", step);
 }
 
 void EarlyStopper::judge(const Statistics& evaluation, int64_t step, int epoch) {
+  if (best_.held_out_stamps().empty()) note_held_out_files();
+  require_same_held_out_files();
   const EarlyStopping& options = job_.early_stopping();
   const std::string& name = EarlyStopping::Metric_Name(options.metric());
   const std::optional<double> value = watched_value(evaluation, options);

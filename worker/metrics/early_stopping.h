@@ -15,7 +15,8 @@ struct RankContext;
 // All ranks make the same calls.
 class EarlyStopper {
  public:
-  // `best` is all that it remembers, so a checkpoint must hold it.
+  // `best` is all that it remembers, so a checkpoint must hold it. This and judge() throw
+  // InputError if a held-out file has changed since the first evaluation.
   EarlyStopper(const Job& job, const RankContext& context, State& state, BestModel& best);
 
   // `evaluation` is of the state's weights.
@@ -28,6 +29,8 @@ class EarlyStopper {
 
  private:
   std::filesystem::path path_of(int64_t step) const;
+  void note_held_out_files();
+  void require_same_held_out_files() const;
   void save_best();
   void remove_unneeded() const;
 
