@@ -13,7 +13,6 @@
 #include "worker/job/job_file.h"
 #include "worker/job/paths.h"
 #include "worker/model_file.h"
-#include "worker/partitions/versions.h"
 #include "worker/stored_format.h"
 
 namespace lockstep {
@@ -22,12 +21,7 @@ namespace fs = std::filesystem;
 
 Job load_job_of_model(const std::string& model, JobOptions options) {
   if (!fs::is_directory(model)) return load_job(model, options);
-  if (!fs::exists(fs::path(model) / kModelFileName)) {
-    const bool is_delta = fs::exists(fs::path(model) / kDeltaFileName);
-    if (is_delta || !list_versions(model).empty()) {
-      throw InputError("{} holds {}; `lockstep merge` adds up a base and its deltas to a model",
-                       model, is_delta ? "only a delta" : "published versions");
-    }
+  if (!fs::exists(model_file_at(model))) {
     throw InputError("{} holds no {}; give the output folder of a run that has finished", model,
                      kModelFileName);
   }

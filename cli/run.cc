@@ -198,6 +198,11 @@ ExitStatus run(const Options& options) {
     if (report->find(R"("early_stopping": {"stopped": true)") != std::string::npos) {
       log_info("{} holds this job, and it has stopped early; use it as a `warm_start` to train on",
                output);
+    } else if (!holds_checkpoints(output)) {
+      log_info(
+          "{} holds this job, and it is finished; with no checkpoint there, use it as a "
+          "`warm_start` to train on",
+          output);
     } else {
       log_info("{} holds this job, and it is finished; raise `{}` to train on", output,
                job.has_partitions() ? "partitions.last" : "epochs");

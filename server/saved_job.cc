@@ -29,11 +29,6 @@ bool holds_model(const std::string& folder) {
   return fs::exists(folder + "/model.safetensors", error);
 }
 
-bool holds_checkpoints(const std::string& folder) {
-  std::error_code error;
-  return fs::directory_iterator(folder + "/checkpoints", error) != fs::directory_iterator();
-}
-
 // Without the fields that may change between one run of a job and the next.
 Job identity_of(Job job) {
   job.clear_epochs();
@@ -64,14 +59,30 @@ Job identity_of(Job job) {
   return job;
 }
 
-// Empty if `job` continues `saved`.
-std::string difference(const Job& saved, const Job& job, bool finished) {
+std::string differing_fields(const Job& before, const Job& now) {
   std::string lines;
+  // It writes as it ends.
   {
     google::protobuf::util::MessageDifferencer differencer;
     differencer.ReportDifferencesToString(&lines);
-    differencer.Compare(identity_of(saved), identity_of(job));
+    differencer.Compare(before, now);
   }
+  return lines;
+}
+
+// Early stopping decides what counts of these, and a warm start or a program fills in `data`.
+Job without_consequences(Job job) {
+  job.clear_data();
+  job.clear_evaluation();
+  return job;
+}
+
+// Empty if `job` continues `saved`.
+std::string difference(const Job& saved, const Job& job, bool finished) {
+  const Job first = identity_of(saved);
+  const Job second = identity_of(job);
+  std::string lines = differing_fields(without_consequences(first), without_consequences(second));
+  if (lines.empty()) lines = differing_fields(first, second);
   // A client of the gRPC interface need not state one.
   const std::string& before = saved.paddle().program_checksum();
   const std::string& now = job.paddle().program_checksum();
@@ -118,6 +129,11 @@ Job parse_saved(const std::string& text, const std::string& path) {
 }
 
 }  // namespace
+
+bool holds_checkpoints(const std::string& folder) {
+  std::error_code error;
+  return fs::directory_iterator(folder + "/checkpoints", error) != fs::directory_iterator();
+}
 
 std::optional<std::string> report_of_success(const std::string& folder) {
   std::optional<std::string> report = read_small_file(folder + "/report.json");

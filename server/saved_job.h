@@ -9,6 +9,8 @@ namespace lockstep {
 
 class Job;
 
+bool holds_checkpoints(const std::string& folder);
+
 // The report, if `folder` holds the results of any job that has succeeded.
 std::optional<std::string> report_of_success(const std::string& folder);
 

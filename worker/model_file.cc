@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "core/plan.h"
 #include "core/suggest.h"
+#include "worker/partitions/versions.h"
 #include "worker/stored_format.h"
 #include "worker/tables/tables.h"
 
@@ -54,7 +55,15 @@ void require_parameter(const SafetensorsReader& file, const StateSpec& spec, boo
 std::string model_file_at(const std::string& path) {
   std::error_code ignored;
   const std::filesystem::path given = path;
-  return std::filesystem::is_directory(given, ignored) ? given / kModelFileName : given;
+  if (!std::filesystem::is_directory(given, ignored)) return given;
+  if (!std::filesystem::exists(given / kModelFileName, ignored)) {
+    const bool is_delta = std::filesystem::exists(given / kDeltaFileName, ignored);
+    if (is_delta || !list_versions(given).empty()) {
+      throw InputError("{} holds {}; `lockstep merge` adds up a base and its deltas to a model",
+                       path, is_delta ? "only a delta" : "published versions");
+    }
+  }
+  return given / kModelFileName;
 }
 
 void require_model_fits(const Plan& plan, const std::string& path) {

@@ -134,6 +134,12 @@ void TrainingRun::open(const OpenPartition& partition, bool resumes) {
 }
 
 void TrainingRun::load_first_weights() const {
+  if (leads(context_) && std::filesystem::exists(context_.output / kModelFileName)) {
+    log_warning(
+        "{} has no checkpoint, so training starts again from step 0 and will replace its "
+        "model. To train on from that model, use it as the `warm_start` of a new --output",
+        context_.output.string());
+  }
   load_saved_values(state_, program_);
   if (!job_.has_warm_start()) return;
   if (leads(context_)) require_same_warm_start(job_, context_.output);

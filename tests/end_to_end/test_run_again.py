@@ -194,6 +194,44 @@ def test_a_warm_start_is_needed_only_until_the_job_has_begun(lockstep, tmp_path)
     assert "resuming" in run(lockstep, job, *warm, "--set", "epochs=3").stderr
 
 
+def test_a_warm_start_without_statistics_says_what_it_lacks(lockstep, tmp_path):
+    job, first = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "first"
+    scaled = "data.dense[0].standardize=true"
+    lockstep.train(job, first, "--set", scaled)
+
+    def refusal(warm_start):
+        settings = with_settings(scaled, f"warm_start={warm_start}")
+        return run(lockstep, job, *settings, status=2).stderr
+
+    assert "warm_start: is empty" in refusal('""')
+    (first / "job.pbtxt").unlink()
+    assert f"beside the model in {first}, but there is none" in refusal(first)
+    (first / "model.safetensors").unlink()
+    assert f"warm_start: cannot read {first}/model.safetensors" in refusal(first)
+    (first / "delta.safetensors").touch()
+    assert f"warm_start: {first} holds only a delta; `lockstep merge`" in refusal(first)
+
+
+def test_another_job_is_told_by_what_its_user_changed(lockstep, tmp_path):
+    job, first = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "first"
+    scaled, warm = "data.dense[0].standardize=true", f"warm_start={first}"
+    lockstep.train(job, first, "--set", scaled, "--train", tmp_path / "eval.csv")
+    run(lockstep, job, *with_settings(scaled, warm))
+    for settings, change in [
+        ([scaled], "deleted: warm_start"),
+        ([scaled, warm, "early_stopping={}"], "added: early_stopping"),
+        ([scaled, warm, "data.shuffle=false"], "data.shuffle"),
+    ]:
+        assert change in run(lockstep, job, *with_settings(*settings), status=2).stderr
+
+
+def test_a_job_without_checkpoints_warns_that_it_starts_again(lockstep, tmp_path):
+    job, options = click_job(tmp_path, click_rows(500, seed=1)), ["--set", "checkpoint.keep=0"]
+    assert "starts again" not in run(lockstep, job, *options).stderr
+    assert "use it as a `warm_start`" in run(lockstep, job, *options).stderr
+    assert "starts again" in run(lockstep, job, *options, "--set", "epochs=3").stderr
+
+
 def test_a_job_does_not_start_again_from_a_warm_start_that_was_replaced(lockstep, tmp_path):
     job, first = click_job(tmp_path, click_rows(500, seed=1)), tmp_path / "first"
     scaled = with_settings("data.dense[0].standardize=true", "checkpoint.keep=0")

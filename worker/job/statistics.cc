@@ -14,6 +14,8 @@
 #include "worker/feed/feed.h"
 #include "worker/feed/row_transform.h"
 #include "worker/job/warm_start.h"
+#include "worker/model_file.h"
+#include "worker/stored_format.h"
 
 namespace lockstep {
 namespace {
@@ -157,7 +159,17 @@ Statistics of_warm_start(const Job& job) {
         "the mean and stddev, or the boundaries; the job.pbtxt in a run's output has them.",
         job.warm_start());
   }
-  return stated_in(job_of_warm_start(job).value_or(Job()));
+  if (const std::optional<Job> saved = job_of_warm_start(job)) return stated_in(*saved);
+  try {
+    open_model(model_file_at(job.warm_start()));
+  } catch (const InputError& error) {
+    throw InputError("warm_start: {}", error.what());
+  }
+  throw InputError(
+      "warm_start: the job takes its statistics from the job.pbtxt beside the model in {}, but "
+      "there is none. Copy it from that run's output, or give the mean and stddev, or the "
+      "boundaries, that the model was trained with.",
+      job.warm_start());
 }
 
 template <typename T>

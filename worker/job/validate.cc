@@ -65,6 +65,9 @@ std::vector<JobProblem> validate_job(const Job& job) {
   if (job.name().size() > kMaxNameBytes) {
     problems.add("name", fmt::format("is longer than the limit of {} bytes.", kMaxNameBytes));
   }
+  if (job.has_warm_start() && job.warm_start().empty()) {
+    problems.add("warm_start", "is empty. Name a run's output or a model, or leave it out.");
+  }
   problems.check_range("epochs", job.epochs(), 1, kMaxEpochs);
   validate_strategy(job, problems);
   validate_tables(job, problems);
