@@ -188,6 +188,16 @@ class Run {
   Clock::time_point last_heard_ = Clock::now();
 };
 
+std::string how_to_train_on(const Job& job, const std::string& output, const std::string& report) {
+  const std::string warm_start = "use it as the `warm_start` of a new --output to train on";
+  if (report.find(R"("early_stopping": {"stopped": true)") != std::string::npos) {
+    return "has stopped early; " + warm_start;
+  }
+  if (job.has_partitions()) return "is finished; raise `partitions.last` to train on";
+  if (holds_checkpoint_to_resume(output)) return "is finished; raise `epochs` to train on";
+  return "is finished; with no checkpoint there, " + warm_start;
+}
+
 ExitStatus run(const Options& options) {
   const Job job = options.job.load_to_train_in(options.output);
   const Share share = find_share(options);
@@ -195,18 +205,7 @@ ExitStatus run(const Options& options) {
   const std::string& output = submission.output();
   if (const std::optional<std::string> report = finished_report(job, output)) {
     if (!share.leads) return ExitStatus::kDone;
-    if (report->find(R"("early_stopping": {"stopped": true)") != std::string::npos) {
-      log_info("{} holds this job, and it has stopped early; use it as a `warm_start` to train on",
-               output);
-    } else if (!holds_checkpoints(output)) {
-      log_info(
-          "{} holds this job, and it is finished; with no checkpoint there, use it as a "
-          "`warm_start` to train on",
-          output);
-    } else {
-      log_info("{} holds this job, and it is finished; raise `{}` to train on", output,
-               job.has_partitions() ? "partitions.last" : "epochs");
-    }
+    log_info("{} holds this job, and it {}", output, how_to_train_on(job, output, *report));
     if (const std::string stale = staleness(job, output); !stale.empty()) log_warning("{}", stale);
     fmt::print("{}", *report);
     return ExitStatus::kDone;

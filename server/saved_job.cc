@@ -29,6 +29,12 @@ bool holds_model(const std::string& folder) {
   return fs::exists(folder + "/model.safetensors", error);
 }
 
+// Damaged ones and users' archives count too.
+bool holds_checkpoints(const std::string& folder) {
+  std::error_code error;
+  return fs::directory_iterator(folder + "/checkpoints", error) != fs::directory_iterator();
+}
+
 // Without the fields that may change between one run of a job and the next.
 Job identity_of(Job job) {
   job.clear_epochs();
@@ -130,9 +136,13 @@ Job parse_saved(const std::string& text, const std::string& path) {
 
 }  // namespace
 
-bool holds_checkpoints(const std::string& folder) {
+bool holds_checkpoint_to_resume(const std::string& folder) {
   std::error_code error;
-  return fs::directory_iterator(folder + "/checkpoints", error) != fs::directory_iterator();
+  for (const auto& entry : fs::directory_iterator(folder + "/checkpoints", error)) {
+    if (entry.path().filename().string().starts_with("step-") && entry.is_directory(error))
+      return true;
+  }
+  return false;
 }
 
 std::optional<std::string> report_of_success(const std::string& folder) {
@@ -178,7 +188,7 @@ std::optional<std::string> finished_report(const Job& job, const std::string& fo
   const bool trains_on =
       job.epochs() > saved.epochs() || job.partitions().last() != saved.partitions().last();
   if (!trains_on && std::ranges::equal(job.data().eval(), saved.data().eval())) return report;
-  if (!trains_on && !holds_checkpoints(folder)) {
+  if (!trains_on && !holds_checkpoint_to_resume(folder)) {
     throw InputError(
         "{} holds this job with another data.eval, and no checkpoint to go on from; use `lockstep "
         "eval` to score other rows with its model",

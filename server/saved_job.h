@@ -9,7 +9,8 @@ namespace lockstep {
 
 class Job;
 
-bool holds_checkpoints(const std::string& folder);
+// By its name alone: the trainers may yet find it damaged.
+bool holds_checkpoint_to_resume(const std::string& folder);
 
 // The report, if `folder` holds the results of any job that has succeeded.
 std::optional<std::string> report_of_success(const std::string& folder);

@@ -44,6 +44,15 @@ void require_same_warm_start(const Job& job, const std::string& output) {
       output, problems.front().message);
 }
 
+// A job with partitions is refused instead, by what it has published.
+void warn_of_starting_again(const Job& job, const std::filesystem::path& output) {
+  if (job.has_partitions() || !std::filesystem::exists(output / kModelFileName)) return;
+  log_warning(
+      "{} has no checkpoint, so training starts again from step 0 and will replace its "
+      "model. To train on from that model, use it as the `warm_start` of a new --output",
+      output.string());
+}
+
 void require_rows(const Job& job, const RowCounts& rows) {
   if (rows.trained > 0) return;
   if (rows.dropped > 0) {
@@ -82,6 +91,7 @@ TrainingRun::TrainingRun(const Job& job, const Program& program, const RankConte
     checkpointer_.load();
   } else {
     load_first_weights();
+    if (leads(context)) warn_of_starting_again(job, context.output);
   }
   if (job.has_early_stopping()) stopper_.emplace(job, context, state, *position_.mutable_best());
   context.supervision.first_step = position_.step();
@@ -134,12 +144,6 @@ void TrainingRun::open(const OpenPartition& partition, bool resumes) {
 }
 
 void TrainingRun::load_first_weights() const {
-  if (leads(context_) && std::filesystem::exists(context_.output / kModelFileName)) {
-    log_warning(
-        "{} has no checkpoint, so training starts again from step 0 and will replace its "
-        "model. To train on from that model, use it as the `warm_start` of a new --output",
-        context_.output.string());
-  }
   load_saved_values(state_, program_);
   if (!job_.has_warm_start()) return;
   if (leads(context_)) require_same_warm_start(job_, context_.output);

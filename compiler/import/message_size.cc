@@ -107,8 +107,8 @@ void add_fields(std::string_view bytes, const Descriptor& type, Tally& tally) {
 
 }  // namespace
 
-void check_text_size(const std::string& path, std::string_view text,
-                     std::span<const CountLimit> limits) {
+std::optional<int64_t> check_text_size(const std::string& path, std::string_view text,
+                                       std::span<const CountLimit> limits) {
   Tally tally(path, limits);
   // The latest word at each depth. A list takes its field's, which names each message in it.
   std::vector<std::string_view> words(1);
@@ -131,10 +131,10 @@ void check_text_size(const std::string& path, std::string_view text,
       words.pop_back();
     }
     if (words.size() > kMaxMessageNesting + 1) {
-      throw InputError("{}:{}: nests over {} deep, which is the limit", path,
-                       std::ranges::count(text.substr(0, at), '\n') + 1, kMaxMessageNesting);
+      return std::ranges::count(text.substr(0, at), '\n') + 1;
     }
   }
+  return std::nullopt;
 }
 
 void check_binary_size(const std::string& path, std::string_view bytes, const Descriptor& type,

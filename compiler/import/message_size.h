@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,8 +25,9 @@ struct CountLimit {
 };
 
 // These throw InputError past a limit. Faults of form are left for the parser to name.
-void check_text_size(const std::string& path, std::string_view text,
-                     std::span<const CountLimit> limits);
+// Text is measured until it nests over kMaxMessageNesting deep, and then that line is returned.
+std::optional<int64_t> check_text_size(const std::string& path, std::string_view text,
+                                       std::span<const CountLimit> limits);
 void check_binary_size(const std::string& path, std::string_view bytes,
                        const google::protobuf::Descriptor& type,
                        std::span<const CountLimit> limits);

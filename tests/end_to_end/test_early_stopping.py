@@ -75,12 +75,16 @@ def test_held_out_rows_that_change_during_a_run_end_it(lockstep, tmp_path):
     is_held_out = f'test $(echo "$rows" | wc -l) != {len(ROWS)}'
     replace = f"if test -d out/best && {is_held_out}; then mv other.csv eval.csv; fi"
     command = json.dumps(f'rows=$(cat); echo "$rows"; {replace}')
-    settings = with_settings(*EARLY, f"data.pipe_command={command}")
+    scaled = "data.dense[0].standardize=true"
+    settings = with_settings(*EARLY, scaled, f"data.pipe_command={command}")
     refusal = lockstep("run", job, "--output", output, "--device", "cpu", *settings, status=2)
     assert "eval.csv has changed since early stopping" in refusal.stderr
     (best,) = (output / "best").iterdir()
     assert f"{best} as the `warm_start`" in refusal.stderr
-    lockstep.train(job, tmp_path / "next", "--set", f"warm_start={best}")
+    warm = with_settings(f"warm_start={best}")
+    unscaled = lockstep("run", job, "--output", tmp_path / "next", *warm, status=2)
+    assert "standardize: true" in unscaled.stderr
+    lockstep.train(job, tmp_path / "next", *warm, "--set", scaled)
 
 
 @pytest.mark.parametrize("tables", ["REPLICATED", "SHARDED"])

@@ -205,7 +205,7 @@ def test_a_warm_start_without_statistics_says_what_it_lacks(lockstep, tmp_path):
 
     assert "warm_start: is empty" in refusal('""')
     (first / "job.pbtxt").unlink()
-    assert f"beside the model in {first}, but there is none" in refusal(first)
+    assert f"{first} comes with no job.pbtxt" in refusal(first)
     (first / "model.safetensors").unlink()
     assert f"warm_start: cannot read {first}/model.safetensors" in refusal(first)
     (first / "delta.safetensors").touch()
@@ -228,7 +228,9 @@ def test_another_job_is_told_by_what_its_user_changed(lockstep, tmp_path):
 def test_a_job_without_checkpoints_warns_that_it_starts_again(lockstep, tmp_path):
     job, options = click_job(tmp_path, click_rows(500, seed=1)), ["--set", "checkpoint.keep=0"]
     assert "starts again" not in run(lockstep, job, *options).stderr
-    assert "use it as a `warm_start`" in run(lockstep, job, *options).stderr
+    (tmp_path / "out/checkpoints/damaged-step-000000000001").mkdir(parents=True)
+    (tmp_path / "out/checkpoints/step-000000000001.tar").touch()
+    assert "`warm_start` of a new --output" in run(lockstep, job, *options).stderr
     assert "starts again" in run(lockstep, job, *options, "--set", "epochs=3").stderr
 
 

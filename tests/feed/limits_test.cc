@@ -241,10 +241,9 @@ TEST_CASE_METHOD(JobLimits, "nesting is bounded in every form of a job") {
   };
   CHECK_THAT(verdict(json(32)), ContainsSubstring("not a valid job in JSON"));
   CHECK_THAT(verdict(json(33)), ContainsSubstring("nested deeper than the limit of 32"));
-  CHECK_THAT(verdict(repeated("data {", 64)), ContainsSubstring(R"(Data has no field "data")"));
-  CHECK_THAT(verdict(repeated("data {", 65)), ContainsSubstring(":1: nests over 64 deep"));
   // No message of a job holds itself, so the other forms end at the first field that is not one.
   constexpr size_t kDeep = 1'000'000;
+  CHECK_THAT(verdict(repeated("data {", kDeep)), ContainsSubstring(R"(Data has no field "data")"));
   CHECK_THAT(verdict(repeated("\x0B", kDeep)), ContainsSubstring("is not a lockstep.Job"));
   for (const std::string& set :
        {"data=" + repeated("data {", kDeep), repeated("data.", kDeep) + "x=1"}) {

@@ -25,8 +25,8 @@ namespace pb = google::protobuf;
 
 constexpr int kMaxJsonDepth = 32;
 // Above what the limits on slots, inputs, labels and layers allow together.
-constexpr std::array kBlockLimit = {
-    CountLimit{"", 100'000, ". List the names that share their settings in one block."}};
+constexpr std::array kBlockLimit = {CountLimit{
+    "", 100'000, ". Is it a data file? If not, list names with the same settings in one block."}};
 
 std::string read_job_file(const std::string& path) {
   std::error_code ignored;
@@ -118,6 +118,7 @@ JobSource::JobSource(std::string path, Job& job) : path_(std::move(path)) {
 }
 
 void JobSource::parse_text(const std::string& text, Job& job) {
+  // No block holds itself, so the parser names the mistake in text that nests deeply.
   check_text_size(path_, text, kBlockLimit);
   TextError error;
   pb::TextFormat::Parser parser;

@@ -166,9 +166,9 @@ Statistics of_warm_start(const Job& job) {
     throw InputError("warm_start: {}", error.what());
   }
   throw InputError(
-      "warm_start: the job takes its statistics from the job.pbtxt beside the model in {}, but "
-      "there is none. Copy it from that run's output, or give the mean and stddev, or the "
-      "boundaries, that the model was trained with.",
+      "warm_start: {} comes with no job.pbtxt, from which the job would take its statistics. Copy "
+      "that of the run beside the model, or give the mean and stddev, or the boundaries, that it "
+      "was trained with.",
       job.warm_start());
 }
 

@@ -131,6 +131,11 @@ void warn_of_other_program(const Job& job, const Job& saved) {
       "matched by name, so make sure that each still has the same inputs");
 }
 
+// As early stopping keeps it.
+bool is_best_model(const fs::path& path) {
+  return path.parent_path().filename() == "best" && path.filename().string().starts_with("step-");
+}
+
 }  // namespace
 
 std::optional<Job> job_begun_in(const std::string& output) try {
@@ -152,7 +157,9 @@ std::optional<Job> job_begun_in(const std::string& output) try {
 std::optional<Job> job_of_warm_start(const Job& job) {
   std::error_code ignored;
   fs::path folder = job.warm_start();
-  if (!fs::is_directory(folder, ignored)) folder = folder.parent_path();
+  if (!fs::is_directory(folder, ignored)) {
+    folder = is_best_model(folder) ? folder.parent_path().parent_path() : folder.parent_path();
+  }
   if (!fs::exists(folder / "job.pbtxt", ignored)) return std::nullopt;
   Job saved;
   const JobSource source(folder / "job.pbtxt", saved);
@@ -163,7 +170,8 @@ std::vector<JobProblem> compare_with_warm_start(const Job& job, bool has_begun) 
   std::error_code ignored;
   // Beside a file of another name, a job may be any job.
   const fs::path path = job.warm_start();
-  const bool is_output = fs::is_directory(path, ignored) || path.filename() == "model.safetensors";
+  const bool is_output = fs::is_directory(path, ignored) ||
+                         path.filename() == "model.safetensors" || is_best_model(path);
   if (!job.has_warm_start() || !is_output) return {};
   const std::optional<Job> saved = job_of_warm_start(job);
   if (saved) warn_of_other_program(job, *saved);

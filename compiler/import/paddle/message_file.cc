@@ -119,7 +119,10 @@ std::set<std::string> parse_message(const std::string& path, std::string_view by
                                     std::span<const CountLimit> limits) {
   std::set<std::string> skipped;
   if (looks_like_text(bytes)) {
-    check_text_size(path, bytes, limits);
+    if (const std::optional<int64_t> line = check_text_size(path, bytes, limits)) {
+      throw InputError("{}:{}: nests over {} deep, which is the limit", path, *line,
+                       kMaxMessageNesting);
+    }
     skipped = parse_text(path, bytes, message);
   } else {
     check_binary_size(path, bytes, *message.GetDescriptor(), limits);
