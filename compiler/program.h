@@ -24,6 +24,8 @@ struct Target {
   std::string name;
   // Its score is a value rather than a probability.
   bool regression = false;
+  // kPredict gives the logit of the probability that the other modes give.
+  bool predicts_logit = false;
 };
 
 // A model and its optimizer, from a preset or an import. Evaluation reads the last score column.
@@ -34,6 +36,8 @@ class Program {
   virtual const BatchSchema& schema() const = 0;
   // Adds one step to an empty graph, which knows the schema and the row capacity.
   virtual void build(Graph& graph, Mode mode) const = 0;
+  // Throws InputError if it has no kEvaluate step, which is better found before training.
+  virtual void require_evaluable() const {}
   // One for each column of the labels, and of the last columns of the scores.
   virtual std::vector<Target> targets() const { return {Target{}}; }
   // Saved tensors, by state name, that replace the initializers' values.

@@ -41,6 +41,7 @@ def export_job(
     epochs: int = 1,
     loss: Variable | None = None,
     scores: Sequence[Variable] = (),
+    label: Variable | None = None,
     fetch_list: Sequence[Variable] = (),
     fetch_info: Sequence[str] = (),
     print_period: int = 100,
@@ -56,6 +57,7 @@ def export_job(
     pair_ones: names that are not in such data, and always hold 1.
     loss: needed only if `main` has no backward ops.
     scores: what `predict` prints, if not what the program's auc or loss ops read.
+    label: what evaluation compares the last score with, if none of those ops shows it.
     The fetch arguments are those of train_from_dataset().
     """
     if not isinstance(main, paddle.base.framework.Program):
@@ -84,6 +86,8 @@ def export_job(
     if loss is not None:
         paddle_fields.append(("loss", loss.name))
     paddle_fields += [("scores", score.name) for score in scores]
+    if label is not None:
+        paddle_fields.append(("label", label.name))
 
     data_fields = [("train", _path_from(folder, file)) for file in dataset.filelist]
     data_fields += [("eval", _path_from(folder, file)) for file in eval_files]
@@ -124,10 +128,13 @@ def _write_program(folder: Path, name: str, program: Program, rank: int | None) 
 
 def _write_parameters(folder: Path, main: Program, rank: int | None) -> str:
     executor = paddle.static.Executor(paddle.CPUPlace())
-    if rank is None:
+    # Paddle crashes when it is to put a parameter server's table into a combined file.
+    selected_rows = paddle.base.core.VarDesc.VarType.SELECTED_ROWS
+    has_server_table = any(v.persistable and v.type == selected_rows for v in main.list_vars())
+    if rank is None and not has_server_table:
         paddle.distributed.io.save_persistables(executor, str(folder), main, "init.pdiparams")
         return "init.pdiparams"
-    # Several ranks hold some of the variables, so each file is moved into place whole.
+    # Several ranks may hold some of the variables, so each file is moved into place whole.
     (folder / "init").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as own:
         paddle.distributed.io.save_persistables(executor, own, main)

@@ -27,6 +27,7 @@ class RankRun {
 
   std::string run() {
     enter(Phase::kCompiling);
+    if (!job_.data().eval().empty()) program_->require_evaluable();
     train();
     if (!job_.data().eval().empty()) evaluate();
     return save();

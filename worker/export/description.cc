@@ -161,7 +161,8 @@ std::string describe_inputs(const Job& job, const Program& program, const Served
   Json output = describe_value(model.scores());
   for (const Target& target : program.targets()) {
     output["labels"].push_back(
-        Json{{"name", target.name}, {"score", target.regression ? "value" : "probability"}});
+        Json{{"name", target.name},
+             {"score", target.regression || target.predicts_logit ? "value" : "probability"}});
   }
   const Json description = {{kExportFormat.key, kExportFormat.version},
                             {"format", format},

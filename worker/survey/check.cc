@@ -119,6 +119,7 @@ std::optional<BatchSchema> check_program(const Job& job, CheckReport& report) {
     program->saved_values();
     const CompileOptions options = trainer_options(job, *program, Mode::kTrain, {}).compile;
     check_warm_start(job, compile_step(*program, Mode::kTrain, options), report);
+    if (!job.data().eval().empty() || job.has_partitions()) program->require_evaluable();
   } catch (const InputError& error) {
     report.problems.emplace_back(error.what());
   }

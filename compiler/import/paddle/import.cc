@@ -116,6 +116,14 @@ class PaddleProgram final : public Program {
     });
   }
 
+  void require_evaluable() const override { require_scores(model_, Mode::kEvaluate); }
+
+  std::vector<Target> targets() const override {
+    if (model_.scores.empty()) return {Target{}};
+    const Score& score = model_.scores.back();
+    return {{.regression = score.is_numeric, .predicts_logit = score.is_printed_as_logit}};
+  }
+
   std::map<std::string, HostTensor> saved_values() const override {
     return read_saved_values(model_, job_.paddle().params());
   }

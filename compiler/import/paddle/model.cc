@@ -69,6 +69,9 @@ void choose_scores(const Paddle& options, std::vector<std::string> fetched, Padd
   if (!options.scores().empty()) fetched.assign(options.scores().begin(), options.scores().end());
   for (const std::string& name : fetched) check_variable(model.main, "paddle.scores", name);
   model.scores = find_scores(model.main, fetched);
+  if (options.has_numeric_label() && !model.scores.empty()) {
+    model.scores.back().is_numeric = options.numeric_label();
+  }
   if (!options.has_label()) return;
   check_variable(model.main, "paddle.label", options.label());
   if (!model.scores.empty()) model.scores.back().label = options.label();

@@ -18,6 +18,10 @@ struct Score {
   std::string label;
   // Of the softmax.
   int64_t axis = -1;
+  // A logit that the job asks for: `predict` prints it as it is, and only metrics use `reading`.
+  bool is_printed_as_logit = false;
+  // It estimates a number, and is no probability.
+  bool is_numeric = false;
 };
 
 // The `named` variables if there are any; or else what the auc ops read; or else what the loss ops

@@ -192,18 +192,21 @@ void lower_training_step(const PaddleModel& model, Scope& scope, const Parameter
   TrainingStep(model, scope).lower(update);
 }
 
-void lower_scoring_step(const PaddleModel& model, Scope& scope, Mode mode) {
+void require_scores(const PaddleModel& model, Mode mode) {
   if (model.scores.empty()) {
     throw InputError("{}: no fetch, auc or loss op shows what it predicts; set paddle.scores",
                      model.main.file);
   }
-  const std::string& label = model.scores.back().label;
-  if (mode == Mode::kEvaluate && label.empty()) {
+  if (mode == Mode::kEvaluate && model.scores.back().label.empty()) {
     throw InputError("{}: no auc or loss op shows which variable is the label; set paddle.label",
                      model.main.file);
   }
+}
+
+void lower_scoring_step(const PaddleModel& model, Scope& scope, Mode mode) {
+  require_scores(model, mode);
   std::vector<std::string> targets = model.score_variables();
-  if (mode == Mode::kEvaluate) targets.push_back(label);
+  if (mode == Mode::kEvaluate) targets.push_back(model.scores.back().label);
   const std::set<std::string> watched =
       mode == Mode::kPredict ? model.watched.printed_in_prediction : std::set<std::string>{};
   targets.insert(targets.end(), watched.begin(), watched.end());
@@ -214,7 +217,7 @@ void lower_scoring_step(const PaddleModel& model, Scope& scope, Mode mode) {
   }
 
   output_printed(model, scope, watched);
-  output(kScoresOutput, scores_of(model, scope));
+  output(kScoresOutput, scores_of(model, scope, mode));
   if (mode == Mode::kEvaluate) output(kLabelsOutput, labels_of(model, scope));
 }
 

@@ -17,5 +17,7 @@ using ParameterUpdate = std::function<void(const Gradients&, const std::vector<T
 void lower_training_step(const PaddleModel& model, ops::Scope& scope,
                          const ParameterUpdate& update);
 void lower_scoring_step(const PaddleModel& model, ops::Scope& scope, Mode mode);
+// Throws InputError if the scores, or for kEvaluate their label, are not known.
+void require_scores(const PaddleModel& model, Mode mode);
 
 }  // namespace lockstep

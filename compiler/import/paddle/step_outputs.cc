@@ -2,7 +2,6 @@
 
 #include "compiler/import/paddle/dataflow.h"
 #include "compiler/ops/op_def.h"
-#include "compiler/program.h"
 #include "core/graph.h"
 
 namespace lockstep {
@@ -65,13 +64,15 @@ void output_checks(const PaddleModel& model, Scope& scope) {
   }
 }
 
-Tensor scores_of(const PaddleModel& model, Scope& scope) {
+Tensor scores_of(const PaddleModel& model, Scope& scope, Mode mode) {
   scope.graph().set_source("scores");
   std::vector<Tensor> columns;
   columns.reserve(model.scores.size());
   for (const Score& score : model.scores) {
-    columns.push_back(with_variable(model, scope, "score", score.variable,
-                                    [&](Tensor x) { return read_score(x, score); }));
+    const bool as_it_is = mode == Mode::kPredict && score.is_printed_as_logit;
+    columns.push_back(with_variable(model, scope, "score", score.variable, [&](Tensor x) {
+      return as_it_is ? as_matrix(x) : read_score(x, score);
+    }));
   }
   return concat(columns, 1);
 }
@@ -84,7 +85,7 @@ Tensor labels_of(const PaddleModel& model, Scope& scope) {
 void output_training_scores(const PaddleModel& model, Scope& scope) {
   if (model.scores.empty() || model.scores.back().label.empty()) return;
   try {
-    const Tensor scores = scores_of(model, scope);
+    const Tensor scores = scores_of(model, scope, Mode::kTrain);
     const Tensor labels = labels_of(model, scope);
     output(kScoresOutput, scores);
     output(kLabelsOutput, labels);

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "compiler/import/paddle/model.h"
+#include "compiler/program.h"
 #include "core/error.h"
 #include "core/suggest.h"
 
@@ -28,7 +29,7 @@ bool varies_by_row(ops::Scope& scope, const std::string& name);
 void output_printed(const PaddleModel& model, ops::Scope& scope,
                     const std::set<std::string>& names);
 void output_checks(const PaddleModel& model, ops::Scope& scope);
-Tensor scores_of(const PaddleModel& model, ops::Scope& scope);
+Tensor scores_of(const PaddleModel& model, ops::Scope& scope, Mode mode);
 Tensor labels_of(const PaddleModel& model, ops::Scope& scope);
 // For the run's own metrics, which a program can do without.
 void output_training_scores(const PaddleModel& model, ops::Scope& scope);
