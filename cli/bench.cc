@@ -74,8 +74,10 @@ ExitStatus bench(BenchArguments options) {
       std::ranges::replace(name, '/', '_');
       folder /= fmt::format("{}-{}", name, batch);
     }
-    const BenchmarkResult result = run_benchmark(
-        job, *device, {static_cast<int>(options.rounds), options.growing, options.ids_of, folder});
+    const BenchmarkResult result =
+        run_benchmark(job, *device,
+                      {static_cast<int>(options.rounds), options.growing, options.ids_of, folder,
+                       workload_bag_sizes(workload)});
     fmt::print(stderr, "{}", result.profile);
     fmt::print("{}\n", json_line({{"workload", workload},
                                   {"batch", batch},
@@ -107,9 +109,9 @@ Command bench_command() {
       {
           {.name = "CASE",
            .value = &options->cases,
-           .help =
-               "WORKLOAD:BATCH, with deepfm, dlrm, slotdnn or the path of a job file, which gets "
-               "synthetic rows. Default: deepfm:512 deepfm:8192"},
+           .help = "WORKLOAD:BATCH, with deepfm, dlrm, slotdnn, dcnv2, mmoe, din, sasrec, hstu, "
+                   "twotower or the path of a job file, which gets synthetic rows. Default: "
+                   "deepfm:512 deepfm:8192"},
           {.name = "--device",
            .value = &options->device,
            .help = "Where to compute: auto, cpu, cuda or cuda:N",

@@ -24,6 +24,7 @@ std::vector<Command> all_commands() {
       // Models.
       eval_command(),
       predict_command(),
+      recommend_command(),
       importance_command(),
       report_command(),
       serve_command(),

@@ -33,6 +33,7 @@ Command synth_command();
 // Models.
 Command eval_command();
 Command predict_command();
+Command recommend_command();
 Command importance_command();
 Command report_command();
 Command serve_command();

@@ -19,6 +19,7 @@ struct ExportArguments {
   std::string model;
   std::string format;
   std::string folder;
+  std::string layer;
   std::vector<std::string> settings;
 };
 
@@ -52,8 +53,10 @@ void run_export(const ExportArguments& options) {
     export_parameters(options, job, parameters);
     return;
   }
+  std::unique_ptr<Program> program = import_program(job);
+  if (!options.layer.empty()) program = program->up_to_layer(options.layer);
   const std::vector<std::string> names =
-      export_model(job, *import_program(job), parameters, options.format, options.folder);
+      export_model(job, *program, parameters, options.format, options.folder);
   log_info("wrote {} to {}", fmt::join(names, ", "), options.folder);
 }
 
@@ -79,6 +82,8 @@ Command export_command() {
             .help = "The folder to write",
             .placeholder = "DIR",
             .required = true},
+           {"--layer", &options->layer,
+            "Serves this layer's values, from only the inputs that it needs", "NAME"},
            {.name = "--set",
             .value = &options->settings,
             .help = "Sets one of the job's fields; can be repeated",

@@ -11,6 +11,9 @@ void print_importances(Scorer& scorer, int64_t rows) {
   if (scorer.job().data().eval().empty()) {
     throw InputError("the job has no held-out rows; name some labelled files after MODEL");
   }
+  if (scorer.program().retrieval() && scorer.job().data().label().empty()) {
+    throw InputError("importance needs labels, and this model has none; `eval` gives its metrics");
+  }
   scorer.sample(rows);
   const Importances importances = measure_importances(scorer);
   if (importances.tasks.empty()) {

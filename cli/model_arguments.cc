@@ -171,6 +171,7 @@ Job ModelArguments::load() const {
       model, {.set = settings, .train = files, .eval = files, .needs_data = needs_data});
   // Scores are matched with rows by their order, so no row may be skipped.
   if (mode == Mode::kPredict) job.mutable_data()->clear_max_bad_rows();
+  if (!items.empty()) job.mutable_data()->set_items(absolute_path(items, "."));
   if (rank == 0) warn_of_idle_settings(settings, command);
   aim_dump(job);
   return job;
@@ -254,11 +255,15 @@ void ModelArguments::score(const std::function<void(Scorer&)>& use) {
     } else {
       setup.emplace(job, opened->kind());
     }
+    const bool is_part = top > 0 || !layer.empty();
+    if (is_part) setup.emplace(top > 0 ? setup->for_users() : setup->up_to_layer(layer));
     const BatchSchema& schema = setup->program().schema();
-    scorer.emplace(*setup, mode, state.emplace(group));
+    scorer.emplace(*setup, mode, state.emplace(group), top);
+    if (layer == Retrieval::kItemLayer && setup->program().retrieval()) scorer->read_catalogues();
     load_saved_values(*state, setup->program());
     if (!parameters.empty())
-      load_model(*state, *open_newest_model(parameters), !job.has_paddle() && group.leads());
+      load_model(*state, *open_newest_model(parameters),
+                 !job.has_paddle() && !is_part && group.leads());
     // Rank 0 alone has the rows to predict.
     const int readers = mode == Mode::kPredict ? 1 : group.size();
     if (group.rank() < readers && !has_default_files) {
@@ -267,7 +272,7 @@ void ModelArguments::score(const std::function<void(Scorer&)>& use) {
           {.rank = group.rank(), .ranks = readers, .folder = ".", .schema = schema}));
     }
     use(*scorer);
-    if (group.leads() && !parameters.empty() && !files.empty()) {
+    if (group.leads() && !parameters.empty() && !files.empty() && layer.empty()) {
       warn_of_unknown_values(parameters, job.data(), schema, mode == Mode::kPredict);
     }
     // No rank closes its links while another needs them.

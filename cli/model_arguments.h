@@ -34,6 +34,11 @@ struct ModelArguments {
   std::vector<std::string> settings;
   std::string device = "auto";
   int64_t ranks = 1;
+  // Unless empty, the scores are this layer's values.
+  std::string layer;
+  // For `recommend`: the items for each row, and a catalogue in place of the job's.
+  int64_t top = 0;
+  std::string items;
   // Given only to the processes that the command starts for its ranks.
   int64_t rank = 0;
   std::string meeting;

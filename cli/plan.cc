@@ -47,6 +47,10 @@ ExitStatus print_plan(const PlanArguments& options) {
   // A run sizes this from its first batch.
   compile.ragged_id_capacity =
       kAssumedIdsInBag * compile.row_capacity * setup.program().schema().ragged_slots();
+  for (const SparseField& field : setup.program().schema().sparse) {
+    compile.ragged_id_capacity +=
+        compile.row_capacity * (field.max_length + field.targets) * field.words();
+  }
   const int64_t host_bytes = share_for_tables(free_host_bytes());
   if (!job.strategy().has_table_host_bytes()) compile.tables.host_bytes = host_bytes;
   if (!job.strategy().has_table_device_bytes()) {

@@ -13,6 +13,8 @@ Command predict_command() {
       "predict", "Print a model's scores, one line per row, in input order",
       model->with({{"--keep", &request->kept,
                     "A column of the input to print before the scores; can be repeated", "COLUMN"},
+                   {"--layer", &model->layer,
+                    "Prints this layer's values, and reads only the columns that it needs", "NAME"},
                    {"--header", &request->header, "Starts with a line of column names"},
                    {"--to", &request->path,
                     "Writes a file: Parquet if it ends in .parquet, CSV if in .csv, and otherwise "

@@ -34,6 +34,7 @@ struct ServeArguments {
   std::string grpc;
   std::string device = "auto";
   int64_t version = 0;
+  int64_t top = 0;
   std::string token_file;
   TlsFiles tls;
   std::vector<std::string> settings;
@@ -83,7 +84,8 @@ Job load_served_job(const std::string& model, const ServeArguments& options) {
   return job;
 }
 
-std::shared_ptr<LoadedModel> load_fixed_model(const ServeArguments& options, const DeviceId& device,
+std::shared_ptr<LoadedModel> load_fixed_model(const ServeArguments& options,
+                                              const ServingOptions& serving,
                                               ServeMetrics& metrics) {
   if (options.version > 0)
     throw InputError("--at needs published versions, and {} has none", options.model);
@@ -94,7 +96,7 @@ std::shared_ptr<LoadedModel> load_fixed_model(const ServeArguments& options, con
       is_folder(options.model) ? read_version(options.model) : std::nullopt;
   const ModelVersion version{merged ? merged->number : 1,
                              status_of(is_present(path) ? path : options.model).modified_ns};
-  return std::make_shared<LoadedModel>(std::move(job), parameters.get(), version, device, metrics);
+  return std::make_shared<LoadedModel>(std::move(job), parameters.get(), version, serving, metrics);
 }
 
 ExitStatus run_server(ServeArguments& options) {
@@ -109,18 +111,18 @@ ExitStatus run_server(ServeArguments& options) {
                                       : load_certificate(options.tls.certificate, options.tls.key);
   warn_of_idle_settings(options.settings, "serve");
   const std::string published = published_folder(options.model);
-  const DeviceId device = choose_device(parse_device_request(options.device));
+  const ServingOptions serving{choose_device(parse_device_request(options.device)), options.top};
 
   ModelService service(options.service);
   Follower follower(
-      {published, device, [&](const std::string& base) { return load_served_job(base, options); }},
+      {published, serving, [&](const std::string& base) { return load_served_job(base, options); }},
       service);
   const HttpApi http(service, published.empty() ? nullptr : &follower,
                      HostPort::parse(options.listen), options.tls);
   std::optional<GrpcApi> grpc;
   if (!options.grpc.empty()) grpc.emplace(service, HostPort::parse(options.grpc), certificate);
   if (published.empty()) {
-    service.serve(load_fixed_model(options, device, service.metrics()));
+    service.serve(load_fixed_model(options, serving, service.metrics()));
   } else if (options.version > 0) {
     follower.pin(options.version);
   }
@@ -177,6 +179,12 @@ Command serve_command() {
         .help = "Pins this version. Default: the newest, as they come",
         .placeholder = "N",
         .minimum = 1},
+       {.name = "--top",
+        .value = &options->top,
+        .help = "Answers each row with its best items, as `recommend` does",
+        .placeholder = "K",
+        .minimum = 1,
+        .maximum = Ranker::kMaxTop},
        {.name = "--max-requests",
         .value = &options->service.max_requests,
         .help = "Refuses a request while this many are under way",

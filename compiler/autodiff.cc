@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "compiler/emit.h"
+#include "compiler/sequences.h"
 
 namespace lockstep {
 namespace {
@@ -28,6 +29,8 @@ Tensors scalar_gradient(ScalarOp op, const Tensors& x, Tensor y, Tensor g) {
     case ScalarOp::kSoftplus: return {g * map(ScalarOp::kSigmoid, {x[0]})};
     case ScalarOp::kRelu: return {select(y > 0, g, zero)};
     case ScalarOp::kCos: return {g * map(ScalarOp::kCos, {x[0] + std::numbers::pi / 2})};
+    case ScalarOp::kErf:
+      return {g * (2 * std::numbers::inv_sqrtpi) * map(ScalarOp::kExp, {-(x[0] * x[0])})};
     case ScalarOp::kAdd: return {g, g};
     case ScalarOp::kSub: return {g, -g};
     case ScalarOp::kMul: return {g * x[1], g * x[0]};
@@ -54,7 +57,7 @@ Tensor reduce_gradient(Reduction reduction, Tensor x, Tensor y, Tensor g) {
 Tensor broadcast_gradient(Tensor x, Tensor g) {
   std::vector<int> axes;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const bool became_rows = axis == 0 && g.type().batched && !x.type().batched;
+    const bool became_rows = axis == 0 && g.type().batched() && !x.type().batched();
     if (became_rows || x.dim(axis) != g.dim(axis)) axes.push_back(axis);
   }
   return sum(g, axes, true);
@@ -139,9 +142,15 @@ Tensors input_gradients(Tensor y, Tensor g, std::map<int, std::vector<SliceGradi
         looked_up[x[0].id].terms.push_back({y, g});
         return Tensors{};
       },
-      [](const OneOf<Input, State, Constant, Iota, Random, BagSize> auto&) { return Tensors{}; },
-      // No gradient passes through these. A program gives its collectives one by with_gradient.
-      [](const OneOf<Communicate, ListEntries, EntrySources, ScatterRows, UpdateRows, TableCall,
+      [&](const Gather&) { return gather_gradient(y, g); },
+      [&](const SegmentReduce&) { return segment_gradient(y, g); },
+      [&](const Attention&) { return attention_gradient(y, g); },
+      [](const OneOf<Input, State, Constant, Iota, Random, BagSize, Index> auto&) {
+        return Tensors{};
+      },
+      // No gradient passes through these. Collectives and softmaxes get theirs by with_gradient.
+      [](const OneOf<Communicate, ListEntries, SecondResult, Stack, AttentionGradient,
+                     CandidateSoftmax, CandidateGradient, ScatterRows, UpdateRows, TableCall,
                      Assign, Output> auto&) { return Tensors{}; });
 }
 

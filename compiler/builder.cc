@@ -23,7 +23,7 @@ TensorType common_type(const Tensors& operands) {
       int64_t& dim = common.dims[common.rank() - type.rank() + axis];
       if (dim == 1) dim = type.dims[axis];
     }
-    common.batched |= type.batched;
+    if (type.batched()) common.extent = type.extent;
     if (type.dtype == DType::kF64 || type.dtype == DType::kI64) common.dtype = DType::kF64;
   }
   return common;
@@ -43,8 +43,9 @@ Tensor emit(Graph& graph, Primitive op, const Tensors& inputs, TensorType type) 
 
 Tensor dense_input(Graph& graph, int field) {
   const BatchSchema& schema = graph.schema();
-  const Tensor all = emit(graph, Input{Input::Section::kDense}, {},
-                          {DType::kF32, {graph.row_capacity(), schema.dense_columns()}, true});
+  const Tensor all =
+      emit(graph, Input{Input::Section::kDense}, {},
+           {DType::kF32, {graph.row_capacity(), schema.dense_columns()}, Extent::rows()});
   const int first = schema.dense_column(field);
   return slice(all, 1, first, first + schema.dense.at(field).width);
 }
@@ -65,6 +66,11 @@ Tensor vote_of(Tensor votes, size_t field_offset) {
 
 Tensor global_rows(Graph& graph) { return vote_of(global_votes(graph), offsetof(Votes, rows)); }
 
+Tensor global_count(Graph& graph, Extent extent) {
+  if (extent.is_rows()) return global_rows(graph);
+  return sum(constant(graph, 1, {DType::kF32, {graph.capacity_of(extent)}, extent}), {0});
+}
+
 Tensor step_counter(Graph& graph) {
   return state(graph, {.name = kStepState, .type = {DType::kI64}, .role = StateRole::kControl});
 }
@@ -80,13 +86,23 @@ Tensor constant(Graph& graph, double value, const TensorType& type) {
 Tensor iota(Graph& graph, int64_t count) { return emit(graph, Iota{}, {}, {DType::kF32, {count}}); }
 
 Tensor random_uniform(Graph& graph, const TensorType& type, uint64_t salt) {
-  return emit(graph, Random{salt}, {step_counter(graph)}, {DType::kF32, type.dims, type.batched});
+  Tensors inputs{step_counter(graph)};
+  if (type.extent.is_list()) inputs.push_back(index_of(graph, IndexOf::kPlace, type.extent));
+  return emit(graph, Random{salt}, inputs, {DType::kF32, type.dims, type.extent});
 }
 
 Tensor map(ScalarOp op, const Tensors& operands) {
   expect(std::ssize(operands) == operand_count(op), "wrong number of operands");
   const TensorType type = common_type(operands);
   const Tensors inputs = map_each(operands, [&](Tensor x) { return broadcast(x, type); });
+  return emit(*operands[0].graph, Map{op}, inputs, type);
+}
+
+Tensor integer_map(ScalarOp op, const Tensors& operands) {
+  TensorType type = common_type(operands);
+  type.dtype = DType::kI64;
+  const Tensors inputs =
+      map_each(operands, [&](Tensor x) { return broadcast(cast(x, DType::kI64), type); });
   return emit(*operands[0].graph, Map{op}, inputs, type);
 }
 
@@ -120,7 +136,7 @@ Tensor with_gradient(Tensor y, const Tensors& inputs, GradientRule rule) {
 void assign(Tensor state, Tensor value) {
   const TensorType type = state.type();
   expect(node_of(state).as<State>(), "only a state can be assigned");
-  if (value.type().batched) {
+  if (value.type().batched()) {
     throw InputError("{} cannot keep a value that has one row for each row of the batch",
                      spec_of(state).name);
   }

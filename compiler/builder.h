@@ -38,6 +38,8 @@ using Tensors = std::vector<Tensor>;
 Tensor dense_input(Graph& graph, int field);
 // The number of live rows over all ranks, as a scalar.
 Tensor global_rows(Graph& graph);
+// The same for the elements of any extent that is not static.
+Tensor global_count(Graph& graph, Extent extent);
 // The number of steps committed before this one, as an i64 scalar.
 Tensor step_counter(Graph& graph);
 // The state's value at the start of the step. The same name gives the same tensor.
@@ -51,6 +53,8 @@ Tensor random_uniform(Graph& graph, const TensorType& type, uint64_t salt);
 
 // Elementwise, with NumPy's broadcasting. Results are f32, or f64 if an operand is f64 or i64.
 Tensor map(ScalarOp op, const Tensors& operands);
+// In i64, which is exact and wraps around.
+Tensor integer_map(ScalarOp op, const Tensors& operands);
 Tensor cast(Tensor x, DType dtype);
 // `condition` != 0 ? a : b. The other side may be NaN.
 Tensor select(Tensor condition, Tensor a, Tensor b);
@@ -125,6 +129,10 @@ Tensor lookup(Tensor table, const std::vector<Bag>& bags, const LookupOptions& o
 
 // f32[rows, 1]: the number of ids in the bag.
 Tensor bag_size(Graph& graph, const Bag& bag);
+// f32[elements, width]: the row of `table` for each element of a list. For tokens, the bag's field
+// is the sequence or one parallel to it, and `shift` takes the id that comes so much later. Drawn
+// ids are of the bag's field.
+Tensor lookup_each(Tensor table, const Bag& bag, Extent list, int shift = 0);
 
 // Gradients.
 Tensor stop_gradient(Tensor x);

@@ -23,6 +23,7 @@ JoinedGradient join(const RowGradient& gradient) {
   Tensors pieces;
   std::set<int> ragged_slots;
   for (const RowGradient::Term& term : gradient.terms) {
+    if (term.gradient.type().extent.is_list()) continue;
     for (const BagSource& bag : node_of(term.lookup).as<Lookup>()->bags) {
       if (bag.ragged && !ragged_slots.insert(bag.column).second) {
         throw InputError(
@@ -32,7 +33,18 @@ JoinedGradient join(const RowGradient& gradient) {
     }
     pieces.push_back(term.gradient);
   }
-  joined.values = concat(pieces, 1);
+  if (!pieces.empty()) pieces = {concat(pieces, 1)};
+  for (const RowGradient::Term& term : gradient.terms) {
+    if (!term.gradient.type().extent.is_list()) continue;
+    joined.bags.push_back(node_of(term.lookup).as<Lookup>()->bags.front());
+    pieces.push_back(term.gradient);
+  }
+  Graph& graph = *joined.table.graph;
+  joined.values =
+      pieces.size() == 1
+          ? pieces[0]
+          : emit(graph, Stack{}, pieces,
+                 {DType::kF32, {gradient_rows(graph, joined.bags), joined.table.dim(1)}});
   return joined;
 }
 
@@ -74,10 +86,7 @@ Expr trace(const UpdateRule& rule, int states, int scalars) {
   return expr;
 }
 
-}  // namespace
-
-Tensor lookup(Tensor table, const std::vector<Bag>& bags, const LookupOptions& options) {
-  Graph& graph = *table.graph;
+void check_lookup(Tensor table, const std::vector<Bag>& bags) {
   if (!node_of(table).is<State, Communicate>() || table.rank() != 2 ||
       table.type().dtype != DType::kF32) {
     throw InputError("a lookup needs a stored f32 matrix, not a computed or {} one",
@@ -89,27 +98,65 @@ Tensor lookup(Tensor table, const std::vector<Bag>& bags, const LookupOptions& o
         "data.sparse.rows",
         table.dim(0), kMaxTableRows);
   }
-  expect(!bags.empty(), "a lookup has no bags");
-  Lookup op;
   for (const Bag& bag : bags) {
-    const SparseField& field = graph.schema().sparse.at(bag.field);
+    const SparseField& field = table.graph->schema().sparse.at(bag.field);
     if (bag.first_row + field.rows > table.dim(0)) {
       throw InputError("the ids of {} reach {}, but its table has {} rows", field.name,
                        bag.first_row + field.rows - 1, table.dim(0));
     }
-    op.bags.push_back({graph.schema().sparse_column(bag.field) + bag.position * field.words(),
-                       field.ragged, bag.first_row, options.padding_id, options.trains_padding,
-                       field.words(), field.weighted});
   }
-  return emit(graph, op, {table},
-              {DType::kF32, {graph.row_capacity(), std::ssize(bags) * table.dim(1)}, true});
+}
+
+}  // namespace
+
+BagSource source_of(const Graph& graph, const Bag& bag, Extent extent, int shift) {
+  const SparseField& field = graph.schema().sparse.at(bag.field);
+  const bool is_drawn =
+      extent.is_list() && graph.lists()[extent.list()].kind == ListSpec::Kind::kDrawn;
+  return {.column = is_drawn
+                        ? -1
+                        : graph.schema().sparse_column(bag.field) + bag.position * field.words(),
+          .ragged = field.ragged && !is_drawn,
+          .first_row = bag.first_row,
+          .words = field.words(),
+          .weighted = field.weighted,
+          .extent = extent,
+          .shift = shift};
+}
+
+int64_t gradient_rows(const Graph& graph, const std::vector<BagSource>& bags) {
+  int64_t rows = 0;
+  for (const BagSource& bag : bags) rows += graph.capacity_of(bag.extent);
+  return rows;
+}
+
+Tensor lookup(Tensor table, const std::vector<Bag>& bags, const LookupOptions& options) {
+  Graph& graph = *table.graph;
+  expect(!bags.empty(), "a lookup has no bags");
+  check_lookup(table, bags);
+  Lookup op;
+  for (const Bag& bag : bags) {
+    BagSource& source = op.bags.emplace_back(source_of(graph, bag));
+    source.padding_id = options.padding_id;
+    source.trains_padding = options.trains_padding;
+  }
+  return emit(
+      graph, op, {table},
+      {DType::kF32, {graph.row_capacity(), std::ssize(bags) * table.dim(1)}, Extent::rows()});
+}
+
+Tensor lookup_each(Tensor table, const Bag& bag, Extent list, int shift) {
+  Graph& graph = *table.graph;
+  check_lookup(table, {bag});
+  return emit(graph, Lookup{{source_of(graph, bag, list, shift)}}, {table},
+              {DType::kF32, {graph.capacity_of(list), table.dim(1)}, list});
 }
 
 Tensor bag_size(Graph& graph, const Bag& bag) {
-  const TensorType type{DType::kF32, {graph.row_capacity(), 1}, true};
+  const TensorType type{DType::kF32, {graph.row_capacity(), 1}, Extent::rows()};
   if (!graph.schema().sparse.at(bag.field).ragged) return constant(graph, 1, type);
   const BagSize op{graph.schema().sparse_column(bag.field)};
-  const Tensor words = emit(graph, op, {}, {DType::kF64, type.dims, true});
+  const Tensor words = emit(graph, op, {}, {DType::kF64, type.dims, Extent::rows()});
   return cast(words, DType::kF32) / graph.schema().sparse[bag.field].words();
 }
 

@@ -20,7 +20,7 @@ Tensor written(Tensor x, const Collective& collective) {
 }
 
 void require_whole_axis(Tensor x, const char* verb) {
-  if (!x.type().batched) return;
+  if (!x.type().batched()) return;
   throw InputError("cannot {} {} along its rows, whose number varies by step and rank", verb,
                    to_string(x.type()));
 }
@@ -33,7 +33,7 @@ Tensor emit_collective(primitive::Communicate op, const Tensors& inputs, int ran
   if (collective.kind == Kind::kAllGather) {
     if (type.dims.empty()) type.dims = {1};
     type.dims[0] *= ranks;
-    type.batched = false;
+    type.extent = {};
   }
   if (collective.kind == Kind::kReduceScatter) type.dims[0] /= ranks;
   if (collective.kind == Kind::kReduceScatter || collective.kind == Kind::kAllToAll) {

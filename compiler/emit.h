@@ -27,6 +27,13 @@ Tensor communicate(Tensor x, Collective collective, int ranks = 1);
 // This one always runs, and runs after the graph's latest ordered collective.
 Tensor communicate_in_order(Tensor x, Collective collective);
 
+// primitive::Index, of a list alone.
+Tensor index_of(Graph& graph, IndexOf what, Extent list);
+BagSource source_of(const Graph& graph, const Bag& bag, Extent extent = Extent::rows(),
+                    int shift = 0);
+// The rows of the gradient that these bags have on each rank.
+int64_t gradient_rows(const Graph& graph, const std::vector<BagSource>& bags);
+
 // `x` grown to `size` along `axis`, with zeros after it.
 Tensor pad(Tensor x, int axis, int64_t size);
 

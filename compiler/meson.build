@@ -1,7 +1,9 @@
 units = {
-  'compiler': ['autodiff', 'builder', 'builder_shapes', 'builder_tables', 'collectives'],
+  'compiler': ['autodiff', 'builder', 'builder_shapes', 'builder_tables', 'collectives',
+    'sequences'],
   'compiler/lower': ['form_kernels', 'inline_stages', 'levels', 'lower', 'lower_products',
-    'lower_rows', 'lower_stages', 'lowered', 'merge_stages', 'pad_in_place'],
+    'lower_rows', 'lower_sequences', 'lower_stages', 'lowered', 'merge_stages', 'pad_in_place',
+    'recompute_stages', 'substitute'],
   'compiler/nn': ['functions', 'optimizers'],
   'compiler/passes': ['analysis', 'buckets', 'consensus', 'entries', 'lookups', 'loss_scaling',
     'matmuls', 'probes', 'repeats', 'rewriter', 'routing', 'sharding', 'simplify', 'state_storage',

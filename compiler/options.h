@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/batch.h"
+#include "core/batch_lists.h"
 #include "core/tables.h"
 #include "core/target.h"
 
@@ -33,6 +34,7 @@ struct CompileOptions {
   int ranks = 1;
   int64_t row_capacity = 1;
   int64_t ragged_id_capacity = 0;
+  ListSizes lists;
   // Where this rank's rows begin in a full batch of all ranks.
   int64_t first_row = 0;
   uint64_t seed = 0;

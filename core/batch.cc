@@ -37,6 +37,7 @@ int BatchSchema::sparse_column(int field) const {
 
 BatchLayout::BatchLayout(const BatchSchema& schema, int64_t row_capacity)
     : row_capacity(row_capacity),
+      ragged_slots(schema.ragged_slots()),
       dense(round_up(sizeof(Votes), kSectionAlignment)),
       ids(round_up(dense + row_capacity * schema.dense_columns() * 4, kSectionAlignment)),
       offsets(round_up(ids + row_capacity * schema.id_columns() * 4, kSectionAlignment)),

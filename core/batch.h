@@ -21,6 +21,8 @@ struct DenseField {
   bool marks_missing = false;
   // A row may lack this label, which is then NaN. A file may lack this weight, which is then 1.
   bool may_be_absent = false;
+  // Files need not have it, and it reads as zeros.
+  bool unread = false;
 };
 
 // Ids that index a table.
@@ -41,6 +43,22 @@ struct SparseField {
   bool is_group = false;
   // Ids are signed, and each is replaced by its remainder from 0 to `rows` - 1, as Python's % does.
   bool signed_modulo = false;
+  // Unless empty, the name of a table that other fields may share.
+  std::string table;
+  // Above 0 for a sequence: a ragged field whose ids are in order, oldest first. A model reads the
+  // newest `max_length`, and after those the `targets` that it learns to predict.
+  int64_t max_length = 0;
+  int targets = 0;
+  // Of parallel sequences, which must be equally long in each row: the name of the first.
+  std::string parallel_to;
+  // Readers keep only the ids that a model reads.
+  bool is_cut = false;
+  // A sequence of Unix times in seconds, which indexes no table.
+  bool holds_times = false;
+  // A column's integers are the keys, as a slot's are.
+  bool as_written = false;
+  // Files need not have it, and it reads as empty or as zeros.
+  bool unread = false;
 
   // The u32 words that an id takes in the batch: the id, or a key's low and then high half; then
   // the bits of its f32 weight. Id columns, offsets and counts of ragged ids all count words.
@@ -106,6 +124,7 @@ struct BatchLayout {
   int64_t bytes(int64_t ragged_id_count) const { return ragged_ids + ragged_id_count * 4; }
 
   int64_t row_capacity = 0;
+  int ragged_slots = 0;
   int64_t dense = 0;       // f32[row_capacity, dense_columns]
   int64_t ids = 0;         // u32[row_capacity, id_columns]
   int64_t offsets = 0;     // u32[row_capacity * ragged_slots + 1]: bags by row, then by slot

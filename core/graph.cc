@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "core/lists.h"
 
 namespace lockstep {
 namespace {
@@ -41,7 +42,7 @@ bool inputs_fit(const Graph& graph, const Node& node) {
   };
   return match(
       node.op,
-      [&](const OneOf<Input, Constant, Iota, BagSize> auto&) { return node.inputs.empty(); },
+      [&](const OneOf<Input, Constant, Iota, BagSize, Index> auto&) { return node.inputs.empty(); },
       [&](const State& op) { return type == graph.states().at(op.index).type; },
       [&](const Random&) { return node.inputs.empty() || input(0).elements() == 1; },
       [&](const OneOf<Reshape, Transpose> auto&) {
@@ -62,7 +63,7 @@ bool inputs_fit(const Graph& graph, const Node& node) {
       [&](const Map& op) {
         return std::ssize(node.inputs) == operand_count(op.op) &&
                all_inputs([&](const TensorType& x) {
-                 return x.dims == type.dims && x.batched == type.batched;
+                 return x.dims == type.dims && x.extent == type.extent;
                });
       },
       [&](const Reduce& op) { return same_dims_except(op.axes, input(0).dims, type.dims); },
@@ -75,8 +76,33 @@ bool inputs_fit(const Graph& graph, const Node& node) {
       [&](const Lookup& op) {
         return type.dims.at(1) == std::ssize(op.bags) * input(0).dims.at(1);
       },
-      [&](const OneOf<CustomGradient, Output, EntrySources> auto&) {
-        return input(0).dims == type.dims;
+      [&](const OneOf<CustomGradient, Output> auto&) { return input(0).dims == type.dims; },
+      [&](const SecondResult&) {
+        return graph[node.inputs.at(0)]
+            .is<ListEntries, Attention, AttentionGradient, CandidateSoftmax>();
+      },
+      [&](const Stack&) {
+        int64_t elements = 0;
+        for (int piece : node.inputs) elements += graph[piece].type.elements();
+        return elements == type.elements();
+      },
+      [&](const Gather&) {
+        return input(0).dtype == DType::kF32 && input(0).dims.at(1) == type.dims.at(1) &&
+               input(1).extent == type.extent;
+      },
+      [&](const SegmentReduce&) {
+        return input(0).extent.is_list() && input(0).dims.at(1) == type.dims.at(1);
+      },
+      [&](const Attention& op) {
+        return input(op.kProjections).elements() == 3 * type.elements() &&
+               type.dims.at(1) % op.rule.heads == 0;
+      },
+      [&](const AttentionGradient& op) {
+        return input(op.kProjections) == type && input(op.kGradient) == input(op.kResult);
+      },
+      [&](const OneOf<CandidateSoftmax, CandidateGradient> auto& op) {
+        return input(op.kQueries).dtype == input(op.kKeys).dtype &&
+               input(op.kQueries).dims.at(1) == input(op.kKeys).dims.at(1);
       },
       [&](const Communicate& op) {
         return op.collective.dtype == type.dtype &&
@@ -85,7 +111,7 @@ bool inputs_fit(const Graph& graph, const Node& node) {
       [&](const ListEntries&) { return type.dtype == DType::kI64 && type.rank() == 1; },
       [&](const ScatterRows&) { return input(0).dims.at(1) % type.dims.at(1) == 0; },
       [&](const UpdateRows&) { return input(0).dims.at(1) % input(1).dims.at(1) == 0; },
-      [&](const TableCall&) { return !type.batched; },
+      [&](const TableCall&) { return !type.batched(); },
       [&](const Assign&) { return input(0) == input(1); });
 }
 
@@ -99,7 +125,9 @@ std::vector<int> written_states(const Node& node) {
 
 // Only these take u32 words bit for bit; all others compute in floating point.
 bool computes_with_words(const Graph& graph, const Node& node) {
-  if (node.is<TableCall, Communicate, Lookup, ListEntries, ScatterRows, UpdateRows>()) return false;
+  if (node.is<TableCall, Communicate, Lookup, ListEntries, ScatterRows, UpdateRows, Random, Gather,
+              Attention, AttentionGradient, CandidateSoftmax, CandidateGradient>())
+    return false;
   return std::ranges::any_of(node.inputs,
                              [&](int input) { return graph[input].type.dtype == DType::kU32; });
 }
@@ -114,11 +142,29 @@ bool Node::is_effect() const {
       [&](const TableCall&) { return type.elements() == 0; },
       [](const OneOf<Input, State, Constant, Iota, Random, BagSize, Reshape, Slice, Transpose,
                      Broadcast, Concat, Map, Reduce, Matmul, SliceMatmul, Lookup, CustomGradient,
-                     ListEntries, EntrySources, ScatterRows> auto&) { return false; });
+                     ListEntries, SecondResult, Stack, ScatterRows, Index, Gather, SegmentReduce,
+                     Attention, AttentionGradient, CandidateSoftmax, CandidateGradient> auto&) {
+        return false;
+      });
 }
 
-Graph::Graph(BatchSchema schema, int64_t row_capacity)
-    : schema_(std::move(schema)), row_capacity_(row_capacity) {}
+Graph::Graph(BatchSchema schema, int64_t row_capacity, ListSizes list_sizes)
+    : schema_(std::move(schema)), row_capacity_(row_capacity), list_sizes_(std::move(list_sizes)) {}
+
+Graph Graph::empty_like() const {
+  Graph empty(schema_, row_capacity_, list_sizes_);
+  empty.lists_ = lists_;
+  return empty;
+}
+
+int64_t Graph::capacity_of(Extent extent) const {
+  return extent.is_rows() ? row_capacity_
+                          : list_sizes_.capacity_of(lists_.at(extent.list()), row_capacity_);
+}
+
+Extent Graph::declare(const ListSpec& list) {
+  return Extent::of_list(find_or_append(lists_, list));
+}
 
 int Graph::add(Primitive op, std::vector<int> inputs, TensorType type) {
   for (int input : inputs) expect(input >= 0 && input < size(), "an input is not in the graph");

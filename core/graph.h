@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/batch.h"
+#include "core/batch_lists.h"
 #include "core/primitives.h"
 #include "core/state_spec.h"
 #include "core/visit.h"
@@ -37,10 +38,17 @@ struct Node {
 // One step in SSA form. Nodes are only appended, and refer to earlier ones.
 class Graph {
  public:
-  Graph(BatchSchema schema, int64_t row_capacity);
+  Graph(BatchSchema schema, int64_t row_capacity, ListSizes list_sizes = {});
+
+  // With the same batch and lists, and no nodes or states.
+  Graph empty_like() const;
 
   const BatchSchema& schema() const { return schema_; }
   int64_t row_capacity() const { return row_capacity_; }
+  const std::vector<ListSpec>& lists() const { return lists_; }
+  const ListSizes& list_sizes() const { return list_sizes_; }
+  // Of rows, or of a list.
+  int64_t capacity_of(Extent extent) const;
   const std::vector<StateSpec>& states() const { return states_; }
   int size() const { return static_cast<int>(nodes_.size()); }
   // The reference stays valid as nodes are added.
@@ -55,6 +63,8 @@ class Graph {
   int add(Primitive op, std::vector<int> inputs, TensorType type);
   // Returns the state's index. A name is declared with one type only.
   int declare(const StateSpec& spec);
+  // Equal lists are one.
+  Extent declare(const ListSpec& list);
   // Names the source of the nodes that follow.
   void set_source(std::string source) { source_ = std::move(source); }
   const std::string& source() const { return source_; }
@@ -72,6 +82,8 @@ class Graph {
  private:
   BatchSchema schema_;
   int64_t row_capacity_;
+  ListSizes list_sizes_;
+  std::vector<ListSpec> lists_;
   std::deque<Node> nodes_;
   std::vector<StateSpec> states_;
   std::unordered_multimap<uint64_t, int> by_hash_;

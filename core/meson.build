@@ -1,4 +1,4 @@
 units = {
-  'core': ['batch', 'collective', 'expr', 'graph', 'plan', 'plan_printer', 'stage', 'tables',
+  'core': ['batch', 'batch_lists', 'collective', 'expr', 'graph', 'plan', 'plan_printer', 'stage', 'tables',
     'tensor_type', 'verifier'],
 }

@@ -84,6 +84,7 @@ struct Plan {
   std::vector<PlanOutput> outputs;
   BatchLayout batch_layout;
   int64_t ragged_id_capacity = 0;
+  std::vector<ListLayout> lists;
   int64_t arena_bytes = 0;
   int64_t output_bytes = 0;
   // Their headers take the first `batch_offset` bytes of Space::kBatch.
@@ -97,6 +98,7 @@ struct Plan {
   bool looks_ahead = false;
 
   int64_t batch_bytes() const {
+    if (!lists.empty()) return lists.back().end;
     return batch_offset + batch_layout.bytes(ragged_id_capacity) +
            (looks_ahead ? next_batch_offset(batch_layout, ragged_id_capacity) : 0);
   }

@@ -30,7 +30,7 @@ std::string describe_body(const LoopsKernel& loops, const KernelSpec&) {
       for (const Load& load : stage.loads) bags = std::max(bags, load.bags.size());
     }
   }
-  return fmt::format("{} {} stages, {} tiles{}", loops.groups[0].batched ? "rows" : "loops", stages,
+  return fmt::format("{} {} stages, {} tiles{}", loops.groups[0].live_at ? "rows" : "loops", stages,
                      tiles, bags > 0 ? fmt::format(", lookup of {} slots", bags) : "");
 }
 
@@ -44,7 +44,7 @@ std::string describe_body(const MatmulKernel& matmul, const KernelSpec& spec) {
 }
 
 std::string describe_body(const RowEntriesKernel& entries, const KernelSpec&) {
-  return fmt::format("list ids of {} slots", entries.bags.size());
+  return fmt::format("list ids of {} slots", entries.bags.size() + entries.lists.size());
 }
 
 std::string describe_body(const SortEntriesKernel& sort, const KernelSpec& spec) {
@@ -54,6 +54,31 @@ std::string describe_body(const SortEntriesKernel& sort, const KernelSpec& spec)
 
 std::string describe_body(const UpdateRowsKernel& update, const KernelSpec&) {
   return fmt::format("{} rows of width {}", update.clears ? "scatter" : "update", update.width);
+}
+
+std::string describe_body(const IndexKernel&, const KernelSpec& spec) {
+  return fmt::format("index {} elements", spec.operands[IndexKernel::kResult].elements);
+}
+
+std::string describe_body(const SegmentKernel& segments, const KernelSpec&) {
+  return fmt::format("{} of tokens of width {}, by {}", name_of(segments.op.reduction),
+                     segments.width, segments.op.by_position ? "position" : "row");
+}
+
+std::string describe_body(const AttentionKernel& attention, const KernelSpec& spec) {
+  return fmt::format("attention{} {}x{} {}", attention.backward ? " gradient" : "",
+                     attention.rule.heads, attention.head_width,
+                     name_of(spec.operands[AttentionKernel::kProjections].dtype));
+}
+
+std::string describe_body(const CandidateKernel& softmax, const KernelSpec& spec) {
+  return fmt::format("softmax{} {}x{}x{} {}", softmax.backward ? " gradient" : "", softmax.queries,
+                     softmax.keys, softmax.width,
+                     name_of(spec.operands[CandidateKernel::kKeys].dtype));
+}
+
+std::string describe_body(const RankKernel& rank, const KernelSpec&) {
+  return fmt::format("top {} of {}x{}", rank.top, rank.rows, rank.columns);
 }
 
 std::string collective_text(const Collective& collective) {
@@ -84,7 +109,7 @@ std::string describe_body(const TableKernel& kernel, const KernelSpec&) {
       [](const Find&) { return "find rows"; }, [](const Insert&) { return "find or add rows"; },
       [](const MakeReady&) { return "make rows ready"; },
       [](const Prefetch&) { return "prefetch the next batch's rows"; },
-      [](const Gather&) { return "gather rows"; },
+      [](const tables::Gather&) { return "gather rows"; },
       [](const ListReceived&) { return "list received rows"; },
       [](const CountKeys&) { return "count keys"; },
       [](const Status&) { return "check the table"; },

@@ -10,6 +10,7 @@
 
 #include "core/collective.h"
 #include "core/expr.h"
+#include "core/tensor_type.h"
 
 namespace lockstep {
 
@@ -27,8 +28,55 @@ struct BagSource {
   // As SparseField says: the words that each id takes, the last of which may be its weight.
   int words = 1;
   bool weighted = false;
+  // Rows, or else a list, each of whose elements is a bag of one id.
+  Extent extent = Extent::rows();
+  // For a sequence's tokens: takes the id that comes this much later.
+  int shift = 0;
 
   bool operator==(const BagSource&) const = default;
+};
+
+// Whole numbers that follow from the batch, for each element of a list or for each row.
+enum class IndexOf : uint8_t {
+  // For tokens.
+  kRow,
+  kPosition,  // from 0, for the oldest
+  kPlace,     // in the batch of all ranks, had every row all of its tokens
+  kRowIfLast,
+  // For rows.
+  kLastToken,
+  kLane,
+  // For the ids of a bag.
+  kTableRow,
+  kFingerprint,  // the id itself if it has one word
+};
+
+// The index of what does not exist.
+inline constexpr uint32_t kNone = ~uint32_t{0};
+
+// How each token of a sequence weighs the values of the others.
+struct AttentionRule {
+  int heads = 1;
+  // A token sees itself and those before it.
+  bool causal = true;
+  // Multiplies the dot product of a query and a key.
+  double scale = 1;
+  // Weights are SiLU(score) / max_length, as in HSTU, and not a softmax.
+  bool silu = false;
+  // Unless 0, scores get a bias by the gap_bucket of two positions, and then one by that of two
+  // times. All heads share them.
+  int position_buckets = 0;
+  int time_buckets = 0;
+
+  int buckets() const { return position_buckets + time_buckets; }
+  bool operator==(const AttentionRule&) const = default;
+};
+
+// The inputs of a softmax over candidates: `queries` and `keys` are matrices of one width, and the
+// others have one value for each of their rows. A key is left out for a query that has its id, and
+// if there are lanes, for a query of another lane.
+struct CandidateInputs {
+  enum : uint8_t { kQueries, kKeys, kQueryIds, kKeyIds, kKeyBias, kFirstOwn };
 };
 
 // What a matmul does to its result before it stores it.
@@ -75,7 +123,7 @@ struct Iota {
 };
 
 // Uniform in (0, 1), from the job's seed, the salt, the element's index in the batch of all ranks,
-// and the input, a step counter, if there is one.
+// and the first input, a step counter, if there is one. For tokens, the second is their kPlace.
 struct Random {
   uint64_t salt;
   bool operator==(const Random&) const = default;
@@ -106,7 +154,8 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
-// The inputs have the result's dims.
+// The inputs have the result's dims. If they and the result are i64, it computes in integers, which
+// wrap around; kDiv then drops the fraction, and gives 0 for a divisor of 0.
 struct Map {
   ScalarOp op;
   bool operator==(const Map&) const = default;
@@ -134,7 +183,8 @@ struct SliceMatmul {
   bool operator==(const SliceMatmul&) const = default;
 };
 
-// Inputs: a table, then ids as for ListEntries. The result is [rows, bags * width].
+// Inputs: a table, then ids as for ListEntries. The result is [rows, bags * width], or
+// [elements, width] for a list, which is then the only bag.
 struct Lookup {
   std::vector<BagSource> bags;
   bool operator==(const Lookup&) const = default;
@@ -144,6 +194,56 @@ struct Lookup {
 struct BagSize {
   int column;
   bool operator==(const BagSize&) const = default;
+};
+
+// u32[n]. `bag` names the list, or the ids.
+struct Index {
+  IndexOf what;
+  BagSource bag;
+  bool operator==(const Index&) const = default;
+};
+
+// Inputs: an f32 matrix, and an Index of its rows. kNone gives zeros.
+struct Gather {
+  bool operator==(const Gather&) const = default;
+};
+
+// Combines a matrix of tokens over each row's tokens, or else over each position's. A row without
+// tokens gives zeros.
+struct SegmentReduce {
+  Reduction reduction = Reduction::kSum;
+  bool by_position = false;
+  bool operator==(const SegmentReduce&) const = default;
+};
+
+// Each token's queries, keys and values lie side by side in kProjections, head after head in each.
+// kBias and kTimes are there if the rule needs them. The second result is [tokens, heads]: the log
+// of each softmax's denominator.
+struct Attention {
+  enum : uint8_t { kProjections, kBias, kTimes };
+  AttentionRule rule;
+  bool operator==(const Attention&) const = default;
+};
+
+// Of the projections; the second result is that of the bias. The Attention's inputs come last.
+struct AttentionGradient {
+  enum : uint8_t { kGradient, kResult, kLogSums, kProjections, kBias, kTimes };
+  AttentionRule rule;
+  bool operator==(const AttentionGradient&) const = default;
+};
+
+// A softmax for each query, over its kPositive logit and query . key + bias for each key. The
+// result is the sum of the keys, each times its probability, and the second result is the log of
+// the denominator. The logits are never stored whole.
+struct CandidateSoftmax : CandidateInputs {
+  enum : uint8_t { kPositive = kFirstOwn, kLanes };
+  bool operator==(const CandidateSoftmax&) const { return true; }
+};
+
+// Of the keys, given the gradient of the second result.
+struct CandidateGradient : CandidateInputs {
+  enum : uint8_t { kLogSums = kFirstOwn, kGradient, kLanes };
+  bool operator==(const CandidateGradient&) const { return true; }
 };
 
 // Inputs: the value, then the tensors that `rule` gives gradients to.
@@ -169,9 +269,15 @@ struct ListEntries {
   bool operator==(const ListEntries&) const = default;
 };
 
-// Input: a ListEntries of weighted bags. The result is its RowEntriesKernel::sources.
-struct EntrySources {
-  bool operator==(const EntrySources&) const = default;
+// What the kernel of its input gives besides that node's value. For a ListEntries of weighted bags,
+// that is RowEntriesKernel::sources.
+struct SecondResult {
+  bool operator==(const SecondResult&) const = default;
+};
+
+// The rows of matrices of any extents, live or not, one matrix after another: a table's gradient.
+struct Stack {
+  bool operator==(const Stack&) const = default;
 };
 
 // Says which table row each row of a gradient belongs to. Each number names one of the node's
@@ -237,7 +343,9 @@ using Primitive =
                  primitive::Transpose, primitive::Broadcast, primitive::Concat, primitive::Map,
                  primitive::Reduce, primitive::Matmul, primitive::SliceMatmul, primitive::Lookup,
                  primitive::CustomGradient, primitive::Communicate, primitive::ListEntries,
-                 primitive::EntrySources, primitive::ScatterRows, primitive::UpdateRows,
-                 primitive::TableCall, primitive::Assign, primitive::Output>;
+                 primitive::SecondResult, primitive::Stack, primitive::Index, primitive::Gather,
+                 primitive::SegmentReduce, primitive::Attention, primitive::AttentionGradient,
+                 primitive::CandidateSoftmax, primitive::CandidateGradient, primitive::ScatterRows,
+                 primitive::UpdateRows, primitive::TableCall, primitive::Assign, primitive::Output>;
 
 }  // namespace lockstep

@@ -18,6 +18,7 @@
   X(kRelu, relu, 1)            \
   X(kFloor, floor, 1)          \
   X(kCos, cos, 1)              \
+  X(kErf, erf, 1)              \
   X(kIsFinite, is_finite, 1)   \
   X(kAdd, add, 2)              \
   X(kSub, sub, 2)              \

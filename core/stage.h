@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "core/expr.h"
@@ -28,13 +29,16 @@ struct Load {
     kIndex,   // the index itself
     kRandom,  // of the seed, the index, and the operand, a step counter, if there is one
     kLookup,  // that element of [rows, bags, width], pooled from the operand, a table
+    kGather,  // that element of [rows, width], whose rows are those of the operand that `ids` lists
   };
   Kind kind = Kind::kMemory;
   Access at;
   uint64_t seed = 0;
   std::vector<BagSource> bags;
+  // Of the rows that it reads by id or by index; otherwise 0.
   int64_t width = 0;
-  // An operand that holds the ids in the batch's place, as RowEntriesKernel::ids does; or -1.
+  // An operand, or -1. For kLookup it holds the ids in the batch's place, as RowEntriesKernel::ids
+  // does. Otherwise it has a u32 for each row, which stands in for the row's number.
   int ids = -1;
 
   bool operator==(const Load&) const = default;
@@ -54,8 +58,8 @@ struct Stage {
   Dims dims;
   std::vector<bool> reduced;
   Reduction reduction = Reduction::kSum;
-  // Computes in f64 rather than f32.
-  bool wide = false;
+  // f32, f64 or i64.
+  DType arithmetic = DType::kF32;
   // A matmul that may round its operands to TF32.
   bool tensor_cores = false;
   std::vector<Load> loads;
@@ -102,8 +106,9 @@ struct Scratch {
 struct LoopGroup {
   int64_t rows = 0;
   int64_t tile_rows = 1;
-  // Rows past the batch's live count are not loaded, add nothing to sums, and are stored as zeros.
-  bool batched = false;
+  // Unless the rows are static: where the batch has their live count, an i64. Rows past it are not
+  // loaded, add nothing to sums, and are stored as zeros.
+  std::optional<int64_t> live_at;
   std::vector<Scratch> scratch;
   std::vector<Stage> stages;
 

@@ -10,8 +10,6 @@
 
 namespace lockstep {
 
-// No row, entry, line or part.
-inline constexpr uint32_t kNone = ~uint32_t{0};
 // Row numbers are 32 bits wide, and the largest marks an empty entry.
 inline constexpr int64_t kMaxTableRows = 0xFFFFFFFE;
 // The top bit of a row's or an entry's number is a flag.
@@ -123,6 +121,10 @@ struct ListKeys {
   std::vector<BagSource> bags;
   // To list the next batch's keys, that batch's offset.
   int64_t batch_offset = 0;
+  // The last records are those of this many drawn ids, which the batch has at `drawn_at`.
+  BagSource drawn;
+  uint32_t drawn_count = 0;
+  int64_t drawn_at = 0;
 };
 // Each record's place among the distinct keys, of which each owner gets up to `exchange_keys`.
 struct Route {

@@ -33,7 +33,7 @@ Dims contiguous_strides(const Dims& dims) {
 }
 
 std::string to_string(const TensorType& type) {
-  return fmt::format("{}[{}{}]", name_of(type.dtype), type.batched ? "<=" : "",
+  return fmt::format("{}[{}{}]", name_of(type.dtype), type.batched() ? "<=" : "",
                      fmt::join(type.dims, ","));
 }
 

@@ -1,6 +1,8 @@
 units = {
   'devices/cpu': ['device'],
-  'devices/cpu/kernels': ['chunks', 'evaluator', 'loops', 'matmul', 'product', 'rows', 'simd',
+  'devices/cpu/kernels': ['attention', 'candidates', 'chunks', 'evaluator', 'loops', 'matmul',
+    'packed_matrix', 'product', 'ranking', 'segments',
+    'rows', 'simd',
     'stage_runner', 'tables', 'update_rows'],
   'devices/cpu/streams': ['stream', 'timeline', 'workers'],
 }

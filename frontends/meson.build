@@ -1,6 +1,7 @@
 units = {
   'frontends': ['import'],
-  'frontends/layers': ['layer_list', 'layer_results', 'layers', 'preset_logits', 'presets',
+  'frontends/layers': ['encoders', 'layer_list', 'layer_output', 'layer_results', 'layers',
+    'preset_logits', 'presets', 'retrieval',
     'watched_outputs'],
   'frontends/optimizer': ['job_optimizer', 'rate_schedule'],
   'frontends/paddle': ['backward', 'data_parallel', 'dataflow', 'fleet', 'import', 'lookup_tables',

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "job/schema.h"
+#include "job/sequences.h"
 #include "proto/job.pb.h"
 
 namespace lockstep {
@@ -24,7 +25,6 @@ void fill_libsvm_slots(Data& data) {
 
 // The first entry that names no column stands for all the columns of its kind.
 void fill_criteo_columns(Data& data) {
-  fill_label_name(data);
   const auto has_names = [](const auto& entry) { return !entry.name().empty(); };
   if (std::ranges::none_of(data.dense(), has_names) &&
       std::ranges::none_of(data.sparse(), has_names)) {
@@ -58,6 +58,19 @@ void fill_model_defaults(Model& model) {
     fill_widths(model.mutable_mmoe()->mutable_expert(), {64});
     fill_widths(model.mutable_mmoe()->mutable_tower(), {32});
   }
+  if (model.has_din()) {
+    fill_widths(model.mutable_din()->mutable_attention(), {80, 40});
+    fill_widths(model.mutable_din()->mutable_hidden(), {200, 80});
+  }
+  if (model.has_two_tower()) fill_widths(model.mutable_two_tower()->mutable_hidden(), {128});
+  const auto fill_attention = [](auto& parts) {
+    for (auto& part : parts) {
+      if (part.has_target_attention())
+        fill_widths(part.mutable_target_attention()->mutable_hidden(), {80, 40});
+    }
+  };
+  fill_attention(*model.mutable_encoder());
+  fill_attention(*model.mutable_layer());
   if (model.has_esmm()) fill_widths(model.mutable_esmm()->mutable_hidden());
   if (model.has_ple()) {
     fill_widths(model.mutable_ple()->mutable_expert(), {64});
@@ -77,7 +90,7 @@ void fill_defaults(Job& job) {
   if (!job.has_model()) return;
   if (data.has_criteo()) fill_criteo_columns(data);
   if (data.has_libsvm() || data.has_libfm()) fill_libsvm_slots(data);
-  if (data.has_libffm()) fill_label_name(data);
+  if ((data.has_criteo() || data.has_libffm()) && !ranks_items(job.model())) fill_label_name(data);
   if (!job.has_optimizer()) job.mutable_optimizer()->mutable_adam();
   fill_model_defaults(*job.mutable_model());
 }

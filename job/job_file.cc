@@ -18,6 +18,7 @@
 #include "job/paths.h"
 #include "job/program_files.h"
 #include "job/rules.h"
+#include "job/sequences.h"
 #include "job/set_field.h"
 #include "job/statistics.h"
 #include "job/table_logs.h"
@@ -181,6 +182,11 @@ std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOp
     if (with_files.train().empty() && options.train.empty() && !job.has_partitions()) {
       of_files.push_back({"data.train", R"(is missing. Write train: "FILE", or pass --train.)"});
     }
+    if (!next_item_sequences(job.model()).empty() && !with_files.has_items()) {
+      of_files.push_back(
+          {"data.items",
+           R"(is missing. Write items: "FILE", whose first column lists the items.)"});
+    }
     keep_data_apart(with_files, job.store(), folder, options, of_files);
     resolve_files(with_files, folder, options, of_files);
   }
@@ -190,6 +196,8 @@ std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOp
   for (Pretrained& vectors : *job.mutable_pretrained()) {
     vectors.set_file(absolute_path(vectors.file(), folder));
   }
+  if (data.has_items()) data.set_items(absolute_path(data.items(), folder));
+  if (data.has_validation()) data.set_validation(absolute_path(data.validation(), folder));
   if (job.has_paddle()) resolve_paddle_paths(*job.mutable_paddle(), folder, problems);
   if (is_url(job.store())) job.set_store(absolute_path(job.store(), folder));
   if (job.has_warm_start()) job.set_warm_start(absolute_path(job.warm_start(), folder));

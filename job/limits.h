@@ -36,4 +36,6 @@ inline constexpr int64_t kMaxProgramRanks = 4096;
 // Older entries leave the ledger of partitions, and stay only in its totals.
 inline constexpr int kLedgerEntries = 2000;
 
+inline constexpr int64_t kMaxEmbeddingDim = 4096;
+
 }  // namespace lockstep

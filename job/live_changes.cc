@@ -24,7 +24,7 @@ void swap_fields(pb::Message& a, pb::Message& b, std::initializer_list<const cha
 }
 
 void swap_inputs(Data& a, Data& b) {
-  swap_fields(a, b, {"dense", "sparse", "bucket", "time", "cross", "nan_is_missing"});
+  swap_fields(a, b, {"dense", "sparse", "sequence", "bucket", "time", "cross", "nan_is_missing"});
   if (a.csv().columns().empty() && b.csv().columns().empty()) return;
   a.mutable_csv()->mutable_columns()->Swap(b.mutable_csv()->mutable_columns());
 }

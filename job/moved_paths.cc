@@ -75,6 +75,11 @@ void follow_moved_paths(Job& saved, const Job& job, const std::string& output) {
     const std::string& file = job.pretrained(i).file();
     if (same(saved.pretrained(i).file(), file)) saved.mutable_pretrained(i)->set_file(file);
   }
+  Data& data = *saved.mutable_data();
+  if (data.has_items() && same(data.items(), job.data().items()))
+    data.set_items(job.data().items());
+  if (data.has_validation() && same(data.validation(), job.data().validation()))
+    data.set_validation(job.data().validation());
   if (moved(saved.data().pipe_folder(), job.data().pipe_folder())) {
     saved.mutable_data()->set_pipe_folder(job.data().pipe_folder());
   }

@@ -7,6 +7,7 @@
 
 #include "base/scan.h"
 #include "core/tensor_type.h"
+#include "job/sequences.h"
 #include "proto/job.pb.h"
 
 namespace lockstep {
@@ -21,7 +22,8 @@ SparseField sparse_field(const Data& data, const Data::Sparse& sparse, const std
       .rows = sparse.rows(),
       .ragged = !has_columns(data) || weighted || sparse.multi_valued() || sparse.has_separator(),
       .keyed = !sparse.has_rows(),
-      .weighted = weighted};
+      .weighted = weighted,
+      .table = sparse.table()};
 }
 
 void add_dense(const Data& data, BatchSchema& schema) {
@@ -101,6 +103,63 @@ void add_sparse(const Data& data, BatchSchema& schema) {
   }
 }
 
+void add_sequences(const Job& job, BatchSchema& schema) {
+  std::map<std::string, size_t> places;
+  for (const Data::Sequence& sequence : job.data().sequence()) {
+    for (const std::string& name : sequence.name()) {
+      places[name] = schema.sparse.size();
+      schema.sparse.push_back(
+          {.name = name,
+           .rows = sequence.times() ? int64_t{1} << 32 : sequence.rows(),
+           .ragged = true,
+           .keyed = !sequence.times() && !sequence.has_rows(),
+           .table = sequence.times() ? "" : (sequence.has_table() ? sequence.table() : name),
+           .max_length = sequence.max_length(),
+           .parallel_to = name,
+           .holds_times = sequence.times()});
+    }
+  }
+  // Sets that overlap are one set, which is as long as its shortest member.
+  for (const std::vector<std::string>& set : parallel_sequences(job.model())) {
+    std::set<std::string> joined;
+    for (const std::string& name : set) {
+      if (places.contains(name)) joined.insert(schema.sparse[places.at(name)].parallel_to);
+    }
+    std::vector<SparseField*> members;
+    int64_t length = kMaxSequenceLength;
+    for (SparseField& field : schema.sparse) {
+      if (joined.contains(field.parallel_to))
+        length = std::min(length, members.emplace_back(&field)->max_length);
+    }
+    for (SparseField* field : members) {
+      field->parallel_to = members.front()->name;
+      field->max_length = length;
+    }
+  }
+  for (const std::string& name : next_item_sequences(job.model())) {
+    if (places.contains(name)) schema.sparse[places.at(name)].targets = 1;
+  }
+}
+
+// An input shares the table that has its name, and one input's `rows` serve all of a table's.
+void share_tables(BatchSchema& schema) {
+  std::map<std::string, int64_t> rows;
+  for (const SparseField& field : schema.sparse) {
+    if (!field.table.empty()) rows[field.table] = std::max(rows[field.table], field.rows);
+  }
+  for (SparseField& field : schema.sparse) {
+    if (!field.table.empty() || field.is_group || field.holds_times || !rows.contains(field.name))
+      continue;
+    field.table = field.name;
+    rows[field.table] = std::max(rows[field.table], field.rows);
+  }
+  for (SparseField& field : schema.sparse) {
+    if (field.table.empty()) continue;
+    field.rows = rows.at(field.table);
+    field.keyed = field.rows == 0;
+  }
+}
+
 // Lines of pairs name their slots, so the job need not list them.
 std::vector<LineSlot> slots_of_pairs(const Data& data, const BatchSchema& schema) {
   std::vector<LineSlot> slots;
@@ -116,6 +175,9 @@ std::vector<LineSlot> slots_of_pairs(const Data& data, const BatchSchema& schema
   }
   for (const Data::Cross& cross : data.cross()) {
     for (const std::string& name : cross.name()) add(name, false);
+  }
+  for (const Data::Sequence& sequence : data.sequence()) {
+    for (const std::string& name : sequence.name()) add(name, false);
   }
   if (data.has_group()) add(data.group(), false);
   for (const DenseField& field : schema.dense) {
@@ -194,6 +256,8 @@ BatchSchema schema_from_job(const Job& job) {
   BatchSchema schema;
   add_dense(data, schema);
   add_sparse(data, schema);
+  add_sequences(job, schema);
+  share_tables(schema);
   for (const Data::MultiSlot::Slot& slot : data.multislot().slot()) {
     for (const std::string& name : slot.name()) {
       schema.line_slots.push_back({name, slot.type() == Data::MultiSlot::Slot::FLOAT});

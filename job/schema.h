@@ -13,7 +13,8 @@ class Job;
 
 // What a preset reads from each row of a resolved job. The dense fields are the labels, the weight
 // and then data.dense; the sparse ones are data.sparse, the buckets, the parts of times, the
-// crosses and the group. A weight without a name is there only for down-sampling to raise.
+// crosses, the group and the sequences. A weight without a name is there only for down-sampling to
+// raise.
 BatchSchema schema_from_job(const Job& job);
 
 // Whether a row is named cells, as in CSV, JSON Lines and Parquet. Otherwise it is slots of

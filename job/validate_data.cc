@@ -13,6 +13,7 @@
 #include "job/problems.h"
 #include "job/rules.h"
 #include "job/schema.h"
+#include "job/sequences.h"
 #include "proto/job.pb.h"
 
 namespace lockstep {
@@ -104,7 +105,7 @@ class DataValidator {
     check("data.multislot", names_in(data_.multislot().slot()), kMaxColumns, "slots");
     check("data",
           names_in(data_.dense()) + names_in(data_.sparse()) + names_in(data_.bucket()) +
-              names_in(data_.time()) + names_in(data_.cross()),
+              names_in(data_.time()) + names_in(data_.cross()) + names_in(data_.sequence()),
           kMaxInputs, "names under dense, sparse, bucket, time and cross");
     check("data.dense", dense_values, kMaxDenseValues, "values a row");
     return fits;
@@ -157,7 +158,7 @@ class DataValidator {
   }
 
   void check_labels() {
-    if (data_.label().empty()) {
+    if (data_.label().empty() && !ranks_items(job_.model())) {
       problems_.add("data.label", R"(is missing. Write label { name: "COLUMN" }.)");
     }
     for (int i = 0; i < data_.label_size(); ++i) {
@@ -232,7 +233,8 @@ class DataValidator {
   void check_features() {
     const auto has_parts = [](const Data::Time& time) { return !time.part().empty(); };
     if (data_.dense().empty() && data_.sparse().empty() && data_.bucket().empty() &&
-        data_.cross().empty() && std::ranges::none_of(data_.time(), has_parts)) {
+        data_.cross().empty() && data_.sequence().empty() &&
+        std::ranges::none_of(data_.time(), has_parts)) {
       problems_.add("data",
                     R"(names no inputs. Add dense { name: "A" } or sparse { name: "B" rows: N }.)");
     }
@@ -246,6 +248,11 @@ class DataValidator {
       const std::string entry = fmt::format("data.sparse[{}]", i);
       check_names(entry, data_.sparse(i).name(), tables_);
       check_sparse(entry, data_.sparse(i));
+    }
+    for (int i = 0; i < data_.sequence_size(); ++i) {
+      const std::string entry = fmt::format("data.sequence[{}]", i);
+      check_names(entry, data_.sequence(i).name(), tables_);
+      check_sequence(entry, data_.sequence(i));
     }
     std::set<std::string> bucketed;
     for (int i = 0; i < data_.bucket_size(); ++i) {
@@ -299,6 +306,22 @@ class DataValidator {
     }
   }
 
+  void check_sequence(const std::string& entry, const Data::Sequence& sequence) {
+    if (sequence.has_rows())
+      problems_.check_range(entry + ".rows", sequence.rows(), 1, kMaxTableRows);
+    problems_.check_range(entry + ".max_length", sequence.max_length(), 1, kMaxSequenceLength);
+    check_separator(entry, sequence.separator());
+    for (const std::string& name : sequence.name()) {
+      check_holds_ids(entry + ".name", name);
+      sequences_.insert(name);
+    }
+    if (sequence.times() && (sequence.has_rows() || sequence.has_table())) {
+      problems_.add(entry + ".times", "have no table. Remove `rows` and `table`.");
+    }
+    if (is_libsvm())
+      problems_.add(entry, "cannot be read from libsvm lines, which list no values in order.");
+  }
+
   void check_bucket(const std::string& entry, const Data::Bucket& bucket) {
     problems_.check_range(entry + ".count", bucket.count(), 2, kMaxWidth);
     const auto& boundaries = bucket.boundaries();
@@ -340,6 +363,11 @@ class DataValidator {
     check_names(entry, cross.name(), used);
     if (cross.name_size() == 1) problems_.add(entry + ".name", "must list two columns or more.");
     for (const std::string& name : cross.name()) check_holds_ids(entry + ".name", name);
+    for (const std::string& name : cross.name()) {
+      if (sequences_.contains(name))
+        problems_.add(entry + ".name",
+                      fmt::format("{} is a sequence, which cannot be crossed.", quote(name)));
+    }
     if (cross.has_rows()) problems_.check_range(entry + ".rows", cross.rows(), 1, kMaxTableRows);
     if (cross.name_size() > 1) claim_table(entry, cross_name(cross));
   }
@@ -360,6 +388,7 @@ class DataValidator {
     refuse("data.time", !data_.time().empty());
     refuse("data.negative_sample_rate", data_.negative_sample_rate() < 1);
     refuse("data.cross", !data_.cross().empty());
+    refuse("data.sequence", !data_.sequence().empty());
     refuse("data.libsvm", is_libsvm());
     refuse("data.libffm", data_.has_libffm());
     refuse("data.dense.standardize", std::ranges::any_of(data_.dense(), &Data::Dense::standardize));
@@ -378,6 +407,7 @@ class DataValidator {
   // Buckets, and the parts of times.
   std::set<std::string> derived_;
   std::set<std::string> tables_;
+  std::set<std::string> sequences_;
 };
 
 }  // namespace

@@ -5,13 +5,14 @@
 #include <limits>
 
 #include "base/message.h"
+#include "job/limits.h"
 #include "job/problems.h"
+#include "job/sequences.h"
 #include "proto/job.pb.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int64_t kMaxEmbeddingDim = 4096;
 constexpr int64_t kMaxDepth = 64;
 constexpr int64_t kMaxListedLayers = 256;
 constexpr int64_t kMaxExperts = 64;
@@ -212,6 +213,7 @@ void check_optimizer(JobProblems& problems, const std::string& field, const Opti
 
 void validate_model(const Job& job, JobProblems& problems) {
   if (job.has_model()) check_model(problems, job.model(), job.data());
+  validate_sequences(job, problems);
   if (job.has_optimizer()) check_optimizer(problems, "optimizer", job.optimizer());
   if (job.has_table_optimizer()) {
     check_optimizer(problems, "table_optimizer", job.table_optimizer());

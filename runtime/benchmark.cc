@@ -1,6 +1,7 @@
 #include "runtime/benchmark.h"
 
 #include <algorithm>
+#include <functional>
 #include <future>
 #include <unordered_set>
 #include <utility>
@@ -17,17 +18,15 @@ namespace {
 // The same batches, round after round.
 class Rounds final : public BatchSource {
  public:
-  Rounds(const BatchSchema& schema, bool stacked, const BatchLayout& layout, Device& device,
-         int rounds)
+  Rounds(const std::function<SyntheticRows(uint64_t seed)>& rows_of, const BatchLayout& layout,
+         Device& device, int rounds)
       : batches_(device.kind() == DeviceKind::kCuda ? 256 : 32), steps_(rounds * size()) {
-    const int64_t bytes =
-        layout.bytes(SyntheticRows(schema, 0).max_ragged_ids(layout.row_capacity));
+    const int64_t bytes = layout.bytes(rows_of(0).max_ragged_ids(layout.row_capacity));
     std::vector<std::future<Batch>> drawn;
     for (int64_t seed = 0; seed < size(); ++seed) {
       std::byte* data = memory_.emplace_back(device.allocate_pinned(bytes)).get();
-      drawn.push_back(std::async(std::launch::async, [&, seed, data] {
-        return SyntheticRows(schema, seed, stacked).fill(layout, data);
-      }));
+      drawn.push_back(std::async(std::launch::async,
+                                 [&, seed, data] { return rows_of(seed).fill(layout, data); }));
     }
     for (int64_t i = 0; i < size(); ++i) batches_[i] = drawn[i].get();
     empty_ = {.data = memory_.emplace_back(device.allocate_pinned(bytes)).get(), .dry_lanes = 1};
@@ -102,8 +101,9 @@ BenchmarkResult run_benchmark(Job job, Device& device, const BenchmarkOptions& s
     if (job.has_paddle()) {
       throw InputError("--growing is for presets; name a Paddle job's in paddle.growing_table");
     }
-    for (SparseField& field : drawn.sparse) field.keyed = true;
+    for (SparseField& field : drawn.sparse) field.keyed = !field.holds_times;
     for (Data::Sparse& sparse : *job.mutable_data()->mutable_sparse()) sparse.clear_rows();
+    for (Data::Sequence& sequence : *job.mutable_data()->mutable_sequence()) sequence.clear_rows();
   }
   const JobSetup setup(job, device.kind());
   const Program& program = setup.program();
@@ -114,7 +114,9 @@ BenchmarkResult run_benchmark(Job job, Device& device, const BenchmarkOptions& s
     throw InputError("bench times one batch at a time; add --set trainer.thread_num=1");
   }
   const BatchLayout layout(program.schema(), options.compile.row_capacity);
-  Rounds source(drawn, stacked, layout, device, settings.rounds + 1);
+  Rounds source(
+      [&](uint64_t seed) { return SyntheticRows(drawn, seed, stacked, settings.bag_sizes); },
+      layout, device, settings.rounds + 1);
   BenchmarkResult result{.threads = setup.set_cpu_threads(alone)};
   count_ids(source.front(), program.schema(), layout, result);
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 
 #include "devices/device.h"
@@ -39,6 +40,8 @@ struct BenchmarkOptions {
   // each slot draws from its whole table.
   std::string ids_of;
   std::filesystem::path profile_folder;
+  // As SyntheticRows takes them.
+  std::span<const int> bag_sizes;
 };
 
 // Trains a job on one rank, through the step loop that runs take. Synthetic batches (256, or 32 on

@@ -9,6 +9,35 @@
 
 namespace lockstep {
 
+namespace {
+
+// Writes a list's count and its data, from `to` on.
+void write_list(const ListLayout& list, const std::byte* batch, const BatchLayout& layout,
+                const ListValues& values, std::byte* to) {
+  const int64_t rows = reinterpret_cast<const Votes*>(batch)->rows;
+  auto* data = reinterpret_cast<uint32_t*>(to + list.data_at - list.count_at);
+  int64_t count = 0;
+  if (list.spec.kind == ListSpec::Kind::kTokens) {
+    const TokenCounter counter(list.spec, batch, layout);
+    for (int64_t row = 0; row <= layout.row_capacity; ++row) {
+      data[row] = count;
+      if (row < rows) count += counter.in_row(row);
+    }
+    expect(count <= list.capacity, "a batch's tokens fit its plan");
+  } else if (list.spec.kind == ListSpec::Kind::kDrawn) {
+    count = list.capacity;
+    expect(std::ssize(values.drawn) == count * list.spec.words, "a step has its drawn ids");
+    std::ranges::copy(values.drawn, data);
+  } else {
+    std::fill_n(data, layout.row_capacity, 0);
+    for (size_t lane = 0; lane < values.lane_rows.size(); ++lane)
+      data = std::fill_n(data, values.lane_rows[lane], lane);
+  }
+  std::memcpy(to, &count, sizeof count);
+}
+
+}  // namespace
+
 Executor::Executor(Plan plan, Device& device, Communicator* communicator, const StateMemory& state,
                    const ExecutorOptions& options, const StateMemory* own)
     : plan_(std::move(plan)),
@@ -29,6 +58,8 @@ Executor::~Executor() = default;
 void Executor::prepare(Slot& slot) {
   slot.batch = device_.allocate(plan_.batch_bytes());
   if (plan_.batch_offset > 0) slot.headers = device_.allocate_pinned(plan_.batch_offset);
+  if (!plan_.lists.empty())
+    slot.lists = device_.allocate_pinned(plan_.lists.back().end - plan_.lists.front().count_at);
   slot.outputs = device_.allocate(plan_.output_bytes);
   slot.host_outputs = device_.allocate_pinned(plan_.output_bytes);
   slot.uploaded = device_.create_event();
@@ -47,7 +78,8 @@ std::byte* Executor::address(const Range& range, const Slot& slot) const {
   throw_bug("unknown space");
 }
 
-void Executor::upload(std::span<const std::byte> batch, std::span<const std::byte> next_ids) {
+void Executor::upload(std::span<const std::byte> batch, std::span<const std::byte> next_ids,
+                      const ListValues& lists) {
   expect(in_flight() < kSlots && plan_.batch_offset + std::ssize(batch) <= plan_.batch_bytes(),
          "an upload has no room");
   Slot& slot = slots_[launched_ % kSlots];
@@ -65,6 +97,14 @@ void Executor::upload(std::span<const std::byte> batch, std::span<const std::byt
     upload_->copy(slot.batch.get() + plan_.batch_offset +
                       next_batch_offset(layout, plan_.ragged_id_capacity) + layout.ids,
                   next_ids.data(), std::ssize(next_ids));
+  }
+  if (!plan_.lists.empty()) {
+    const int64_t first = plan_.lists.front().count_at;
+    for (const ListLayout& list : plan_.lists) {
+      write_list(list, batch.data(), plan_.batch_layout, lists,
+                 slot.lists.get() + list.count_at - first);
+    }
+    upload_->copy(slot.batch.get() + first, slot.lists.get(), plan_.lists.back().end - first);
   }
   upload_->record(*slot.uploaded);
 }

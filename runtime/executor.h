@@ -45,6 +45,13 @@ struct StepResult {
   int thread = 0;
 };
 
+// What a plan's lists take besides the packed batch. Both are copied at once.
+struct ListValues {
+  std::span<const uint32_t> drawn;
+  // As Batch::lane_rows.
+  std::span<const int64_t> lane_rows;
+};
+
 // Runs one Plan: owns its arena, and moves each step's batch in and its outputs out.
 //
 // Each step is uploaded, launched and collected, and each of the three happens in step order. Steps
@@ -66,7 +73,8 @@ class Executor {
 
   // The bytes are pinned, and stay valid until the step is collected or the upload is withdrawn.
   // `next_ids` are the next batch's bytes from its ids on, for a plan that looks ahead.
-  void upload(std::span<const std::byte> batch, std::span<const std::byte> next_ids = {});
+  void upload(std::span<const std::byte> batch, std::span<const std::byte> next_ids = {},
+              const ListValues& lists = {});
   // Forgets an upload that will not be launched.
   void withdraw_upload();
   // If `step` is given, the step counter is first set to it.
@@ -83,6 +91,8 @@ class Executor {
     Buffer host_outputs;
     // The micro-batches' headers, pinned.
     Buffer headers;
+    // The plan's lists, pinned.
+    Buffer lists;
     int64_t step = 0;
     std::unique_ptr<Event> uploaded;
     std::unique_ptr<Event> computed;

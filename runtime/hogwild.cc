@@ -49,9 +49,9 @@ int64_t& Hogwild::shared_steps() const {
   return *reinterpret_cast<int64_t*>(shared_.data(kStepState));
 }
 
-void Hogwild::launch(std::span<const std::byte> batch) {
+void Hogwild::launch(std::span<const std::byte> batch, const ListValues& lists) {
   Executor& executor = *threads_[launched_ % threads_.size()].executor;
-  executor.upload(batch);
+  executor.upload(batch, {}, lists);
   executor.launch(shared_steps() + launched_++);
 }
 

@@ -29,7 +29,7 @@ class Hogwild {
   const Plan& plan() const { return threads_.front().executor->plan(); }
   int in_flight() const { return static_cast<int>(launched_ - collected_); }
 
-  void launch(std::span<const std::byte> batch);
+  void launch(std::span<const std::byte> batch, const ListValues& lists = {});
   StepResult collect();
   // With no step in flight: brings the shared state up to date, and lets steps commit again.
   void merge();

@@ -2,7 +2,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/storage.h"
 #include "comm/cores.h"
+#include "data/catalogue.h"
 #include "proto/job.pb.h"
 
 namespace lockstep {
@@ -90,6 +92,28 @@ JobSetup::JobSetup(const Job& job, const RankInfo& rank, int program_ranks)
       settings_(read_trainer_settings(job)),
       program_(import_program(job, settings_, rank.rank, program_ranks)) {}
 
+JobSetup JobSetup::up_to_layer(const std::string& name) const {
+  JobSetup part = *this;
+  part.program_ = program_->up_to_layer(name);
+  return part;
+}
+
+JobSetup JobSetup::for_users() const {
+  if (!program_->retrieval())
+    throw InputError("this model cannot rank a catalogue; sasrec, hstu and two_tower can");
+  return up_to_layer(Retrieval::kUserLayer);
+}
+
+const std::shared_ptr<CurrentCatalogue>& JobSetup::catalogue() const {
+  if (catalogue_) return catalogue_;
+  const Data& data = job_.data();
+  const SparseField& item = program_->schema().sparse[program_->retrieval().value().item];
+  CurrentCatalogue first{.version = status_of(data.items()).version};
+  first.items = data.has_items() ? std::make_shared<Catalogue>(data.items(), data, item)
+                                 : std::make_shared<Catalogue>(item);
+  return catalogue_ = std::make_shared<CurrentCatalogue>(std::move(first));
+}
+
 int JobSetup::hogwild_threads() const {
   if (rank_.device != DeviceKind::kCpu || rank_.ranks > 1) return 1;
   const int threads = settings_.threads;
@@ -146,6 +170,18 @@ StepLoopOptions JobSetup::step_loop_options(Mode mode) const {
   set_state_homes(strategy, options);
   if (mode == Mode::kTrain) {
     set_gradient_flow(strategy, options);
+    const LaneRange own = lanes_of_rank(lanes, rank_.rank, rank_.ranks);
+    options.compile.lists.lanes = own.end - own.first;
+    if (const std::optional<int64_t> wanted =
+            program_->retrieval().value_or(Retrieval()).negatives) {
+      const int64_t items = options.compile.lists.catalogue = catalogue()->items->size();
+      const int64_t count = options.compile.lists.drawn =
+          *wanted == 0 ? items : std::min(*wanted, items);
+      options.draw = [from = catalogue_, seed = job_.seed(), count](int64_t step,
+                                                                    std::vector<uint32_t>& words) {
+        from->items->draw(seed, step, count, words);
+      };
+    }
     options.hogwild = hogwild_options();
     options.executor.profile = debug.profile() || settings_.profiles;
     options.compile.precision = precision_of(strategy, rank_.device);
@@ -169,6 +205,9 @@ FeedOptions JobSetup::feed_options(Mode mode, Device& device) const {
   options.files = {files.begin(), files.end()};
   options.schema = program_->schema();
   if (!trains) options.schema.make_weight_optional();
+  // Ranking leaves out a row's whole history, however long.
+  for (SparseField& field : options.schema.sparse)
+    field.is_cut = field.max_length > 0 && (trains || !program_->retrieval());
   if (trains) options.negative_sample_rate = job_.data().negative_sample_rate();
   options.batch_size = rows;
   options.lanes = lanes;

@@ -12,6 +12,8 @@
 
 namespace lockstep {
 
+struct CurrentCatalogue;
+
 // Which rank this is, and on what kind of device.
 struct RankInfo {
   static RankInfo of(const HostGroup& group) {
@@ -31,10 +33,18 @@ class JobSetup {
   // For a process that holds the whole model.
   JobSetup(const Job& job, DeviceKind device) : JobSetup(job, {device}, 0) {}
 
+  // With the program that Program::up_to_layer gives.
+  JobSetup up_to_layer(const std::string& name) const;
+  // The same, up to the users' vectors. Throws InputError unless the model ranks a catalogue.
+  JobSetup for_users() const;
+
   const Job& job() const { return job_; }
   const RankInfo& rank() const { return rank_; }
   const TrainerSettings& settings() const { return settings_; }
   const Program& program() const { return *program_; }
+  // Of a program that has a Retrieval: the job's data.items, read at the first call.
+  const std::shared_ptr<CurrentCatalogue>& catalogue() const;
+
   // What will not work as the job's author expects.
   std::vector<std::string> warnings() const { return import_warnings(job_, settings_); }
 
@@ -57,7 +67,8 @@ class JobSetup {
   const Job& job_;
   RankInfo rank_;
   TrainerSettings settings_;
-  std::unique_ptr<Program> program_;
+  std::shared_ptr<const Program> program_;
+  mutable std::shared_ptr<CurrentCatalogue> catalogue_;
 };
 
 }  // namespace lockstep

@@ -48,6 +48,13 @@ Predictor::Runner& Predictor::runner_for(int64_t rows, int64_t ragged_ids) {
   CompileOptions& compile = options_.compile;
   compile.row_capacity = capacity_for(rows, kLeastRows);
   compile.ragged_id_capacity = capacity_for(ragged_ids, usual_ids(compile.row_capacity));
+  // A sequence has no more tokens than the batch has ids.
+  for (int field = 0; field < std::ssize(program_.schema().sparse); ++field) {
+    const SparseField& sequence = program_.schema().sparse[field];
+    if (sequence.max_length == 0) continue;
+    compile.lists.tokens[program_.schema().sparse_column(field)] = std::min(
+        compile.row_capacity * sequence.max_length, compile.ragged_id_capacity / sequence.words());
+  }
   const std::pair capacities(compile.row_capacity, compile.ragged_id_capacity);
   if (const auto known = runners_.find(capacities); known != runners_.end()) return known->second;
 
@@ -70,7 +77,7 @@ Predictor::Runner& Predictor::runner_for(int64_t rows, int64_t ragged_ids) {
   return runners_[capacities] = std::move(runner);
 }
 
-void Predictor::score_batch(BatchPacker::Rows rows, int64_t ids, float* scores) {
+void Predictor::score_batch(BatchPacker::Rows rows, int64_t ids, const Take& take) {
   const Runner& runner = runner_for(std::ssize(rows), ids);
   Executor& executor = *runner.executor;
   const Plan& plan = executor.plan();
@@ -87,11 +94,12 @@ void Predictor::score_batch(BatchPacker::Rows rows, int64_t ids, float* scores) 
       throw InputError("{}", output.name.substr(kRefusalPrefix.size()));
   }
   expect(has_committed, "one rank that predicts needs no care for its tables");
-  std::memcpy(scores, outputs + plan.output(kScoresOutput).offset,
-              rows.size() * width_ * sizeof(float));
+  take({runner.batch.get(), std::ssize(rows), ids}, plan.batch_layout,
+       {reinterpret_cast<const float*>(outputs + plan.output(kScoresOutput).offset),
+        rows.size() * width_});
 }
 
-void Predictor::score(BatchPacker::Rows rows, float* scores) {
+void Predictor::score(BatchPacker::Rows rows, const Take& take) {
   const int64_t most_ids = std::max(kManyIds, usual_ids(kMostRows));
   while (!rows.empty()) {
     int64_t count = 0;
@@ -101,9 +109,8 @@ void Predictor::score(BatchPacker::Rows rows, float* scores) {
       if (count > 0 && ids + own > most_ids) break;
       ids += own;
     }
-    score_batch(rows.first(count), ids, scores);
+    score_batch(rows.first(count), ids, take);
     rows = rows.subspan(count);
-    scores += count * width_;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <utility>
@@ -21,8 +22,10 @@ class Predictor {
 
   // The scores of one row.
   int64_t width() const { return width_; }
+  // Gets each batch that the rows were packed in, in order, and its scores.
+  using Take = std::function<void(const Batch&, const BatchLayout&, std::span<const float>)>;
   // Any number of rows. Throws InputError if the program refuses some row's values.
-  void score(BatchPacker::Rows rows, float* scores);
+  void score(BatchPacker::Rows rows, const Take& take);
 
  private:
   struct Runner {
@@ -33,7 +36,7 @@ class Predictor {
 
   int64_t usual_ids(int64_t rows) const;
   Runner& runner_for(int64_t rows, int64_t ragged_ids);
-  void score_batch(BatchPacker::Rows rows, int64_t ids, float* scores);
+  void score_batch(BatchPacker::Rows rows, int64_t ids, const Take& take);
 
   const Program& program_;
   State& state_;

@@ -7,6 +7,7 @@
 #include "comm/same_collectives.h"
 #include "compiler/passes/passes.h"
 #include "runtime/tables/tables.h"
+#include "runtime/token_capacity.h"
 
 namespace lockstep {
 namespace {
@@ -48,7 +49,12 @@ StepLoop::StepLoop(const Program& program, StepLoopOptions options, State& state
         "ranks, above 1, on each");
   }
   state.tables().advise(options_.compile.tables);
-  const Plan plan = compile_step(program, options_.mode, options_.compile);
+  // This plan only declares the states, so its sequences need no room.
+  CompileOptions first = options_.compile;
+  for (int slot = 0; slot < program.schema().ragged_slots(); ++slot)
+    first.lists.tokens[slot] = first.row_capacity;
+  const Plan plan = compile_step(program, options_.mode, first);
+  lists_ = plan.lists;
   state.tables().declare(plan, options_.compile);
   if (options_.hogwild.threads > 1 && !state.tables().empty()) {
     log_warning(
@@ -64,13 +70,19 @@ StepLoop::StepLoop(const Program& program, StepLoopOptions options, State& state
   }
 }
 
-void StepLoop::prepare_executor(int64_t ragged_ids_needed) {
+void StepLoop::prepare_executor(const Batch& batch) {
   executor_.reset();
   hogwild_.reset();
   int64_t& capacity = options_.compile.ragged_id_capacity;
-  const int64_t most = group_.most(ragged_ids_needed);
+  const int64_t most = group_.most(batch.ragged_ids);
   // Sorting costs by the capacity, so there is little to spare unless batches are seen to vary.
-  if (most > capacity) capacity = most + most / (capacity == 0 ? 32 : 4) + 256;
+  const bool varies = capacity > 0 || !lists_.empty();
+  if (most > capacity) capacity = most + most / (varies ? 4 : 32) + 256;
+  const std::map<int, int64_t> before = options_.compile.lists.tokens;
+  fit_token_capacities(batch, lists_, {program_.schema(), options_.compile.row_capacity}, group_,
+                       options_.mode == Mode::kTrain ? &state_.memory() : nullptr,
+                       options_.compile.lists);
+  tokens_have_grown_ |= !before.empty() && before != options_.compile.lists.tokens;
 
   state_.tables().advise(options_.compile.tables);
   Plan plan = options_.executor.op_by_op && options_.mode == Mode::kTrain
@@ -96,9 +108,14 @@ void StepLoop::prepare_executor(int64_t ragged_ids_needed) {
                                          state_.memory(), options_.executor);
 }
 
+ListValues StepLoop::list_values(size_t place) {
+  if (options_.draw) options_.draw(steps_ + static_cast<int64_t>(place), drawn_);
+  return {drawn_, held_[place].lane_rows};
+}
+
 std::span<const std::byte> StepLoop::with_votes(const Batch& batch, const StepHooks& hooks) {
   // A batch with too many ids is never cut: it runs as an empty one that asks for more room.
-  const bool fits = batch.ragged_ids <= plan().ragged_id_capacity;
+  const bool fits = lockstep::fits(batch, plan());
   Votes votes{.rows = fits ? batch.rows : 0, .dry_lanes = batch.dry_lanes, .replan = fits ? 0 : 1};
   if (hooks.vote) hooks.vote(votes);
   std::memcpy(batch.data, &votes, sizeof votes);
@@ -149,7 +166,7 @@ std::optional<Pause> StepLoop::settle_oldest(BatchSource& source, const StepHook
   }
   drain();
   if (votes.replan > 0) {
-    prepare_executor(held_.front().ragged_ids);
+    prepare_executor(held_.front());
     return std::nullopt;
   }
   const bool cut_short =
@@ -173,7 +190,7 @@ std::optional<Pause> StepLoop::care_for_tables() {
   const Tables::Care care = state_.tables().care_for(plan(), step);
   table_failure_ = care.failure;
   if (!table_failure_.empty()) return Pause::kTableFull;
-  if (care.replans) prepare_executor(held_.front().ragged_ids);
+  if (care.replans) prepare_executor(held_.front());
   return std::nullopt;
 }
 
@@ -190,11 +207,11 @@ void StepLoop::upload_next(BatchSource& source, const StepHooks& hooks) {
       ahead = {next.data + plan().batch_layout.ids,
                next.data + plan().batch_layout.bytes(next.ragged_ids)};
   }
-  executor_->upload(with_votes(held_[in_flight], hooks), ahead);
+  executor_->upload(with_votes(held_[in_flight], hooks), ahead, list_values(in_flight));
 }
 
 Pause StepLoop::run_in_turn(BatchSource& source, const StepHooks& hooks) {
-  if (!executor_) prepare_executor(held_.emplace_back(source.next()).ragged_ids);
+  if (!executor_) prepare_executor(held_.emplace_back(source.next()));
   for (;;) {
     upload_next(source, hooks);
     if (executor_->in_flight() < kStepsAhead) {
@@ -208,6 +225,12 @@ Pause StepLoop::run_in_turn(BatchSource& source, const StepHooks& hooks) {
 Pause StepLoop::run(BatchSource& source, const StepHooks& hooks) {
   const Pause pause =
       options_.hogwild.threads > 1 ? run_hogwild(source, hooks) : run_in_turn(source, hooks);
+  // Each evaluation then goes through the same capacities as the first after a restart would.
+  if (options_.mode != Mode::kTrain && pause == Pause::kEndOfEpoch &&
+      std::exchange(tokens_have_grown_, false)) {
+    executor_.reset();
+    options_.compile.lists.tokens.clear();
+  }
   if (profile_ && !options_.profile_folder.empty()) {
     profile_->write(options_.profile_folder, options_.compile.rank);
   }

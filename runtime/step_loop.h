@@ -64,6 +64,8 @@ struct StepLoopOptions {
   std::filesystem::path profile_folder;
   // Fills `compile.hosts` from the ranks' addresses.
   bool finds_hosts = false;
+  // Writes the words of the ids that a step draws, by its number.
+  std::function<void(int64_t step, std::vector<uint32_t>& words)> draw;
 };
 
 // The only step loop, for training, evaluating and predicting.
@@ -86,7 +88,10 @@ class StepLoop {
   const Profile* profile() const { return profile_.get(); }
 
  private:
-  void prepare_executor(int64_t ragged_ids_needed);
+  // With room for the batch. All ranks call it.
+  void prepare_executor(const Batch& batch);
+  // For the batch at that place in `held_`. Valid until the next call.
+  ListValues list_values(size_t place);
   const Plan& plan() const { return hogwild_ ? hogwild_->plan() : executor_->plan(); }
   // Writes the votes at the head of the batch, and gives what is to be uploaded.
   std::span<const std::byte> with_votes(const Batch& batch, const StepHooks& hooks);
@@ -125,6 +130,10 @@ class StepLoop {
   // Batches that are not yet committed, oldest first. The first in_flight() have been launched.
   std::deque<Batch> held_;
   int64_t steps_ = 0;
+  // Of the program's plans, whatever their capacities.
+  std::vector<ListLayout> lists_;
+  std::vector<uint32_t> drawn_;
+  bool tokens_have_grown_ = false;
   struct {
     int64_t votes = 0;
     int64_t committed = 0;

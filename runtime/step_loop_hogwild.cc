@@ -1,6 +1,8 @@
 // The step loop when several threads train at once.
 #include "runtime/step_loop.h"
 
+#include "runtime/token_capacity.h"
+
 namespace lockstep {
 
 void StepLoop::settle_hogwild(int steps_left, BatchSource& source, const StepHooks& hooks) {
@@ -28,11 +30,11 @@ Pause StepLoop::run_hogwild(BatchSource& source, const StepHooks& hooks) {
       return Pause::kEndOfEpoch;
     }
     held_.push_back(batch);
-    if (!hogwild_ || batch.ragged_ids > plan().ragged_id_capacity) {
+    if (!hogwild_ || !fits(batch, plan())) {
       settle_hogwild(0, source, hooks);
-      prepare_executor(batch.ragged_ids);
+      prepare_executor(batch);
     }
-    hogwild_->launch(with_votes(batch, hooks));
+    hogwild_->launch(with_votes(batch, hooks), list_values(held_.size() - 1));
     if (const std::optional<Pause> pause = pause_for(read<Votes>(batch.data, 0))) {
       settle_hogwild(0, source, hooks);
       return *pause;

@@ -46,6 +46,7 @@ Job identity_of(Job job) {
   if (!job.has_early_stopping()) {
     job.clear_evaluation();
     job.mutable_data()->clear_eval();
+    job.mutable_data()->clear_validation();
   }
   if (job.has_partitions()) {
     const Partitions all = std::exchange(*job.mutable_partitions(), {});

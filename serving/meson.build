@@ -3,7 +3,8 @@ units = {
   'serving/live': ['batcher', 'follower', 'loaded_model', 'model_service', 'serve_metrics'],
   'serving/api': ['connection_threads', 'grpc_api', 'http_api'],
   'serving/export': ['description', 'export', 'onnx_writer', 'paddle_writer', 'saved_model',
-    'served_builder', 'translate'],
+    'served_builder', 'served_tokens',
+    'translate'],
 }
 generated = custom_target('example_client',
   input: 'export/client.py',

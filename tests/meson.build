@@ -13,8 +13,9 @@ areas = {
     'lanes_test', 'limits_test', 'random_input_test', 'slots_test', 'transforms_test',
     'unpacking_test', 'workloads_test', 'fixture'],
   'server': ['limits_test', 'scheduler_test', 'service_test'],
-  'runtime': ['hogwild_test', 'limits_test', 'own_collectives_test', 'padding_test',
-    'primitives_test', 'products_test', 'random_programs_test', 'saving_test', 'step_loop_test',
+  'runtime': ['hogwild_test', 'large_batches_test', 'limits_test', 'own_collectives_test', 'padding_test',
+    'primitives_test', 'products_test', 'random_programs_test', 'ranker_test',
+    'saving_test', 'step_loop_test',
     'strategies_test', 'tables_test', 'training', '../compiler/preset_plans'],
   'worker': ['arrivals_test', 'guard_test', 'ledger_test', 'metrics_log_test',
     'task_statistics_test'],
@@ -25,7 +26,8 @@ subdir('support')
 graph_tools_dep = declare_dependency(link_with: [
   static_library('graph_tools', 'runtime/graph_runner.cc', 'runtime/random_program.cc',
     dependencies: [test_support_dep, libraries['runtime']], override_options: test_build_options),
-  static_library('reference', 'runtime/reference.cc', dependencies: libraries['core']),
+  static_library('reference', 'runtime/reference.cc', 'runtime/reference_attention.cc',
+    dependencies: libraries['core']),
 ])
 everything = [libraries['worker'], libraries['serving'], libraries['server']]
 # Those that also run under ThreadSanitizer link no more than they need, so that less is built there.

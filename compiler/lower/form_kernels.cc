@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "compiler/lower/lowered.h"
 
@@ -12,17 +13,23 @@ namespace {
 // How a device likes its tiles. These decide the order of sums, so they depend on its kind alone.
 struct Tiling {
   // A batch is cut into about `batch_tiles` tiles of at most `max_batch_rows` rows. Each tile
-  // stores
-  // its own partial sums, so a group that sums over rows gets only `summing_tiles`.
+  // stores its own partial sums, so a group that sums over rows gets only `summing_tiles`.
   int64_t batch_tiles;
   int64_t summing_tiles;
   int64_t max_batch_rows;
   // Elements that a tile of any other tensor works on.
   int64_t elements;
   int64_t scratch_bytes;
+  // Where that gives more tiles than `most_tiles`, they grow up to `most_rows`.
+  int64_t most_tiles;
+  int64_t most_rows;
 };
-constexpr Tiling kCpuTiling{1, 1, 32, 4096, 1 << 19};
-constexpr Tiling kCudaTiling{1024, 128, 16, 1024, 48 << 10};
+constexpr Tiling kCpuTiling{1, 1, 32, 4096, 1 << 19, 1, 32};
+constexpr Tiling kCudaTiling{1024, 128, 16, 1024, 48 << 10, 1536, 256};
+
+// More partial sums than this are first added up in runs, by a launch of their own.
+constexpr int64_t kMostPartialSums = 512;
+constexpr int64_t kPartialSumsInRun = 64;
 
 std::set<int> loaded_buffers(const std::vector<Stage>& stages) {
   std::set<int> buffers;
@@ -102,12 +109,13 @@ class KernelFormer {
     for (const auto& [level, operations] : by_level) {
       level_ = level;
       // At level 0 nothing waits, so work on rows and work on weights can share a launch.
-      if (level == 0) {
-        add_loops(tasks, operations, {true, false});
-      } else {
-        add_loops(tasks, operations, {true});
-        add_loops(tasks, operations, {false});
+      std::vector extents{Extent::rows()};
+      for (int list = 0; list < std::ssize(lowered_.plan.lists); ++list) {
+        extents.push_back(Extent::of_list(list));
       }
+      if (level == 0) extents.emplace_back();
+      add_loops(tasks, operations, extents);
+      if (level > 0) add_loops(tasks, operations, {Extent()});
       for (Operation* operation : operations) {
         if (operation->task) tasks.push_back(std::move(*operation->task));
       }
@@ -179,7 +187,11 @@ class KernelFormer {
                                   [](const Stage& stage) { return stage.reduced[0]; });
     const int64_t tiles = sums ? tiling_.summing_tiles : tiling_.batch_tiles;
     int64_t rows = std::clamp<int64_t>(group.rows / tiles, 1, tiling_.max_batch_rows);
-    if (!group.batched) {
+    // Half of the scratch, so that a larger tile leaves room for as many blocks as can run.
+    const int64_t roomy =
+        tiling_.scratch_bytes / 2 / std::max<int64_t>(group.scratch_row_bytes(), 1);
+    rows = std::max(rows, std::min({group.rows / tiling_.most_tiles, tiling_.most_rows, roomy}));
+    if (!group.live_at) {
       rows = group.rows;
       for (const Stage& stage : group.stages) {
         // A reduction gives each result up to a warp, where other stages give four to a thread.
@@ -198,17 +210,48 @@ class KernelFormer {
     for (Stage& stage : group.stages) {
       for (Store& store : stage.stores) {
         if (store.at.scratch || !lowered_.buffers[store.at.operand].per_tile) continue;
-        BufferInfo& partials = lowered_.buffers[store.at.operand];
-        store.at.strides[0] = partials.elements;
-        partials.elements *= group.tiles();
-        partials.range.bytes *= group.tiles();
-        tiles_of_[store.at.operand] = group.tiles();
+        const int buffer = store.at.operand;
+        const BufferInfo one = lowered_.buffers[buffer];
+        const auto repeated = [&](int64_t count) {
+          BufferInfo all = one;
+          all.elements *= count;
+          all.range.bytes *= count;
+          return all;
+        };
+        int64_t count = group.tiles();
+        store.at.strides[0] = one.elements;
+        if (count > kMostPartialSums) {
+          store.at.operand = append(lowered_.buffers, repeated(count));
+          add_runs(store.at.operand, buffer, count, one);
+          count = ceil_div(count, kPartialSumsInRun);
+        }
+        lowered_.buffers[buffer] = repeated(count);
+        tiles_of_[buffer] = count;
       }
     }
   }
 
-  LoopGroup form_group(std::vector<Stage> stages, bool batched) {
-    LoopGroup group{.rows = stages[0].dims[0], .batched = batched};
+  // Sums each run of `count` partial sums in `from` into one of `to`. The last run may be shorter.
+  void add_runs(int from, int to, int64_t count, const BufferInfo& one) {
+    const int64_t size = one.elements;
+    const auto add = [&](int64_t first, int64_t runs, int64_t length) {
+      if (runs * length == 0) return;
+      Stage stage{
+          .dims = {runs, length, size},
+          .reduced = {false, true, false},
+          .arithmetic = size_of(one.dtype) == 8 ? one.dtype : DType::kF32,
+          .loads = {{.at = {from, first * kPartialSumsInRun * size, {length * size, size, 1}}}},
+          .stores = {{{to, first * size, {size, 0, 1}}, true}}};
+      stage.expr.results = {stage.expr.argument(0)};
+      runs_.groups.push_back({.rows = runs, .stages = {std::move(stage)}});
+    };
+    add(0, count / kPartialSumsInRun, kPartialSumsInRun);
+    add(count / kPartialSumsInRun, 1, count % kPartialSumsInRun);
+  }
+
+  LoopGroup form_group(std::vector<Stage> stages, Extent extent) {
+    LoopGroup group{.rows = stages[0].dims[0]};
+    if (!extent.is_static()) group.live_at = lowered_.live_at(extent);
     for (Stage& stage : stages) {
       if (!stage.loads.empty() && tiles_of_.contains(stage.loads[0].at.operand)) {
         stage.dims.back() = tiles_of_.at(stage.loads[0].at.operand);
@@ -234,7 +277,7 @@ class KernelFormer {
       (writes ? task.uses[entry->second].writes : task.uses[entry->second].reads) = true;
       buffer = entry->second;
     };
-    if (kernel.groups[0].batched) {
+    if (kernel.groups[0].live_at) {
       use(spec.batch.operand, false);
     } else {
       spec.batch.operand = -1;
@@ -256,21 +299,21 @@ class KernelFormer {
   }
 
   void add_loops(std::vector<Task>& tasks, const std::vector<Operation*>& operations,
-                 std::initializer_list<bool> kinds) {
+                 const std::vector<Extent>& extents) {
     LoopsKernel kernel;
     std::vector<std::string> sources;
     std::set<std::string_view> named;
-    for (bool batched : kinds) {
+    for (const Extent extent : extents) {
       std::vector<Stage> stages;
       for (const Operation* operation : operations) {
-        if (operation->task || operation->batched != batched) continue;
+        if (operation->task || operation->extent != extent) continue;
         stages.insert(stages.end(), operation->stages.begin(), operation->stages.end());
         if (named.insert(operation->source).second) sources.push_back(operation->source);
       }
       if (stages.empty()) continue;
-      for (auto& group :
-           batched ? std::vector<std::vector<Stage>>{stages} : connected_stages(stages)) {
-        kernel.groups.push_back(form_group(std::move(group), batched));
+      for (auto& group : extent.is_static() ? connected_stages(stages)
+                                            : std::vector<std::vector<Stage>>{stages}) {
+        kernel.groups.push_back(form_group(std::move(group), extent));
       }
     }
     if (kernel.groups.empty()) return;
@@ -282,6 +325,10 @@ class KernelFormer {
     if (sources.size() > kNamedSources) {
       task.source += " and " + std::to_string(sources.size() - kNamedSources) + " more";
     }
+    if (runs_.groups.empty()) return;
+    Task sums = bind_operands(std::exchange(runs_, {}));
+    sums.source = task.source;
+    tasks.push_back(std::move(sums));
   }
 
   Lowered& lowered_;
@@ -290,6 +337,8 @@ class KernelFormer {
   // For each buffer, the last level that reads it.
   std::vector<int> read_later_;
   std::map<int, int64_t> tiles_of_;
+  // Follows the launch that is being formed.
+  LoopsKernel runs_;
   int level_ = 0;
 };
 

@@ -28,7 +28,7 @@ bool stays_in_rows(const Lowered& lowered, const Operation& operation, int buffe
 }
 
 int gap_between(const Lowered& lowered, const Operation& a, const Operation& b, int buffer) {
-  if (a.task || b.task || a.batched != b.batched || lowered.buffers[buffer].per_tile) return 1;
+  if (a.task || b.task || a.extent != b.extent || lowered.buffers[buffer].per_tile) return 1;
   const int64_t rows = a.stages[0].dims[0];
   return stays_in_rows(lowered, a, buffer, rows) && stays_in_rows(lowered, b, buffer, rows) ? 0 : 1;
 }
@@ -52,7 +52,7 @@ std::vector<bool> find_batch_free(const Lowered& lowered,
   std::vector<bool> batch_free(lowered.operations.size());
   for (size_t index = 0; index < batch_free.size(); ++index) {
     const Operation& operation = lowered.operations[index];
-    bool free = !operation.task && !operation.batched;
+    bool free = !operation.task && !operation.batched();
     for (const BufferUse& use : operation.uses()) {
       free = free && lowered.buffers[use.buffer].range.space != Space::kBatch;
     }
@@ -120,9 +120,10 @@ std::vector<int> assign_levels(const Lowered& lowered) {
   }
   for (size_t index = levels.size(); index-- > 0;) {
     const Operation& operation = lowered.operations[index];
-    if (!operation.task && !operation.batched && !batch_free[index]) levels[index] = latest[index];
+    if (!operation.task && !operation.batched() && !batch_free[index])
+      levels[index] = latest[index];
     const auto fresh = [&](int buffer) { return written_at[buffer] == levels[index]; };
-    if (operation.batched && joinable[index] == latest[index] &&
+    if (operation.batched() && joinable[index] == latest[index] &&
         is_cheaper_later(lowered, operation, fresh)) {
       levels[index] = latest[index];
     }

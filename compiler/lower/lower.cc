@@ -14,6 +14,8 @@ Lowering::Lowering(const Graph& graph, const CompileOptions& options)
   plan.states = graph.states();
   plan.batch_layout = options.batch_layout.value_or(BatchLayout(schema, graph.row_capacity()));
   plan.ragged_id_capacity = options.ragged_id_capacity;
+  plan.lists =
+      place_lists(graph.lists(), graph.list_sizes(), plan.batch_layout, plan.ragged_id_capacity);
   for (int id = 0; id < graph.size(); ++id) {
     const auto* call = graph[id].as<TableCall>();
     plan.looks_ahead |= call && std::holds_alternative<tables::Prefetch>(call->work->op);
@@ -94,6 +96,8 @@ int Lowering::lower(const Input& op) {
 }
 
 int Lowering::lower(const State& op) { return add_buffer(node_->type, {Space::kState, op.index}); }
+
+int Lowering::lower(const SecondResult&) { return second_results_.at(input(0)); }
 
 int Lowering::lower(const Reshape&) { return input(0); }
 

@@ -26,7 +26,7 @@ int Lowering::lower(const SliceMatmul& op) {
   stage.reduced.back() = true;
   stage.stores[0].reduces = true;
   stage.tensor_cores = uses_tensor_cores(options_);
-  add_stages({stage}, true);
+  add_stages({stage}, node_->type.extent);
   return out_.buffers[sums].dtype == node_->type.dtype ? sums : copy_of(sums, node_->type);
 }
 
@@ -38,7 +38,7 @@ bool Lowering::has_zero_tail(int id) const {
   }
   if (node.is<Reshape>()) return has_zero_tail(node.inputs[0]);
   return node.is<Constant, Random, BagSize, Slice, Transpose, Broadcast, Concat, Map, Reduce,
-                 SliceMatmul, Lookup>();
+                 SliceMatmul, Lookup, Gather, SegmentReduce, Attention, AttentionGradient>();
 }
 
 int Lowering::lower(const Matmul& op) {
@@ -46,8 +46,8 @@ int Lowering::lower(const Matmul& op) {
   for (size_t i = 0; i < 2; ++i) {
     // A sum over rows needs zeros in one tail, and no NaN in the other.
     const bool undefined = out_.buffers[input(i)].range.space == Space::kBatch;
-    const bool needs_zeros = i == 1 && input_type(1).batched && !has_zero_tail(node_->inputs[0]) &&
-                             !has_zero_tail(node_->inputs[1]);
+    const bool needs_zeros = i == 1 && input_type(1).batched() &&
+                             !has_zero_tail(node_->inputs[0]) && !has_zero_tail(node_->inputs[1]);
     uses.push_back(read(undefined || needs_zeros ? copy_of(input(i), input_type(i)) : input(i)));
   }
   const int result = add_buffer(node_->type);
@@ -57,8 +57,12 @@ int Lowering::lower(const Matmul& op) {
       node_->type.dims[0], node_->type.dims[1], input_type(0).dims[op.transpose_a ? 0 : 1],
       op.transpose_a, op.transpose_b, op.epilogue, options_.precision == Precision::kTf32}};
   if (has_gate(op.epilogue)) {
-    spec.batch = batch_at(append(uses, read(out_.batch.operand)));
+    spec.batch = batch_at(append(uses, read(live_count(node_->type.extent))));
     gated_products_[node_] = out_.operations.size();
+  }
+  if (const Extent extent = input_type(0).extent;
+      extent.is_list() && options_.device == DeviceKind::kCpu) {
+    std::get<MatmulKernel>(spec.body).live = append(uses, read(live_count(extent)));
   }
   add_task(spec, uses);
   return result;

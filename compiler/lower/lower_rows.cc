@@ -4,35 +4,53 @@
 
 #include "compiler/lower/lowering.h"
 
+#include "compiler/emit.h"
+
 namespace lockstep {
 
 using namespace primitive;
 
 bool Lowering::serves_update(const Node& node) const {
   const auto* op = node.as<Communicate>();
-  if (!op) return node.is<ListEntries, EntrySources>();
+  if (node.is<SecondResult>()) return serves_update(graph_[node.inputs[0]]);
+  if (!op) return node.is<ListEntries>();
   const Node& from = graph_[node.inputs[0]];
   return op->collective.kind == Collective::Kind::kAllGather &&
-         (from.type.batched || serves_update(from));
+         (from.type.batched() || from.is<Stack>() || serves_update(from));
 }
 
 int Lowering::lower(const ListEntries& op) {
-  RowEntriesKernel kernel{
-      .bags = op.bags,
-      .first_gradient_row = op.ranks_before * graph_.row_capacity() * std::ssize(op.bags),
-      .first_entry = op.ranks_before * node_->type.elements()};
+  RowEntriesKernel kernel{.first_gradient_row = op.ranks_before * gradient_rows(graph_, op.bags),
+                          .first_entry = op.ranks_before * node_->type.elements()};
   const int entries = add_buffer(node_->type);
   std::vector uses{write(entries), read(out_.batch.operand)};
   if (!node_->inputs.empty()) kernel.ids = append(uses, read(input(0)));
+  for (const BagSource& bag : op.bags) {
+    if (bag.extent.is_rows()) {
+      kernel.bags.push_back(bag);
+    } else {
+      kernel.lists.push_back(append(uses, read(table_rows(bag, kernel.ids < 0 ? -1 : input(0)))));
+    }
+  }
   if (std::ranges::any_of(op.bags, &BagSource::weighted)) {
-    sources_[entries] = add_buffer(node_->type);
-    kernel.sources = append(uses, write(sources_[entries]));
+    second_results_[entries] = add_buffer(node_->type);
+    kernel.sources = append(uses, write(second_results_[entries]));
   }
   add_task(KernelSpec{kernel, {}, batch_at(RowEntriesKernel::kBatch)}, uses);
   return entries;
 }
 
-int Lowering::lower(const EntrySources&) { return sources_.at(input(0)); }
+int Lowering::lower(const Stack&) {
+  const int result = add_buffer(node_->type);
+  int64_t offset = 0;
+  for (size_t i = 0; i < node_->inputs.size(); ++i) {
+    const TensorType& piece = input_type(i);
+    const Access to{result, std::exchange(offset, offset + piece.elements()),
+                    contiguous_strides(piece.dims)};
+    add_stages({stage_of(piece.dims, {{.at = whole(input(i), piece.dims)}}, to)}, piece.extent);
+  }
+  return result;
+}
 
 // Tables that are trained on the same ids share one sort.
 Lowering::Sorted Lowering::sort(int entries, int64_t table_rows) {

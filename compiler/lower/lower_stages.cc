@@ -34,7 +34,13 @@ void normalize(Stage& stage, bool batched) {
 
 Stage Lowering::stage_of(const Dims& dims, std::vector<Load> loads, Access to, ScalarOp op) const {
   Stage stage{.dims = dims, .reduced = std::vector<bool>(dims.size()), .loads = std::move(loads)};
-  stage.wide = size_of(out_.buffers[to.operand].dtype) == 8;
+  const auto is_integer = [&](const Load& load) {
+    return load.at.operand >= 0 && out_.buffers[load.at.operand].dtype == DType::kI64;
+  };
+  if (const DType stored = out_.buffers[to.operand].dtype; size_of(stored) == 8) {
+    const bool is_exact = !stage.loads.empty() && std::ranges::all_of(stage.loads, is_integer);
+    stage.arithmetic = is_exact ? stored : DType::kF64;
+  }
   stage.stores.push_back({std::move(to)});
   std::vector<int> arguments(stage.loads.size());
   for (int i = 0; i < std::ssize(arguments); ++i) arguments[i] = stage.expr.argument(i);
@@ -42,21 +48,21 @@ Stage Lowering::stage_of(const Dims& dims, std::vector<Load> loads, Access to, S
   return stage;
 }
 
-void Lowering::add_stages(std::vector<Stage> stages, bool batched) {
-  for (Stage& stage : stages) normalize(stage, batched);
-  out_.operations.push_back({std::nullopt, std::move(stages), batched, node_->source});
+void Lowering::add_stages(std::vector<Stage> stages, Extent extent) {
+  for (Stage& stage : stages) normalize(stage, !extent.is_static());
+  out_.operations.push_back({std::nullopt, std::move(stages), extent, node_->source});
 }
 
 int Lowering::compute(std::vector<Load> loads, ScalarOp op) {
   const TensorType& type = node_->type;
   const int result = add_buffer(type);
-  add_stages({stage_of(type.dims, std::move(loads), whole(result, type.dims), op)}, type.batched);
+  add_stages({stage_of(type.dims, std::move(loads), whole(result, type.dims), op)}, type.extent);
   return result;
 }
 
 void Lowering::copy(int from, int to, const TensorType& type) {
   add_stages({stage_of(type.dims, {{.at = whole(from, type.dims)}}, whole(to, type.dims))},
-             type.batched);
+             type.extent);
 }
 
 int Lowering::copy_of(int buffer, const TensorType& type) {
@@ -78,8 +84,12 @@ int Lowering::lower(const Iota&) {
 
 int Lowering::lower(const Random& op) {
   Access at = whole(node_->inputs.empty() ? -1 : input(0), node_->type.dims);
-  if (node_->type.batched) at.offset = options_.first_row * at.strides[0];
-  return compute({{Load::Kind::kRandom, at, random_seed(op.salt, options_.seed)}});
+  if (node_->type.extent.is_rows()) at.offset = options_.first_row * at.strides[0];
+  return compute({{.kind = Load::Kind::kRandom,
+                   .at = at,
+                   .seed = random_seed(op.salt, options_.seed),
+                   .width = node_->type.extent.is_list() ? at.strides[0] : 0,
+                   .ids = node_->inputs.size() > 1 ? input(1) : -1}});
 }
 
 int Lowering::lower(const BagSize& op) {
@@ -107,7 +117,7 @@ int Lowering::lower(const Transpose& op) {
 int Lowering::lower(const Broadcast&) {
   const TensorType& type = input_type(0);
   Access from = whole(input(0), type.dims);
-  for (int axis = type.batched ? 1 : 0; axis < type.rank(); ++axis) {
+  for (int axis = type.batched() ? 1 : 0; axis < type.rank(); ++axis) {
     if (type.dims[axis] == 1) from.strides[axis] = 0;
   }
   return compute({{.at = from}});
@@ -122,7 +132,7 @@ int Lowering::lower(const Concat& op) {
     stages.push_back(stage_of(dims, {{.at = whole(input(i), dims)}}, to));
     to.offset += dims[op.axis] * to.strides[op.axis];
   }
-  add_stages(std::move(stages), node_->type.batched);
+  add_stages(std::move(stages), node_->type.extent);
   return result;
 }
 
@@ -133,6 +143,9 @@ int Lowering::lower(const Map& op) {
 }
 
 int Lowering::lower(const Lookup& op) {
+  if (node_->type.extent.is_list()) {
+    return gather(input(0), table_rows(op.bags[0], node_->inputs.size() > 1 ? input(1) : -1));
+  }
   return compute({{.kind = Load::Kind::kLookup,
                    .at = whole(input(0), node_->type.dims),
                    .bags = op.bags,
@@ -143,7 +156,7 @@ int Lowering::lower(const Lookup& op) {
 int Lowering::lower(const Reduce& op) {
   const TensorType& from = input_type(0);
   const TensorType& to = node_->type;
-  const bool over_rows = from.batched && !to.batched;
+  const bool over_rows = from.batched() && !to.batched();
   if (const int sums = over_rows ? column_sums(op) : -1; sums >= 0) {
     return add_partials(sums, ceil_div(from.dims[0], kRowsInColumnSum));
   }
@@ -155,7 +168,7 @@ int Lowering::lower(const Reduce& op) {
     stage.reduced[axis] = true;
     if (axis > 0 || !over_rows) stage.stores[0].at.strides[axis] = 0;
   }
-  add_stages({stage}, from.batched);
+  add_stages({stage}, from.extent);
   if (!over_rows) return first;
 
   out_.buffers[first].per_tile = true;
@@ -174,7 +187,7 @@ int Lowering::add_partials(int buffer, int64_t count) {
   Stage over_tiles = stage_of(dims, {{.at = partials}}, total);
   over_tiles.reduced.back() = true;
   over_tiles.stores[0].reduces = true;
-  add_stages({over_tiles}, false);
+  add_stages({over_tiles}, {});
   return result;
 }
 

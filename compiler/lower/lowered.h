@@ -43,9 +43,10 @@ struct Task {
 struct Operation {
   std::optional<Task> task;
   std::vector<Stage> stages;
-  bool batched = false;
+  Extent extent;
   std::string source;
 
+  bool batched() const { return !extent.is_static(); }
   std::vector<BufferUse> uses() const;
 };
 
@@ -78,11 +79,22 @@ struct Lowered {
   BatchAccess batch;
   // Everything but the instructions and the arena.
   Plan plan;
+
+  // Where the batch has the live count of an extent that is not static.
+  int64_t live_at(Extent extent) const {
+    return extent.is_rows() ? offsetof(Votes, rows) : plan.lists.at(extent.list()).count_at;
+  }
 };
 
 Lowered lower(const Graph& graph, const CompileOptions& options);
-// Computes values where they are used, when that adds no work.
-void inline_stages(Lowered& lowered);
+// `consumer` with every load of the producer's buffer replaced by the producer's expression, if
+// their loops allow it.
+std::optional<Stage> substitute(Stage consumer, Stage producer);
+// Computes values where they are used, when that adds no work or saves more than it adds.
+void inline_stages(Lowered& lowered, const CompileOptions& options);
+// Has later launches compute a value again, where that costs less than to store and load it.
+// Returns whether it changed anything.
+bool recompute_stages(Lowered& lowered, DeviceKind device);
 // Where rows are copied only to be padded, computes them in the padded buffer, and reads them
 // there.
 void pad_in_place(Lowered& lowered);

@@ -40,6 +40,7 @@ class Lowering {
   BatchAccess batch_at(int operand) const;
   int lower(const primitive::Input& op);
   int lower(const primitive::State& op);
+  int lower(const primitive::SecondResult& op);
   int lower(const primitive::Reshape& op);
   static int lower(const primitive::CustomGradient& op);
   int lower(const primitive::Communicate& op);
@@ -50,7 +51,7 @@ class Lowering {
   // A stage that stores op(loads).
   Stage stage_of(const Dims& dims, std::vector<Load> loads, Access to,
                  ScalarOp op = ScalarOp::kCopy) const;
-  void add_stages(std::vector<Stage> stages, bool batched);
+  void add_stages(std::vector<Stage> stages, Extent extent);
   // The node's value as op(loads), in a new buffer.
   int compute(std::vector<Load> loads, ScalarOp op = ScalarOp::kCopy);
   void copy(int from, int to, const TensorType& type);
@@ -86,10 +87,29 @@ class Lowering {
   void add_update(UpdateRowsKernel kernel, const primitive::RowSource& rows,
                   const std::vector<BufferUse>& arguments);
   int lower(const primitive::ListEntries& op);
-  int lower(const primitive::EntrySources& op);
+  int lower(const primitive::Stack& op);
   int lower(const primitive::ScatterRows& op);
   int lower(const primitive::UpdateRows& op);
   int lower(const primitive::TableCall& op);
+
+  // lower_sequences.cc
+  // A buffer that opens with the live count.
+  int live_count(Extent extent);
+  int add_index(IndexKernel kernel, int64_t count, int ids = -1);
+  // IndexOf::kTableRow for a bag of a list. `ids` is the buffer of RowEntriesKernel::ids, or -1.
+  int table_rows(const BagSource& bag, int ids);
+  int gather(int matrix, int index);
+
+  // `first` is the number of the node's input that has the projections.
+  void add_attention(const AttentionRule& rule, size_t first, std::vector<BufferUse> uses);
+  CandidateKernel candidate_kernel(std::vector<BufferUse>& uses);
+  int lower(const primitive::Index& op);
+  int lower(const primitive::Gather& op);
+  int lower(const primitive::SegmentReduce& op);
+  int lower(const primitive::Attention& op);
+  int lower(const primitive::AttentionGradient& op);
+  int lower(const primitive::CandidateSoftmax& op);
+  int lower(const primitive::CandidateGradient& op);
 
   const Graph& graph_;
   const CompileOptions& options_;
@@ -103,8 +123,15 @@ class Lowering {
   int turn_ = -1;
   // For each gated matmul, the operation that it became.
   std::map<const Node*, size_t> gated_products_;
-  // By the buffer of the entries, and for a sort also by the bits of a row's number.
-  std::map<int, int> sources_;
+  // By the buffer of the first.
+  std::map<int, int> second_results_;
+  struct ListedRows {
+    BagSource bag;
+    int ids;
+    int rows;
+  };
+  std::vector<ListedRows> listed_rows_;
+  // By the buffer of the entries, and the bits of a row's number.
   std::map<std::pair<int, int>, Sorted> sorted_;
 };
 

@@ -79,7 +79,8 @@ std::optional<Stage> merged(Stage first, Stage second) {
 bool merge_into(std::vector<Stage>& earlier, const Stage& stage) {
   for (auto host = earlier.rbegin(); host != earlier.rend(); ++host) {
     const bool ordered = loads_what_stores(stage, *host) || loads_what_stores(*host, stage);
-    if (host->wide == stage.wide && element_count(host->dims) == element_count(stage.dims) &&
+    if (host->arithmetic == stage.arithmetic &&
+        element_count(host->dims) == element_count(stage.dims) &&
         (ordered || shares_a_load(*host, stage))) {
       if (std::optional<Stage> both = merged(*host, stage)) {
         *host = std::move(*both);

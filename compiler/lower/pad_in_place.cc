@@ -9,7 +9,7 @@ namespace {
 // Whether the operation copies a whole buffer to the front of wider rows, and the rest is constant.
 bool only_pads(const Lowered& lowered, const Operation& operation) {
   const std::vector<Stage>& stages = operation.stages;
-  if (!operation.batched || stages.size() != 2 || !stages[1].loads.empty()) return false;
+  if (!operation.batched() || stages.size() != 2 || !stages[1].loads.empty()) return false;
   const Stage& copy = stages[0];
   if (copy.rank() < 2 || copy.loads.size() != 1 || copy.loads[0].kind != Load::Kind::kMemory ||
       copy.expr.operation_count() > 0) {
@@ -29,11 +29,13 @@ bool only_pads(const Lowered& lowered, const Operation& operation) {
 bool can_spread_rows(const Lowered& lowered, int buffer) {
   for (const Operation& operation : lowered.operations) {
     if (std::ranges::count(operation.uses(), buffer, &BufferUse::buffer) == 0) continue;
-    if (operation.task || !operation.batched) return false;
+    if (operation.task || !operation.batched()) return false;
     for (const Stage& stage : operation.stages) {
       const auto is_fixed = [&](const Access& at) {
         return at.operand == buffer &&
-               (stage.tensor_cores || !stays_in_row(stage, at, lowered.buffers[buffer]));
+               (stage.tensor_cores ||
+                std::ranges::count(stage.loads, Load::Kind::kGather, &Load::kind) > 0 ||
+                !stays_in_row(stage, at, lowered.buffers[buffer]));
       };
       if (stage.any_access(is_fixed) || std::ranges::count(stage.loads, buffer, &Load::ids) > 0)
         return false;

@@ -1,5 +1,7 @@
 #include "compiler/nn/functions.h"
 
+#include <numbers>
+
 namespace lockstep {
 namespace {
 
@@ -11,6 +13,20 @@ Tensor below_maximum(Tensor x, int axis) {
 }  // namespace
 
 Tensor silu(Tensor x) { return x * map(ScalarOp::kSigmoid, {x}); }
+
+Tensor gelu(Tensor x) {
+  return 0.5 * x * (1 + map(ScalarOp::kErf, {x * (std::numbers::sqrt2 / 2)}));
+}
+
+Tensor l2_normalize(Tensor x) {
+  constexpr double kLeastSquare = 1e-12;
+  const Tensor scale = 1 / square_root(maximum(sum(x * x, {-1}, true), kLeastSquare));
+  const Tensor y = x * scale;
+  // A vector of zeros has no direction to turn.
+  const Tensor slope = or_zero(sum(x * x, {-1}, true) > kLeastSquare, scale);
+  return with_gradient(y, {x},
+                       [=](Tensor g) { return Tensors{slope * (g - y * sum(g * y, {-1}, true))}; });
+}
 
 Tensor softmax(Tensor x, int axis) {
   const Tensor powers = map(ScalarOp::kExp, {below_maximum(x, axis)});
@@ -49,6 +65,15 @@ Tensor standardize(Tensor centered, Tensor variance, double epsilon) {
 Tensor layer_norm(Tensor x, const std::vector<int>& axes, double epsilon) {
   const Tensor centered = x - mean(x, axes, true);
   return standardize(centered, mean(centered * centered, axes, true), epsilon);
+}
+
+Tensor layer_norm_with_closed_gradient(Tensor x, double epsilon) {
+  const Tensor centered = x - mean(x, {-1}, true);
+  const Tensor scale = 1 / square_root(mean(centered * centered, {-1}, true) + epsilon);
+  const Tensor y = centered * scale;
+  return with_gradient(y, {x}, [=](Tensor g) {
+    return Tensors{scale * (g - mean(g, {-1}, true) - y * mean(g * y, {-1}, true))};
+  });
 }
 
 Tensor squared_error(Tensor prediction, Tensor label) {

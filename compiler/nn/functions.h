@@ -6,6 +6,9 @@
 namespace lockstep {
 
 Tensor silu(Tensor x);
+Tensor gelu(Tensor x);
+// Scales each vector along the last axis to length 1. Zeros stay zeros.
+Tensor l2_normalize(Tensor x);
 
 // Autodiff follows its formula back through the division and the exponential.
 Tensor softmax(Tensor x, int axis);
@@ -27,6 +30,9 @@ Moments batch_moments(Tensor x, int channel);
 Tensor standardize(Tensor centered, Tensor variance, double epsilon);
 // Without the scale and the bias.
 Tensor layer_norm(Tensor x, const std::vector<int>& axes, double epsilon);
+
+// The same values over the last axis, with a gradient in closed form that stores fewer values.
+Tensor layer_norm_with_closed_gradient(Tensor x, double epsilon);
 
 // These give each element's loss.
 Tensor squared_error(Tensor prediction, Tensor label);

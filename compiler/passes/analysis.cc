@@ -23,14 +23,15 @@ bool only_moves(const Node& node) { return node.is<Reshape, Slice, Transpose, Br
 bool is_partial(const Graph& graph, const Node& node) {
   return match(
       node.op,
-      [&](const OneOf<Reduce, Matmul> auto&) {
-        return graph[node.inputs[0]].type.batched && !node.type.batched;
+      [&](const OneOf<Reduce, Matmul, SegmentReduce, SecondResult> auto&) {
+        return graph[node.inputs[0]].type.batched() && !node.type.batched();
       },
       // ScatterRows and UpdateRows sum over rows too, but they get the rows of all ranks.
       [](const OneOf<Input, State, Constant, Iota, Random, BagSize, Reshape, Slice, Transpose,
                      Broadcast, Concat, Map, SliceMatmul, Lookup, CustomGradient, Communicate,
-                     ListEntries, EntrySources, ScatterRows, UpdateRows, TableCall, Assign,
-                     Output> auto&) { return false; });
+                     ListEntries, Stack, Index, Gather, Attention, AttentionGradient,
+                     CandidateSoftmax, CandidateGradient, ScatterRows, UpdateRows, TableCall,
+                     Assign, Output> auto&) { return false; });
 }
 
 bool is_vote(const Graph& graph, const Node& node) {
@@ -42,7 +43,7 @@ bool is_thin_matmul(const Graph& graph, const Node& node) {
   constexpr int64_t kThinSide = 2;
   const auto is_thin = [&](int input) {
     const TensorType& type = graph[input].type;
-    return type.dims[1] <= kThinSide || (!type.batched && type.dims[0] <= kThinSide);
+    return type.dims[1] <= kThinSide || (!type.batched() && type.dims[0] <= kThinSide);
   };
   return is_thin(node.inputs[0]) || is_thin(node.inputs[1]);
 }
@@ -51,7 +52,7 @@ std::vector<bool> needed_by_rows(const Graph& graph) {
   const std::vector<bool> live = graph.live_nodes();
   std::vector<int> batched;
   for (int id = 0; id < graph.size(); ++id) {
-    if (live[id] && graph[id].type.batched) batched.push_back(id);
+    if (live[id] && graph[id].type.batched()) batched.push_back(id);
   }
   return graph.ancestors_of(batched);
 }
@@ -72,7 +73,7 @@ std::vector<bool> find_tables(const Graph& graph) {
 }
 
 bool can_be_sharded(const TensorType& type, int ranks) {
-  return ranks > 1 && !type.batched &&
+  return ranks > 1 && !type.batched() &&
          type.elements() >= std::max<int64_t>(8, int64_t{ranks} * ranks);
 }
 

@@ -122,7 +122,7 @@ Graph fuse_collectives(const Graph& graph, const CompileOptions& options) {
   const auto key_of = [&](const Node& node) -> std::optional<int> {
     const auto* op = node.as<Communicate>();
     // The vote opens the step, so it cannot wait for a bucket.
-    if (!op || op->ordered || node.type.batched || is_vote(graph, node)) return std::nullopt;
+    if (!op || op->ordered || node.type.batched() || is_vote(graph, node)) return std::nullopt;
     const auto& [kind, dtype, count, reduction, root, ring] = op->collective;
     const bool fuses = kind == Kind::kAllReduce || kind == Kind::kReduceScatter ||
                        (kind == Kind::kAllGather && options.fuse_broadcasts);

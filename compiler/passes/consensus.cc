@@ -22,7 +22,7 @@ struct Agreed {
 
 Tensor as_loss(Tensor loss) {
   expect(static_cast<bool>(loss), "a training step has a loss");
-  if (loss.type().batched || loss.type().elements() != 1) {
+  if (loss.type().batched() || loss.type().elements() != 1) {
     throw InputError("the loss is {}, but must be one number; take its mean",
                      to_string(loss.type()));
   }

@@ -26,18 +26,19 @@ void add_entries(RowSource& rows, Tensors& inputs, const CompileOptions& options
   const auto gathered = [&](Tensor x) {
     return ranks == 1 ? x : communicate(x, {Collective::Kind::kAllGather}, ranks);
   };
-  const int64_t bags = std::ssize(rows.bags);
-  const int64_t ragged = std::ranges::count(rows.bags, true, &BagSource::ragged);
-  const int64_t count = graph.row_capacity() * (bags - ragged) +
+  const int64_t sources = gradient_rows(graph, rows.bags);
+  const int64_t ragged = std::ranges::count_if(
+      rows.bags, [](const BagSource& bag) { return bag.ragged && bag.extent.is_rows(); });
+  const int64_t count = sources - graph.row_capacity() * ragged +
                         (ragged > 0 ? std::max<int64_t>(options.ragged_id_capacity, 1) : 0);
-  if (std::max(count, graph.row_capacity() * bags) * ranks >= int64_t{1} << 31) {
+  if (std::max(count, sources) * ranks >= int64_t{1} << 31) {
     throw InputError("a step would hold more than 2^31 ids; lower data.batch_size");
   }
   const Tensor entries =
       emit(graph, ListEntries{rows.bags, is_shared ? options.rank : 0},
            is_shared ? Tensors{} : Tensors{inputs[rows.ids]}, {DType::kI64, {count}});
   if (std::ranges::any_of(rows.bags, &BagSource::weighted)) {
-    rows.sources = append(inputs, gathered(emit(graph, EntrySources{}, {entries}, entries.type())));
+    rows.sources = append(inputs, gathered(emit(graph, SecondResult{}, {entries}, entries.type())));
   }
   rows.entries = append(inputs, gathered(entries));
   inputs[0] = gathered(without_widening(inputs[0], options));

@@ -11,14 +11,14 @@ Graph fuse_lookups(const Graph& graph, const CompileOptions&) {
   std::map<int, int64_t> first_bag;
   for (int id = 0; id < graph.size(); ++id) {
     const auto* lookup = graph[id].as<primitive::Lookup>();
-    if (!lookup || !live[id]) continue;
+    if (!lookup || !live[id] || graph[id].type.extent.is_list()) continue;
     std::vector<BagSource>& bags = by_table[graph[id].inputs].bags;
     first_bag[id] = std::ssize(bags);
     bags.insert(bags.end(), lookup->bags.begin(), lookup->bags.end());
   }
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
-    if (!node.as<primitive::Lookup>()) return {};
+    if (!first_bag.contains(id)) return {};
     const primitive::Lookup& fused = by_table.at(node.inputs);
     const Tensor table = rewriter(node.inputs[0]);
     TensorType type = node.type;

@@ -85,11 +85,13 @@ Graph scale_gradients(const Graph& graph, const CompileOptions& options) {
       result = emit(rewriter.graph(), node.op, x, node.type) * (1 / scale);
       exposed[id] = true;
     }
-    if (node.type.batched || !exposed[id]) return result;
+    if (node.type.batched() || !exposed[id]) return result;
     if (result || is_partial(graph, node)) {
       if (!result) result = rewriter.copy(id);
       checked.push_back(result.id);
-    } else if (x[0].type().batched) {
+    } else if (node.is<Stack>()) {
+      for (const Tensor piece : x) checked.push_back(piece.id);
+    } else if (x[0].type().batched()) {
       checked.push_back(x[0].id);
     }
     return result;

@@ -12,7 +12,7 @@ using namespace primitive;
 constexpr int64_t kWidthMultiple = 8;
 
 Tensor matmul_as_loops(const Matmul& op, Tensor a, Tensor b) {
-  if (a.type().batched && op.transpose_a) {
+  if (a.type().batched() && op.transpose_a) {
     return sum(reshape(a, {a.dim(0), -1, 1}) * reshape(b, {b.dim(0), 1, -1}), {0});
   }
   if (op.transpose_a) a = transpose(a, {1, 0});
@@ -44,8 +44,35 @@ Tensor gated_product(Rewriter& rewriter, const Node& node) {
               {input_of(product, 0), input_of(product, 1), input_of(test, 1)}, product.type());
 }
 
+// Attention and the softmax over candidates take BF16 even under FP16, so they need no loss scale.
+// A null tensor for other nodes.
+Tensor in_bf16(Rewriter& rewriter, const Graph& graph, int id) {
+  const Node& node = graph[id];
+  const auto narrowed = [&](std::initializer_list<int> inputs, DType result) {
+    Tensors x = rewriter.inputs(id);
+    for (const int input : inputs) {
+      const bool was_narrow =
+          is_cast(node_of(x[input])) && input_of(x[input], 0).type().dtype == DType::kBF16;
+      x[input] = was_narrow ? input_of(x[input], 0) : cast(x[input], DType::kBF16);
+    }
+    const TensorType type{result, node.type.dims, node.type.extent};
+    return cast(emit(rewriter.graph(), node.op, x, type), DType::kF32);
+  };
+  if (node.is<Attention>()) return narrowed({Attention::kProjections}, DType::kBF16);
+  if (const auto* op = node.as<AttentionGradient>()) {
+    return narrowed({op->kGradient, op->kResult, op->kProjections}, DType::kBF16);
+  }
+  if (node.is<CandidateSoftmax, CandidateGradient>()) {
+    return narrowed({CandidateInputs::kQueries, CandidateInputs::kKeys}, DType::kF32);
+  }
+  if (!node.is<SecondResult>()) return {};
+  const Tensor first = rewriter(node.inputs[0]);
+  return emit(rewriter.graph(), node.op, {is_cast(node_of(first)) ? input_of(first, 0) : first},
+              node.type);
+}
+
 TensorType padded(TensorType type) {
-  if (!type.batched) type.dims[0] = round_up(type.dims[0], kWidthMultiple);
+  if (!type.batched()) type.dims[0] = round_up(type.dims[0], kWidthMultiple);
   type.dims[1] = round_up(type.dims[1], kWidthMultiple);
   return type;
 }
@@ -65,7 +92,7 @@ Graph fuse_matmul_epilogues(const Graph& graph, const CompileOptions& options) {
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
     const auto* op = node.as<Map>();
-    if (!op || !node.type.batched) return {};
+    if (!op || !node.type.batched()) return {};
     if (op->op == ScalarOp::kSelect && uses_tensor_cores(options))
       return gated_product(rewriter, node);
     if (rewriter.uses(node.inputs[0]) != 1) return {};
@@ -95,7 +122,7 @@ Graph pad_matmuls(const Graph& graph, const CompileOptions& options) {
     Tensors x = rewriter.inputs(id);
     Matmul op = *node.as<Matmul>();
     // Tensor cores read 32-bit operands only along k, and weights are cheap to transpose.
-    if (options.precision == Precision::kTf32 && node.type.batched && !op.transpose_b) {
+    if (options.precision == Precision::kTf32 && node.type.batched() && !op.transpose_b) {
       x[1] = transpose(x[1], {1, 0});
       op.transpose_b = true;
     }
@@ -112,12 +139,12 @@ Graph pad_matmuls(const Graph& graph, const CompileOptions& options) {
 Graph lower_precision(const Graph& graph, const CompileOptions& options) {
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
-    if (!node.is<Matmul, SliceMatmul>()) return {};
+    if (!node.is<Matmul, SliceMatmul>()) return in_bf16(rewriter, graph, id);
     const DType narrow = options.precision == Precision::kFp16 ? DType::kF16 : DType::kBF16;
     const Tensors x =
         map_each(rewriter.inputs(id), [&](Tensor each) { return cast(each, narrow); });
     TensorType type = node.type;
-    if (type.batched) type.dtype = narrow;
+    if (type.batched()) type.dtype = narrow;
     return cast(emit(rewriter.graph(), node.op, x, type), DType::kF32);
   });
 }

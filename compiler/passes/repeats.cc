@@ -71,7 +71,7 @@ Tensor stack(const Series& series) {
   const int64_t rows = first.dim(0);
   const int64_t repeats = std::ssize(series);
   const int64_t width = first.dim(1);
-  const TensorType type{node.type.dtype, {rows, repeats, width}, node.type.batched};
+  const TensorType type{node.type.dtype, {rows, repeats, width}, node.type.extent};
   if (series[1].id == first.id) return broadcast(reshape(first, {rows, 1, width}), type);
   if (node.as<Map>()) {
     Tensors inputs(node.inputs.size());

@@ -3,11 +3,7 @@
 namespace lockstep {
 
 Rewriter::Rewriter(const Graph& from, const Rule& rule, const std::vector<StateSpec>& states)
-    : from_(from),
-      rule_(rule),
-      to_(from.schema(), from.row_capacity()),
-      done_(from.size()),
-      uses_(from.size()) {
+    : from_(from), rule_(rule), to_(from.empty_like()), done_(from.size()), uses_(from.size()) {
   for (const StateSpec& spec : states) to_.declare(spec);
 }
 

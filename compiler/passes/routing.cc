@@ -53,7 +53,7 @@ Graph route_collectives(const Graph& graph, const CompileOptions& options) {
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
     const auto* op = node.as<Communicate>();
-    if (!op || op->ordered || node.type.batched || is_vote(graph, node)) return {};
+    if (!op || op->ordered || node.type.batched() || is_vote(graph, node)) return {};
     const Tensor x = rewriter(node.inputs[0]);
     const int ring = dealt++ % options.rings;
     Collective routed = op->collective;

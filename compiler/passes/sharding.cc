@@ -143,7 +143,7 @@ Graph split_long_reductions(const Graph& graph, const CompileOptions&) {
     if (!op || node.type.elements() != 1) return {};
     const Tensor x = rewriter(node.inputs[0]);
     const int64_t count = x.type().elements();
-    if (x.type().batched || count < 4 * kWidth) return {};
+    if (x.type().batched() || count < 4 * kWidth) return {};
     const Tensor flat = reshape(x, {-1});
     const int64_t even = count / kWidth * kWidth;
     Tensors parts{reduce(op->reduction, reshape(slice(flat, 0, 0, even), {-1, kWidth}), {1})};

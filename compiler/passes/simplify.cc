@@ -65,7 +65,7 @@ Tensor join_neighbours(Tensor a, Tensor b, int axis) {
 Tensor fold_concat(const Tensors& pieces, int axis, const TensorType& type) {
   const auto is_reshaped = [](Tensor x) { return node_of(x).is<Reshape>(); };
   if (axis == 1 && type.rank() > 2 && std::ranges::all_of(pieces, is_reshaped)) {
-    const TensorType flat{type.dtype, {type.dims[0], type.elements() / type.dims[0]}, type.batched};
+    const TensorType flat{type.dtype, {type.dims[0], type.elements() / type.dims[0]}, type.extent};
     return fold_reshape(fold_concat(map_each(pieces, flatten_rows), 1, flat), type.dims);
   }
   Tensors kept;

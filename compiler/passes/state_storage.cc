@@ -55,6 +55,11 @@ void refuse_conflicts(const Graph& graph, const CompileOptions& options) {
         "strategy.offload and strategy.order SPEED cannot be combined, since that order holds all "
         "states on the device at once; drop one");
   }
+  if (options.micro_batches > 1 && !graph.lists().empty()) {
+    throw InputError(
+        "strategy.micro_batches and a model with sequences or a softmax cannot be combined; drop "
+        "strategy.micro_batches, and lower data.batch_size to save memory");
+  }
   if (!graph.for_one_rank()) return;
   for (const auto& [is_set, name] :
        {std::pair{shards, "sharding"}, std::pair{options.rings > 1, "rings"},

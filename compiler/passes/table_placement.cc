@@ -207,6 +207,7 @@ std::vector<FoundTable> place_tables(const Graph& graph, Mode mode, const Compil
     table.ranks = options.ranks;
     table.step_keys = std::max<int64_t>(
         graph.row_capacity() * graph.schema().id_columns() + options.ragged_id_capacity, 1);
+    if (std::ranges::any_of(found.bags, is_drawn)) table.step_keys += graph.list_sizes().drawn;
     if (table.grows && mode == Mode::kTrain) {
       table.waiting = waiting_limit(options.tables.keys, usual_ids(found, options.tables));
     }

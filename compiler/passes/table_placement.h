@@ -6,6 +6,8 @@
 
 namespace lockstep {
 
+inline bool is_drawn(const BagSource& bag) { return bag.extent.is_list() && !bag.ragged; }
+
 struct FoundTable {
   TableLayout layout;
   // The node of each of the layout's states.

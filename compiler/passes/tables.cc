@@ -64,7 +64,8 @@ class TableStep {
   Tensor update(UpdateRows op, Tensors inputs) const {
     const bool trains_all = std::ranges::all_of(bags_, [&](const BagSource& read) {
       return std::ranges::any_of(op.rows.bags, [&](const BagSource& trained) {
-        return trained.column == read.column && trained.ragged == read.ragged;
+        return trained.column == read.column && trained.ragged == read.ragged &&
+               covers_slot(trained);
       });
     });
     const std::vector<BagSource> bags = resolved(op.rows.bags);
@@ -73,12 +74,12 @@ class TableStep {
       op.rows = {.bags = bags, .ids = append(inputs, ids_)};
       return emit(graph_, op, inputs, {});
     }
-    inputs[0] = send_sums(bags, inputs[0]);
+    inputs[0] = send_sums(bags, inputs[0], states_[0].dim(1));
     Tensors listed{places_};
     if (!trains_all) {
       // Counts each key's gradients. A key that was only read must not get an optimizer's step.
-      const TensorType ones{DType::kF32, {graph_.row_capacity(), std::ssize(bags)}, true};
-      listed.push_back(send_sums(bags, constant(graph_, 1, ones)));
+      const TensorType ones{DType::kF32, {gradient_rows(graph_, bags), 1}};
+      listed.push_back(send_sums(bags, constant(graph_, 1, ones), 1));
     }
     const Tensor entries =
         call(tables::ListReceived{trains_all}, listed, {DType::kI64, {table_.step_keys}});
@@ -110,14 +111,38 @@ class TableStep {
   }
 
  private:
+  // A sequence may have a target that no token looks up.
+  bool covers_slot(const BagSource& bag) const {
+    return bag.extent.is_rows() || graph_.lists()[bag.extent.list()].held == 0;
+  }
+
+  tables::ListKeys keys_of_batch() const {
+    tables::ListKeys list{bags_};
+    std::erase_if(list.bags, is_drawn);
+    return list;
+  }
+
+  tables::ListKeys keys_of_step() const {
+    tables::ListKeys list = keys_of_batch();
+    const auto drawn = std::ranges::find_if(bags_, is_drawn);
+    if (drawn == bags_.end()) return list;
+    const ListLayout place =
+        place_lists(graph_.lists(), graph_.list_sizes(), {graph_.schema(), graph_.row_capacity()},
+                    options_.ragged_id_capacity)[drawn->extent.list()];
+    list.drawn = *drawn;
+    list.drawn_count = place.capacity;
+    list.drawn_at = place.data_at;
+    return list;
+  }
+
   int64_t most_places() const {
     return table_.grows || shape_.cached ? kMaxManagedRows
                                          : ceil_div(table_.states[0].type.dims[0], table_.shards());
   }
 
   // Sums the gradient's rows by key, and sends each sum to the key's owner.
-  Tensor send_sums(const std::vector<BagSource>& bags, Tensor gradient) const {
-    const TensorType sums{DType::kF32, {looked_up_.dim(0), gradient.dim(1) / std::ssize(bags)}};
+  Tensor send_sums(const std::vector<BagSource>& bags, Tensor gradient, int64_t width) const {
+    const TensorType sums{DType::kF32, {looked_up_.dim(0), width}};
     return to_owners(emit(graph_, ScatterRows{{.bags = bags, .ids = 1}}, {gradient, ids_}, sums));
   }
 
@@ -150,7 +175,7 @@ class TableStep {
   }
 
   void find_rows() {
-    const Tensor listed = call(tables::ListKeys{bags_}, {}, records(batch_keys_));
+    const Tensor listed = call(keys_of_step(), {}, records(batch_keys_));
     const Tensor keys = exchanges() ? send_keys(listed) : listed;
     const int64_t count = table_.step_keys;
     if (trains_ && table_.grows) {
@@ -202,7 +227,8 @@ class TableStep {
 
   void prefetch() {
     const BatchLayout layout(graph_.schema(), graph_.row_capacity());
-    const tables::ListKeys list{bags_, next_batch_offset(layout, options_.ragged_id_capacity)};
+    tables::ListKeys list = keys_of_batch();
+    list.batch_offset = next_batch_offset(layout, options_.ragged_id_capacity);
     const Tensor keys = communicate(Kind::kAllGather, call(list, {}, records(batch_keys_)));
     table_.prefetched_keys = batch_keys_ * table_.ranks;
     call_on_states(tables::Prefetch{},
@@ -228,11 +254,17 @@ class TableStep {
   Tensor read_ids_;
 };
 
-// Without those that managed tables replace.
+// Without those that managed tables replace, and without a preset's tables that this step never
+// reads: another plan may manage those.
 std::vector<StateSpec> other_states(const Graph& graph,
                                     const std::map<int, FoundTable*>& table_of) {
   std::vector<StateSpec> states = graph.states();
-  for (const auto& [node, table] : table_of) std::erase(states, graph.spec_of(node));
+  const std::vector<bool> live = graph.live_nodes();
+  for (int id = 0; id < graph.size(); ++id) {
+    if (!graph[id].is<State>()) continue;
+    const StateSpec& spec = graph.spec_of(id);
+    if (table_of.contains(id) || (!live[id] && !spec.parts.empty())) std::erase(states, spec);
+  }
   return states;
 }
 
@@ -267,8 +299,8 @@ std::vector<TableLayout> manage_tables(Graph& graph, Mode mode, const CompileOpt
     if (!update || !table_of.contains(node.inputs[1])) return {};
     return steps.at(table_of.at(node.inputs[1])).update(*update, rewriter.inputs(id));
   };
-  if (!table_of.empty()) {
-    Graph managed = Rewriter::run(graph, rewrite, other_states(graph, table_of));
+  if (const auto states = other_states(graph, table_of); states.size() < graph.states().size()) {
+    Graph managed = Rewriter::run(graph, rewrite, states);
     if (trouble) output(kTableTroubleOutput, {&managed, trouble.id});
     if (graph.for_one_rank()) managed.set_for_one_rank();
     graph = std::move(managed);

@@ -24,6 +24,10 @@ Plan compile_built_step(Graph& graph, Mode mode, const CompileOptions& options) 
   refuse_oversized_step(graph, options.fuse);
   verify(graph);
   refuse_conflicts(graph, options);
+  for (const ListSpec& list : graph.lists()) {
+    if (mode != Mode::kTrain || list.kind != ListSpec::Kind::kTokens) continue;
+    graph.declare({token_capacity_state(list), {DType::kF64}, StateRole::kControl});
+  }
   const bool for_one_rank = graph.for_one_rank();
   const auto run = [&](Graph next) { verify(graph = std::move(next)); };
   LOCKSTEP_EARLY_PASSES(LOCKSTEP_RUN_PASS)
@@ -59,14 +63,14 @@ Plan compile_graph(const Graph& graph, const CompileOptions& options) {
 }
 
 Plan compile_step(const Program& program, Mode mode, const CompileOptions& options) {
-  Graph graph(program.schema(), options.row_capacity);
+  Graph graph(program.schema(), options.row_capacity, options.lists);
   program.build(graph, mode);
   return compile_built_step(graph, mode, options);
 }
 
 Plan compile_probed_step(const Program& program, const CompileOptions& options, bool updates,
                          Probes& probes) {
-  Graph graph(program.schema(), options.row_capacity);
+  Graph graph(program.schema(), options.row_capacity, options.lists);
   program.build(graph, Mode::kTrain);
   probes.add_to(graph, updates);
   return compile_built_step(graph, Mode::kTrain, options);

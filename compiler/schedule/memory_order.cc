@@ -68,7 +68,7 @@ class Sequencer {
     for (int index = 0; index < count_; ++index) {
       const Operation& operation = operations_[index];
       const std::vector<BufferUse> uses = operation.uses();
-      bool on_rows = operation.batched || is<KernelSpec>(operation);
+      bool on_rows = operation.batched() || is<KernelSpec>(operation);
       bool prepares = true;
       for (const auto& [buffer, reads, writes] : uses) {
         const BufferInfo& info = lowered_.buffers[buffer];

@@ -54,18 +54,18 @@ class Cutter {
  private:
   void classify(int id) {
     const Node& node = graph_[id];
-    if (node.type.batched && !keeps_to_its_rows(node)) {
+    if (node.type.batched() && !keeps_to_its_rows(node)) {
       throw InputError("strategy.micro_batches cannot be used with {}, which needs the whole batch",
                        quote(node.source));
     }
     bool arrives = node.as<State>() && (graph_.spec_of(id).offloaded || graph_.spec_of(id).shard);
     for (int input : node.inputs) {
-      const bool ends_pass = graph_[input].type.batched && !node.type.batched;
+      const bool ends_pass = graph_[input].type.batched() && !node.type.batched();
       passes_[id] = std::max(passes_[id], passes_[input] + (ends_pass ? 1 : 0));
       arrives = arrives || transient_[input];
     }
-    transient_[id] = arrives && passes_[id] == 0 && !node.type.batched;
-    all_passes_ = std::max(all_passes_, passes_[id] + (node.type.batched ? 1 : 0));
+    transient_[id] = arrives && passes_[id] == 0 && !node.type.batched();
+    all_passes_ = std::max(all_passes_, passes_[id] + (node.type.batched() ? 1 : 0));
   }
 
   Part& add_part(const MicroBatch* rows, int passes) {
@@ -82,7 +82,7 @@ class Cutter {
   void fill_piece(Part& part, int64_t piece) {
     for (int id : std::set<int>(wanted_)) {
       const Node& node = graph_[id];
-      if (node.type.batched && passes_[id] == part.passes) {
+      if (node.type.batched() && passes_[id] == part.passes) {
         carry(carried_name(id, piece), compute(part, id));
         part.spilled.push_back(id);
       } else if (is_partial(graph_, node) && passes_[id] == part.passes + 1) {
@@ -96,7 +96,7 @@ class Cutter {
   void fill_between(Part& part) {
     for (int id : std::set<int>(wanted_)) {
       const Node& node = graph_[id];
-      if (!node.type.batched && !is_partial(graph_, node) && passes_[id] == part.passes) {
+      if (!node.type.batched() && !is_partial(graph_, node) && passes_[id] == part.passes) {
         carry(carried_name(id), compute(part, id));
       }
     }
@@ -107,7 +107,7 @@ class Cutter {
 
   bool belongs_in(const Part& part, int id) const {
     const Node& node = graph_[id];
-    if (node.type.batched) return part.rows != nullptr;
+    if (node.type.batched()) return part.rows != nullptr;
     if (is_partial(graph_, node)) return false;
     // Gathered and offloaded weights come in for each piece, or they would all be held throughout.
     if (node.inputs.empty() || only_moves(node) || transient_[id]) return true;
@@ -145,7 +145,7 @@ class Cutter {
       const Node& node = graph_[id];
       const auto inputs = map_each(node.inputs, [&](int input) { return part.values.at(input); });
       TensorType type = node.type;
-      if (type.batched) type.dims[0] = part.graph.row_capacity();
+      if (type.batched()) type.dims[0] = part.graph.row_capacity();
       part.graph.set_source(node.source);
       part.values[id] = part.graph.add(op_in(part, node), inputs, type);
     }

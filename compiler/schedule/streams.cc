@@ -23,6 +23,15 @@ double estimated_cost(const Task& task) {
     const int64_t entries = spec->operands[SortEntriesKernel::kEntries].elements;
     return 3 * kLaunch + static_cast<double>(entries) / kSortedPerMicrosecond;
   }
+  if (const auto* attention = std::get_if<AttentionKernel>(&spec->body)) {
+    const int64_t products =
+        spec->operands[AttentionKernel::kResult].elements * attention->list.spec.max_length;
+    return kLaunch + static_cast<double>(products) / kProductsPerMicrosecond;
+  }
+  if (const auto* softmax = std::get_if<CandidateKernel>(&spec->body)) {
+    const int64_t products = 2 * softmax->queries * softmax->keys * softmax->width;
+    return kLaunch + static_cast<double>(products) / kProductsPerMicrosecond;
+  }
   int64_t bytes = 0;
   if (const auto* loops = std::get_if<LoopsKernel>(&spec->body)) {
     for (const LoopGroup& group : loops->groups) {

@@ -110,7 +110,7 @@ int add_arena_buffer_like(Lowered& lowered, int buffer) {
 
 std::vector<Task> make_tasks(Lowered& lowered, const CompileOptions& options) {
   add_transfers(lowered);
-  if (options.fuse) inline_stages(lowered);
+  if (options.fuse) inline_stages(lowered, options);
   if (!options.save_memory) return form_kernels(lowered, options);
   order_for_memory(lowered, options);
   return form_kernels_in_order(lowered, options);

@@ -78,11 +78,14 @@ void Assembler::run(int first_epoch, int epochs, int64_t rejected) {
 void Assembler::fill(BatchSlot& slot) {
   slot.batch = {.data = slot.batch.data};
   slot.lanes.resize(lanes_.size());
+  slot.lane_rows.resize(lanes_.size());
+  slot.batch.lane_rows = slot.lane_rows;
   double bytes_left = 0;
   for (size_t i = 0; i < lanes_.size(); ++i) {
     const size_t rows_before = rows_.size();
     take_share(i);
-    if (rows_.size() == rows_before) ++slot.batch.dry_lanes;
+    slot.lane_rows[i] = static_cast<int64_t>(rows_.size() - rows_before);
+    if (slot.lane_rows[i] == 0) ++slot.batch.dry_lanes;
     const Window& window = lanes_[i].window;
     slot.lanes[i] = {window.place, lanes_[i].taken};
     const double done = window.rows.empty() ? 1

@@ -27,6 +27,7 @@ struct LanePosition {
 struct BatchSlot {
   Batch batch;
   int64_t ragged_capacity = 0;
+  std::vector<int64_t> lane_rows;
   std::vector<RowTag> tags;
   std::vector<std::string> kept;
   std::vector<LanePosition> lanes;

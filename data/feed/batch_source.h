@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "core/batch.h"
@@ -26,6 +27,8 @@ struct Batch {
   const RowTag* tags = nullptr;
   // The texts of the schema's kept columns, row by row.
   const std::string* kept = nullptr;
+  // The rows that each of this rank's lanes gave, in order. If empty, they are all one lane's.
+  std::span<const int64_t> lane_rows;
 };
 
 // The most batches that the step loop holds at once.

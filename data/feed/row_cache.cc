@@ -31,10 +31,14 @@ std::string describe_rules(Data data, const BatchSchema& schema) {
   for (const DenseField& f : schema.dense) {
     text += fmt::format("d{:?}{} {}{}{}", f.name, f.width, f.log1p, f.is_label, f.is_weight);
     if (f.may_be_absent) text += '?';
+    if (f.unread) text += '-';
   }
   for (const SparseField& f : schema.sparse) {
     text += fmt::format("s{:?}{} {}{}{}{}{}{}", f.name, f.rows, f.width, f.ragged, f.strict,
                         f.keyed, f.weighted, f.signed_modulo);
+    if (f.max_length > 0 || f.unread)
+      text +=
+          fmt::format("q{:?}{} {}{}{}", f.parallel_to, f.max_length, f.targets, f.is_cut, f.unread);
   }
   for (const LineSlot& slot : schema.line_slots) {
     text += fmt::format("l{:?}{}{}", slot.name, slot.is_float, slot.is_lod);

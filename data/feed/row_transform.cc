@@ -65,7 +65,7 @@ void RowTransform::Source::append_interpolated(const uint32_t* row,
 
 uint32_t RowTransform::DenseValue::standardized(const uint32_t* row, bool in_floats,
                                                 const std::string& file) const {
-  const double value = raw_at(row + word);
+  const double value = raw_at(row + *word);
   if (std::isnan(value)) return 0;
   const float scaled = in_floats ? (static_cast<float>(value) - static_cast<float>(mean)) /
                                        static_cast<float>(stddev)
@@ -85,17 +85,26 @@ RowTransform::RowTransform(const Data& data, const BatchSchema& schema)
       in_floats_(has_first_rules(data)) {
   add_dense(data);
   raw_word_ = input_.dense_columns();
-  add_buckets(data);
-  add_times(data);
+  Crosses crosses;
+  for (const Data::Cross& cross : data.cross()) {
+    crosses.emplace(cross_name(cross), std::vector(cross.name().begin(), cross.name().end()));
+  }
+  std::set<std::string> needed;
+  for (const SparseField& field : schema.sparse) {
+    changes_rows_ |= field.unread || field.is_cut;
+    if (field.unread) continue;
+    needed.insert(field.name);
+    if (crosses.contains(field.name))
+      needed.insert(crosses[field.name].begin(), crosses[field.name].end());
+  }
+  add_buckets(data, needed);
+  add_times(data, needed);
   changes_rows_ |= !derived_.empty() || !data.cross().empty();
   if (!changes_rows_) {
     input_ = schema;
     return;
   }
-  Crosses crosses;
-  for (const Data::Cross& cross : data.cross()) {
-    crosses.emplace(cross_name(cross), std::vector(cross.name().begin(), cross.name().end()));
-  }
+
   input_shape_ = RowShape(input_);
   for (const SparseField& field : schema.sparse) {
     (field.ragged ? ragged_ : fixed_).push_back(output_for(data, crosses, field));
@@ -112,6 +121,11 @@ void RowTransform::add_dense(const Data& data) {
   }
   size_t word = 0;
   for (DenseField& field : input_.dense) {
+    if (field.unread) {
+      dense_.resize(dense_.size() + field.width);
+      changes_rows_ = true;
+      continue;
+    }
     const auto entry = entries.find(field.name);
     if (field.is_label || field.is_weight || entry == entries.end()) {
       for (int i = 0; i < field.width; ++i) dense_.push_back({word++});
@@ -126,6 +140,7 @@ void RowTransform::add_dense(const Data& data) {
     field.marks_missing = changes_rows_ = true;
     field.width *= kRawWords;
   }
+  std::erase_if(input_.dense, [](const DenseField& field) { return field.unread; });
 }
 
 size_t RowTransform::add_raw(const std::string& column) {
@@ -133,7 +148,7 @@ size_t RowTransform::add_raw(const std::string& column) {
   return std::exchange(raw_word_, raw_word_ + kRawWords);
 }
 
-void RowTransform::add_buckets(const Data& data) {
+void RowTransform::add_buckets(const Data& data, const std::set<std::string>& needed) {
   for (const Data::Bucket& bucket : data.bucket()) {
     Source source = {.is_derived = true};
     for (const double boundary : bucket.boundaries()) {
@@ -146,15 +161,20 @@ void RowTransform::add_buckets(const Data& data) {
       source.grids = knot_grids(std::ssize(source.boundaries));
     }
     for (const std::string& name : bucket.name()) {
+      if (!needed.contains(bucket_name(name))) continue;
       source.place = add_raw(name);
       derived_[bucket_name(name)] = source;
     }
   }
 }
 
-void RowTransform::add_times(const Data& data) {
+void RowTransform::add_times(const Data& data, const std::set<std::string>& needed) {
   for (const Data::Time& time : data.time()) {
-    for (int i = 0; i < time.name_size() && !time.part().empty(); ++i) {
+    for (int i = 0; i < time.name_size(); ++i) {
+      const auto is_needed = [&](int part) {
+        return needed.contains(time_part_name(time.name(i), part));
+      };
+      if (std::ranges::none_of(time.part(), is_needed)) continue;
       const size_t place = add_raw(time.name(i));
       for (const int part : time.part()) {
         derived_[time_part_name(time.name(i), part)] = {
@@ -167,6 +187,7 @@ void RowTransform::add_times(const Data& data) {
 RowTransform::Output RowTransform::output_for(const Data& data, const Crosses& crosses,
                                               const SparseField& field) {
   Output output = {field};
+  if (field.unread) return output;
   const auto cross = crosses.find(field.name);
   if (field.is_group || (cross == crosses.end() && !derived_.contains(field.name))) {
     output.sources.push_back(add_source(field));
@@ -200,8 +221,9 @@ void RowTransform::apply(ParsedRows& rows, size_t max_words, const std::string& 
         rows.words.data() + (i + 1 < rows.starts.size() ? rows.starts[i + 1] : rows.words.size());
     rows.starts[i] = words.size();
     for (const DenseValue& value : dense_) {
-      words.push_back(value.name.empty() ? row[value.word]
-                                         : value.standardized(row, in_floats_, file));
+      words.push_back(!value.word          ? 0
+                      : value.name.empty() ? row[*value.word]
+                                           : value.standardized(row, in_floats_, file));
     }
     for (const Output& output : fixed_) append(output, row, scratch);
     const size_t first_id = words.size() + ragged_.size();
@@ -224,6 +246,10 @@ std::span<const uint32_t> RowTransform::words_of(const Source& source, const uin
 }
 
 void RowTransform::append(const Output& output, const uint32_t* row, Scratch& scratch) const {
+  const SparseField& field = output.field;
+  if (field.unread)
+    return scratch.words.resize(scratch.words.size() +
+                                (field.ragged ? 0 : field.width * field.words()));
   const Source& source = output.sources.front();
   if (output.sources.size() > 1) {
     append_cross(output, row, scratch);
@@ -232,7 +258,10 @@ void RowTransform::append(const Output& output, const uint32_t* row, Scratch& sc
   } else if (source.is_derived) {
     scratch.words.push_back(source.id_in(row));
   } else {
-    const std::span<const uint32_t> ids = words_of(source, row);
+    std::span<const uint32_t> ids = words_of(source, row);
+    if (field.is_cut)
+      ids = ids.last(
+          std::min<size_t>(ids.size(), (field.max_length + field.targets) * field.words()));
     scratch.words.insert(scratch.words.end(), ids.begin(), ids.end());
   }
 }

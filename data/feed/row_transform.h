@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,7 +14,8 @@
 
 namespace lockstep {
 
-// Standardises dense values, and makes buckets, parts of times and crosses, for every format. It
+// Standardises dense values, makes buckets, parts of times and crosses, cuts sequences, and fills
+// in the fields that are not read, for every format. It
 // rewrites rows that were parsed by input_schema() into rows of the job's schema. Any number of
 // threads may share one.
 class RowTransform {
@@ -33,7 +35,8 @@ class RowTransform {
   struct DenseValue {
     uint32_t standardized(const uint32_t* row, bool in_floats, const std::string& file) const;
 
-    size_t word;
+    // None for a field that is not read.
+    std::optional<size_t> word;
     // Empty unless it is standardised.
     std::string name;
     double mean = 0;
@@ -67,8 +70,9 @@ class RowTransform {
   void add_dense(const Data& data);
   // Gives its place in the input row.
   size_t add_raw(const std::string& column);
-  void add_buckets(const Data& data);
-  void add_times(const Data& data);
+  // `needed` has the names of the inputs that some field is made of.
+  void add_buckets(const Data& data, const std::set<std::string>& needed);
+  void add_times(const Data& data, const std::set<std::string>& needed);
   Output output_for(const Data& data, const Crosses& crosses, const SparseField& field);
   Source add_source(const SparseField& field);
   std::span<const uint32_t> words_of(const Source& source, const uint32_t* row) const;

@@ -66,6 +66,10 @@ ColumnRules::ColumnRules(const Data& data, BatchSchema fields, bool labels_optio
       several.emplace(name, Values{sparse.separator(), sparse.weights()});
     }
   }
+  for (const Data::Sequence& sequence : data.sequence()) {
+    for (const std::string& name : sequence.name())
+      several.emplace(name, Values{sequence.separator()});
+  }
   for (const Data::Time& time : data.time()) {
     for (const std::string& name : time.name()) times.try_emplace(name, time);
   }
@@ -102,7 +106,8 @@ ColumnRowWriter::ColumnRowWriter(const ColumnRules& rules, std::vector<std::stri
       nan_is_missing_(rules.nan_is_missing),
       rules_(rules.edition),
       refuses_rounded_ids_(rules.refuses_rounded_ids),
-      shape_(rules.schema) {
+      shape_(rules.schema),
+      parallel_(rules.schema) {
   types_.resize(std::max<size_t>(names_.size(), 1));
   const ColumnNames columns(names_);
   // A file of comments has no header, and gives no row that could use the columns.
@@ -135,12 +140,17 @@ ColumnRowWriter::ColumnRowWriter(const ColumnRules& rules, std::vector<std::stri
   }
   for (const SparseField& field : rules.schema.sparse) {
     const size_t column = column_of(field.name);
+    types_[column].as_written |= field.as_written;
     if (field.ragged) {
       BagColumn bag = {column, field, separator_of(column, field.name)};
       const std::string& weights = rules.several.at(field.name).weights;
       if (field.weighted && !weights.empty()) {
         bag.weights = column_of(weights);
         bag.weights_separator = separator_of(column_of(weights), field.name);
+      }
+      if (field.holds_times) {
+        const auto stated = rules.times.find(field.name);
+        bag.time = stated == rules.times.end() ? TimeRule(Data::Time()) : stated->second;
       }
       bags_.push_back(std::move(bag));
       continue;
@@ -216,7 +226,7 @@ ExactNumber ColumnRowWriter::raw_number_of(std::string_view text) const {
 [[gnu::always_inline]] inline bool ColumnRowWriter::read_key(size_t column, std::string_view text,
                                                              Scratch& scratch,
                                                              uint64_t& key) const {
-  if (!is_surely_plain(text) || types_[column].float_bits > 0) {
+  if (!is_surely_plain(text) || types_[column].float_bits > 0 || types_[column].as_written) {
     return read_spelled_key(column, text, scratch, key);
   }
   key = key_of_plain(text);
@@ -225,6 +235,12 @@ ExactNumber ColumnRowWriter::raw_number_of(std::string_view text) const {
 
 bool ColumnRowWriter::read_spelled_key(size_t column, std::string_view text, Scratch& scratch,
                                        uint64_t& key) const {
+  if (types_[column].as_written) {
+    const std::optional<uint64_t> integer = parse_whole_text<uint64_t>(text);
+    key = integer.value_or(0);
+    return integer ||
+           refuse(column, text, "is not an integer, as the ids of the job's slots are", scratch);
+  }
   std::string_view value = text;
   std::string with_point;
   if (decimal_mark_ == DecimalMark::kComma && rules_ != kFirstRules) {
@@ -371,6 +387,22 @@ bool ColumnRowWriter::read_bags(Cells cells, Scratch& scratch, std::vector<uint3
     }
     words[first_id - bags_.size() + i] = words.size() - first_id;
   }
+  return parallel_.passes(&words[first_id - bags_.size()], scratch.reason);
+}
+
+bool ColumnRowWriter::read_times(const BagColumn& bag, Scratch& scratch,
+                                 std::vector<uint32_t>& words) const {
+  for (const std::string_view item : scratch.items) {
+    const ExactNumber time = bag.time->read(item);
+    if (time.fault != nullptr) return refuse(bag.column, item, time.fault, scratch);
+    if (!(time.value >= 0 && time.value < 0x1p32)) {
+      return refuse(bag.column, item,
+                    "is not a time from 1970 to 2105; for milliseconds, give the column's `unit` "
+                    "in data.time",
+                    scratch);
+    }
+    words.push_back(static_cast<uint32_t>(time.value));
+  }
   return true;
 }
 
@@ -382,6 +414,7 @@ bool ColumnRowWriter::read_bag(const BagColumn& bag, Cells cells, Scratch& scrat
     return refuse(bag.column, cells[bag.column],
                   fmt::format("takes the row past the limit of {} ids", kMaxIdsInRow), scratch);
   }
+  if (bag.time) return read_times(bag, scratch, words);
   if (bag.weights) {
     if (!split(*bag.weights, cells, bag.weights_separator, true, scratch)) return false;
     if (scratch.weights.size() != scratch.items.size()) {
@@ -401,7 +434,8 @@ bool ColumnRowWriter::read_bag(const BagColumn& bag, Cells cells, Scratch& scrat
       weight_text = trim(item.substr(colon + 1));
       item = trim(item.substr(0, colon));
     }
-    if (is_missing(item, rules_)) continue;
+    // In a sequence it keeps its place, so that parallel ones stay in line.
+    if (bag.field.max_length == 0 && is_missing(item, rules_)) continue;
     Number weight = weight_text ? parse_number(*weight_text, decimal_mark_) : Number{1};
     if (weight_text && is_missing(*weight_text)) weight.fault = "is missing";
     if (weight.fault != nullptr) {

@@ -50,6 +50,8 @@ struct ColumnType {
   bool is_list = false;
   // The precision of its values, if they are floats.
   int float_bits = 0;
+  // See SparseField::as_written.
+  bool as_written = false;
 };
 
 // Any number of threads may share one.
@@ -131,6 +133,8 @@ class ColumnRowWriter {
     std::optional<size_t> weights;
     std::string weights_separator;
     bool is_shared = false;
+    // Of a sequence of times.
+    std::optional<TimeRule> time;
   };
 
   Number number_of(std::string_view text) const;
@@ -148,6 +152,7 @@ class ColumnRowWriter {
   bool read_bags(Cells cells, Scratch& scratch, std::vector<uint32_t>& words) const;
   bool read_bag(const BagColumn& bag, Cells cells, Scratch& scratch,
                 std::vector<uint32_t>& words) const;
+  bool read_times(const BagColumn& bag, Scratch& scratch, std::vector<uint32_t>& words) const;
   void append_kept(Cells cells, std::vector<uint32_t>& words) const;
   bool refuse(size_t column, std::string_view text, std::string_view fault, Scratch& scratch) const;
 
@@ -160,6 +165,7 @@ class ColumnRowWriter {
   int rules_;
   bool refuses_rounded_ids_;
   RowShape shape_;
+  ParallelCheck parallel_;
   // The words of the labels, if a row may lack some, and of a weight that the file lacks.
   std::vector<size_t> masked_labels_;
   std::optional<size_t> absent_weight_;

@@ -1,6 +1,7 @@
 #include "data/formats/row_format.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 #include "proto/data.pb.h"
@@ -26,6 +27,29 @@ FormatMaker* maker_of(const Data& data) {
 }
 
 }  // namespace
+
+ParallelCheck::ParallelCheck(const BatchSchema& schema) {
+  std::map<std::string, Sequence> firsts;
+  int slot = 0;
+  for (const SparseField& field : schema.sparse) {
+    if (!field.ragged) continue;
+    const Sequence own{field.name, slot++, field.words()};
+    if (field.parallel_to.empty()) continue;
+    const auto [first, is_new] = firsts.try_emplace(field.parallel_to, own);
+    if (!is_new) pairs_.emplace_back(first->second, own);
+  }
+}
+
+bool ParallelCheck::passes(const uint32_t* ends, std::string& reason) const {
+  for (const auto& [a, b] : pairs_) {
+    if (a.length_in(ends) == b.length_in(ends)) continue;
+    reason =
+        fmt::format("{} has {} values and {} has {}, but parallel sequences must be equally long",
+                    quote(a.name), a.length_in(ends), quote(b.name), b.length_in(ends));
+    return false;
+  }
+  return true;
+}
 
 void ParsedRows::note_label(std::string_view text) {
   if (label_values.size() < kMaxLabelValues && std::ranges::count(label_values, text) == 0) {

@@ -39,6 +39,27 @@ struct RowShape {
   size_t ragged;
 };
 
+// Finds a row whose parallel sequences are not equally long.
+class ParallelCheck {
+ public:
+  explicit ParallelCheck(const BatchSchema& schema);
+
+  // `ends` are the row's, of its ragged slots.
+  bool passes(const uint32_t* ends, std::string& reason) const;
+
+ private:
+  struct Sequence {
+    int64_t length_in(const uint32_t* ends) const {
+      return (ends[slot] - (slot == 0 ? 0 : ends[slot - 1])) / words;
+    }
+
+    std::string name;
+    int slot;
+    int words;
+  };
+  std::vector<std::pair<Sequence, Sequence>> pairs_;
+};
+
 // The most words that the rows of this much text may take. A short text counts as a usual chunk.
 inline size_t max_words_of(size_t text_bytes) {
   constexpr size_t kUsualChunkBytes = size_t{256} << 10;

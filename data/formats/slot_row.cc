@@ -61,7 +61,8 @@ SlotRowWriter::SlotRowWriter(const Data& data, const BatchSchema& schema, bool l
     : empty_slots_(schema.line_slots.size()),
       rules_(rules_of(data)),
       labels_optional_(labels_optional),
-      pad_fixed_(data.has_slot_value() || data.has_value_slot() || data.has_libffm()) {
+      pad_fixed_(data.has_slot_value() || data.has_value_slot() || data.has_libffm()),
+      parallel_(schema) {
   std::map<std::string, size_t> slots;
   for (size_t i = 0; i < schema.line_slots.size(); ++i) slots.emplace(schema.line_slots[i].name, i);
   const auto slot_of = [&](const std::string& name) {
@@ -138,6 +139,7 @@ bool SlotRowWriter::append(const std::vector<SlotValues>& slots, ParsedRows& row
     if (!append_ids(ragged_[i], slots, words, reason)) return undo();
     words[ends + i] = words.size() - ends - ragged_.size();
   }
+  if (!parallel_.passes(words.data() + ends, reason)) return undo();
   rows.starts.push_back(start);
   return true;
 }
@@ -212,6 +214,11 @@ bool SlotRowWriter::append_ids(const SparseTarget& target, const std::vector<Slo
   const bool is_plain = field.words() == 1;
   for (size_t i = 0; i < ids.size(); ++i) {
     const uint64_t id = field.signed_modulo ? signed_remainder(ids[i], field.rows) : ids[i];
+    if (id >= rows && field.holds_times) {
+      reason =
+          fmt::format("slot {}: {} is not a Unix time in seconds", quote(field.name), id_text(id));
+      return false;
+    }
     if (id >= rows && field.strict && !field.keyed) {
       reason = fmt::format("slot {}: id {} is outside its table, whose ids run from 0 to {}",
                            quote(field.name), id_text(id), rows - 1);

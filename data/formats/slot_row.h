@@ -77,6 +77,7 @@ class SlotRowWriter {
   bool labels_optional_;
   // A line of pairs may leave out any slot but the labels and the weight.
   bool pad_fixed_;
+  ParallelCheck parallel_;
 };
 
 }  // namespace lockstep

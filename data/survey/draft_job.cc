@@ -54,15 +54,6 @@ DraftInputs draft_inputs(const DraftRequest& request, const FileSample& sample,
   return inputs;
 }
 
-void check_options(const TextOptions& options) {
-  if (!options.encoding.empty() && !is_known_encoding(options.encoding)) {
-    throw InputError("--encoding {}", unknown_encoding(options.encoding));
-  }
-  if (!options.delimiter.empty() && !is_delimiter(options.delimiter)) {
-    throw InputError("--delimiter is {}, but {}", quote(options.delimiter), kDelimiterRule);
-  }
-}
-
 // `sample` is the one that showed the encoding.
 std::string reading_text(const TextOptions& options, const FileSample& sample) {
   std::string text;
@@ -200,13 +191,22 @@ TableTraits traits_of(const FileSample& sample, const FileSample& eval,
 
 }  // namespace
 
+void check_text_options(const TextOptions& options) {
+  if (!options.encoding.empty() && !is_known_encoding(options.encoding)) {
+    throw InputError("--encoding {}", unknown_encoding(options.encoding));
+  }
+  if (!options.delimiter.empty() && !is_delimiter(options.delimiter)) {
+    throw InputError("--delimiter is {}, but {}", quote(options.delimiter), kDelimiterRule);
+  }
+}
+
 std::string draft_job(DraftRequest request) {
   if (request.labels.empty()) request.labels = {"label"};
   std::vector<std::string> names = request.labels;
   for (const std::string& name : {request.weight, request.group}) {
     if (!name.empty()) names.push_back(name);
   }
-  check_options(request.text);
+  check_text_options(request.text);
   const FileSample sample = sample_files(expand_path(request.file, "."), names, request.text);
   check_roles(request, sample);
   // A job has one encoding.

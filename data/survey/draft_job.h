@@ -21,6 +21,9 @@ struct DraftRequest {
   TextOptions text;
 };
 
+// Throws InputError, naming the option of `init`.
+void check_text_options(const TextOptions& options);
+
 // A commented job in protobuf text, with its columns, tables, batch and epochs chosen from a
 // sample of the file. Its paths are absolute, so it can be saved anywhere.
 std::string draft_job(DraftRequest request);

@@ -9,8 +9,6 @@
 namespace lockstep {
 namespace {
 
-// Fewer serve well as categories.
-constexpr size_t kFewestTimes = 8;
 constexpr size_t kTimesPerStandIn = 100;
 constexpr size_t kMostStandIns = 3;
 constexpr double kDay = 86'400;
@@ -109,8 +107,8 @@ void add_parts(const std::vector<double>& times, Data::Time& style) {
 
 }  // namespace
 
-std::optional<Data::Time> time_style_of(const SampledColumn& column) {
-  if (column.counts.size() < kFewestTimes || !column.separator.empty()) return std::nullopt;
+std::optional<Data::Time> time_style_of(const SampledColumn& column, size_t fewest) {
+  if (column.counts.size() < fewest || !column.separator.empty()) return std::nullopt;
   std::optional<Data::Time> found;
   std::vector<double> times;
   for (const Data::Time& style :

@@ -81,6 +81,10 @@ void claim_folder(const fs::path& folder) {
 std::string write_synthetic_job(const std::string& workload, int64_t rows, uint64_t seed,
                                 const std::string& folder) {
   Job job = workload_job(workload, kBatchSize);
+  if (job.data().has_csv() || job.data().label().empty()) {
+    throw InputError("{} is a workload of `bench` alone. Choose deepfm, dlrm or slotdnn",
+                     quote(workload));
+  }
   const fs::path root = folder;
   claim_folder(root);
   // Until the rows are whole, the folder is marked as ours but holds no job that could run.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "base/error.h"
 
@@ -11,6 +12,7 @@ namespace {
 
 constexpr double kMeanBagSize = 3;
 constexpr int kMaxBagSize = 24;
+constexpr uint64_t kLongestGap = 100'000;
 // Keeps the most frequent ids apart in their table.
 constexpr uint64_t kScatter = 2654435761;
 constexpr double kBias = -1.7;
@@ -45,15 +47,17 @@ uint32_t* write_ids(const SparseField& field, std::span<const uint32_t> ids, uin
 
 }  // namespace
 
-SyntheticRows::SyntheticRows(BatchSchema schema, uint64_t seed, bool stacked)
-    : schema_(std::move(schema)), random_({seed}) {
+SyntheticRows::SyntheticRows(BatchSchema schema, uint64_t seed, bool stacked,
+                             std::span<const int> bag_sizes)
+    : schema_(std::move(schema)), bag_sizes_(bag_sizes), random_({seed}) {
   int64_t first_id = 0;
   double ids = 0;
   for (const SparseField& field : schema_.sparse) {
     log_rows_.push_back(std::log(static_cast<double>(values_of(field)) + 1));
     first_ids_.push_back(first_id);
     if (stacked) first_id += values_of(field);
-    ids += field.ragged ? kMeanBagSize : field.width;
+    const double in_bag = bag_sizes.empty() ? kMeanBagSize : bag_sizes[first_ids_.size() - 1];
+    if (field.max_length == 0) ids += field.ragged ? in_bag : field.width;
   }
   id_weight_scale_ = kIdSignal / std::sqrt(std::max(ids, 1.0));
   int dense = 0;
@@ -67,7 +71,8 @@ SyntheticRows::SyntheticRows(BatchSchema schema, uint64_t seed, bool stacked)
   row_.dense.resize(dense);
 }
 
-int SyntheticRows::draw_bag_size() {
+int SyntheticRows::draw_bag_size(size_t index) {
+  if (!bag_sizes_.empty()) return bag_sizes_[index];
   double chance = std::exp(-kMeanBagSize);
   double left = random_.uniform() - chance;
   int size = 0;
@@ -78,6 +83,17 @@ int SyntheticRows::draw_bag_size() {
   return size;
 }
 
+void SyntheticRows::append_sequence(size_t index, int64_t length) {
+  const SparseField& field = schema_.sparse[index];
+  uint32_t time = 0;
+  for (; length > 0; --length) {
+    const uint64_t rank = static_cast<uint64_t>(std::exp(log_rows_[index] * random_.uniform())) - 1;
+    row_.ids.push_back(field.holds_times ? time += rank % kLongestGap
+                                         : first_ids_[index] + rank * kScatter % values_of(field));
+  }
+  row_.ends.push_back(row_.ids.size());
+}
+
 const SyntheticRow& SyntheticRows::next() {
   double logit = kBias;
   for (size_t i = 0; i < row_.dense.size(); ++i) {
@@ -86,9 +102,17 @@ const SyntheticRow& SyntheticRows::next() {
   }
   row_.ids.clear();
   row_.ends.clear();
+  double fullness = -1;
   for (size_t i = 0; i < schema_.sparse.size(); ++i) {
     const SparseField& field = schema_.sparse[i];
-    for (int left = field.ragged ? draw_bag_size() : field.width; left > 0; --left) {
+    if (field.max_length > 0) {
+      // All of a row's sequences are equally full.
+      if (fullness < 0) fullness = random_.uniform();
+      append_sequence(i, 1 + static_cast<int64_t>(
+                                 fullness * static_cast<double>(field.max_length + field.targets)));
+      continue;
+    }
+    for (int left = field.ragged ? draw_bag_size(i) : field.width; left > 0; --left) {
       const uint64_t rank = static_cast<uint64_t>(std::exp(log_rows_[i] * random_.uniform())) - 1;
       row_.ids.push_back(first_ids_[i] + rank * kScatter % values_of(field));
       logit += id_weight_scale_ * hidden_weight(i, rank);
@@ -104,7 +128,10 @@ int64_t SyntheticRows::max_ragged_ids(int64_t rows) const {
   const int64_t bags = rows * schema_.ragged_slots();
   int words = 1;
   for (const SparseField& field : schema_.sparse) words = std::max(words, field.words());
-  return std::min(bags * kMaxBagSize, bags * 4 + 300) * words;
+  if (!bag_sizes_.empty()) return rows * words * std::reduce(bag_sizes_.begin(), bag_sizes_.end());
+  int64_t tokens = 0;
+  for (const SparseField& field : schema_.sparse) tokens += field.max_length + field.targets;
+  return (std::min(bags * kMaxBagSize, bags * 4 + 300) + rows * tokens) * words;
 }
 
 Batch SyntheticRows::fill(const BatchLayout& layout, std::byte* data) {

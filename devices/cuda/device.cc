@@ -141,7 +141,8 @@ std::unique_ptr<Kernel> CudaDevice::compile(const KernelSpec& spec) {
   const Gpu gpu{*this, context_, architecture_};
   return match(
       spec.body,
-      [&](const OneOf<LoopsKernel, RowEntriesKernel, UpdateRowsKernel> auto& body) {
+      [&](const OneOf<LoopsKernel, RowEntriesKernel, UpdateRowsKernel, IndexKernel, SegmentKernel,
+                      AttentionKernel, CandidateKernel, RankKernel> auto& body) {
         return load_generated(gpu, write_source(body, spec));
       },
       [&](const SortEntriesKernel&) { return prepare_sort(gpu, spec); },

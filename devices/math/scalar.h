@@ -26,6 +26,7 @@ template <typename T> LOCKSTEP_INLINE T relu(T x) { return x < 0 ? 0 : x; }
 template <typename T> LOCKSTEP_INLINE T softplus(T x) { return relu(x) + log1p(exp(-abs(x))); }
 template <typename T> LOCKSTEP_INLINE T floor(T x) { return ::floor(x); }
 template <typename T> LOCKSTEP_INLINE T cos(T x) { return ::cos(x); }
+template <typename T> LOCKSTEP_INLINE T erf(T x) { return ::erf(x); }
 template <typename T> LOCKSTEP_INLINE T is_finite(T x) { return x * 0 == 0 ? 1 : 0; }
 template <typename T> LOCKSTEP_INLINE T add(T a, T b) { return a + b; }
 template <typename T> LOCKSTEP_INLINE T sub(T a, T b) { return a - b; }
@@ -39,6 +40,20 @@ template <typename T> LOCKSTEP_INLINE T min(T a, T b) { return a < b || a != a ?
 template <typename T> LOCKSTEP_INLINE T less(T a, T b) { return a < b ? 1 : 0; }
 template <typename T> LOCKSTEP_INLINE T equal(T a, T b) { return a == b ? 1 : 0; }
 template <typename T> LOCKSTEP_INLINE T select(T condition, T a, T b) { return condition != 0 ? a : b; }
+
+// Integers wrap around, and no operand traps.
+#ifdef __CUDACC__
+using Integer = long long;
+#else
+using Integer = long;
+#endif
+using Bits = unsigned long long;
+template <> LOCKSTEP_INLINE Integer neg(Integer x) { return static_cast<Integer>(-static_cast<Bits>(x)); }
+template <> LOCKSTEP_INLINE Integer abs(Integer x) { return x < 0 ? neg(x) : x; }
+template <> LOCKSTEP_INLINE Integer add(Integer a, Integer b) { return static_cast<Integer>(static_cast<Bits>(a) + b); }
+template <> LOCKSTEP_INLINE Integer sub(Integer a, Integer b) { return static_cast<Integer>(static_cast<Bits>(a) - b); }
+template <> LOCKSTEP_INLINE Integer mul(Integer a, Integer b) { return static_cast<Integer>(static_cast<Bits>(a) * b); }
+template <> LOCKSTEP_INLINE Integer div(Integer a, Integer b) { return b == 0 ? 0 : (b == -1 ? neg(a) : a / b); }
 // clang-format on
 
 // SplitMix64's finaliser.

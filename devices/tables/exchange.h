@@ -46,6 +46,13 @@ void run(Phases& phases, const ListKeys& op, const Call& call) {
       records[first_ragged + at] = record_of(bag, ragged + at, grows);
     }
   });
+  if (op.drawn_count == 0) return;
+  const BagSource drawn = op.drawn;
+  const auto* drawn_ids = reinterpret_cast<const uint32_t*>(current + op.drawn_at);
+  KeyRecord* last_records = records + call.results<KeyRecord>() - op.drawn_count;
+  phases.each(op.drawn_count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    last_records[i] = record_of(drawn, drawn_ids + uint64_t{i} * drawn.words, grows);
+  });
 }
 
 template <typename Phases>

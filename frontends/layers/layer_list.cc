@@ -6,49 +6,20 @@
 
 #include "base/error.h"
 #include "base/suggest.h"
+#include "compiler/sequences.h"
 #include "core/graph.h"
+#include "frontends/layers/encoders.h"
 #include "frontends/layers/layer_results.h"
 #include "frontends/layers/layers.h"
+#include "job/sequences.h"
 #include "proto/model.pb.h"
 
 namespace lockstep {
 namespace {
 
-using Names = google::protobuf::RepeatedPtrField<std::string>;
-
-std::string name_of(const Layer& layer, int place) {
-  if (layer.has_name()) return layer.name();
-  return Layer::descriptor()->FindFieldByNumber(layer.kind_case())->name() + std::to_string(place);
-}
-
 std::string shape_of(Tensor x) {
   if (x.rank() == 2) return fmt::format("a vector of width {}", x.dim(1));
   return fmt::format("{} vectors of width {}", x.dim(1), x.dim(2));
-}
-
-// Those of `usable` that `names` lists, in its order, or all if it lists none.
-template <typename Field>
-std::vector<int> choose(const Names& names, const std::vector<Field>& fields,
-                        const std::vector<int>& usable, const char* kind) {
-  if (usable.empty()) throw InputError("the job has no data.{} to read", kind);
-  if (names.empty()) return usable;
-  std::vector<std::string> known;
-  std::map<std::string_view, int> by_name;
-  for (const int field : usable) {
-    known.push_back(fields[field].name);
-    by_name.emplace(fields[field].name, field);
-  }
-  std::vector<int> chosen;
-  std::set<int> seen;
-  for (const std::string& name : names) {
-    const auto found = by_name.find(name);
-    if (found == by_name.end()) {
-      throw InputError("data.{} does not list {}. {}", kind, quote(name), suggest(name, known));
-    }
-    if (!seen.insert(found->second).second) throw InputError("it lists {} twice", quote(name));
-    chosen.push_back(found->second);
-  }
-  return chosen;
 }
 
 Tensor as_one_vector(const Tensors& inputs) { return join(map_each(inputs, flatten)); }
@@ -104,16 +75,26 @@ Tensor sliced(const Layer::Slice& part, Tensor vectors) {
   return slice(vectors, 2, part.begin(), end);
 }
 
-Tensor activated(Layer::Activation activation, Tensor x) {
-  switch (activation) {
-    case Layer::NONE: return x;
-    case Layer::RELU: return map(ScalarOp::kRelu, {x});
-    case Layer::SIGMOID: return map(ScalarOp::kSigmoid, {x});
-    case Layer::TANH: return map(ScalarOp::kTanh, {x});
-    case Layer::SILU: return silu(x);
-    case Layer::SOFTMAX: return softmax(x, -1);
+// Beside a sequence, a row's vector is repeated for each of its items.
+Tensors on_one_extent(Tensors inputs) {
+  const auto tokens =
+      std::ranges::find_if(inputs, [](Tensor x) { return x.type().extent.is_list(); });
+  if (tokens == inputs.end()) return inputs;
+  const Extent extent = tokens->type().extent;
+  for (Tensor& x : inputs) {
+    if (x.type().extent == extent) continue;
+    Dims dims = x.dims();
+    dims[0] = -1;
+    x = reshape(to_tokens(flatten(x), extent), dims);
   }
-  throw_bug("unknown activation");
+  return inputs;
+}
+
+Tensor tokens_in(const Tensors& inputs) {
+  const Tensor x = as_one_vector(inputs);
+  if (!x.type().extent.is_list())
+    throw InputError("it needs a sequence, as a `sequence` layer gives");
+  return x;
 }
 
 class LayerList {
@@ -126,9 +107,10 @@ class LayerList {
     const std::vector<std::string> input_names = inputs_of(layer);
     const Tensors inputs =
         map_each(input_names, [&](const auto& input) { return values_.at(input); });
-    Tensor x = compute(layer, name, inputs);
+    Tensor x = compute(layer, name, layer.has_target_attention() ? inputs : on_one_extent(inputs));
     if (x.rank() == 3 && x.dim(1) == 1) x = flatten(x);
-    const Tensor y = layers_.dropout(activated(layer.activation(), x), layer.dropout());
+    const Tensor y =
+        layers_.dropout(layers_.activated(name, layer.activation(), x), layer.dropout());
     results_.add(layer, name, input_names, x, y);
     layers_.named_values().try_emplace(name, values_[name] = y);
     names_.push_back(name);
@@ -142,6 +124,12 @@ class LayerList {
                        quote(names_[i]));
     }
     const Tensor logits = flatten(values_.at(names_.back()));
+    if (logits.type().extent.is_list()) {
+      throw InputError(
+          "model.layer {}: the last layer gives a vector for each item of a sequence; pool them "
+          "first, with sequence_pool",
+          quote(names_.back()));
+    }
     if (logits.dim(1) != targets) {
       throw InputError(
           "model.layer {}: the last layer must give one value for each label, but gives {}; end "
@@ -160,11 +148,12 @@ class LayerList {
 
  private:
   std::vector<std::string> inputs_of(const Layer& layer) {
-    if (layer.has_embedding() || layer.has_dense()) {
+    if (layer.has_embedding() || layer.has_dense() || layer.has_sequence()) {
       if (!layer.input().empty()) throw InputError("it reads the data, so it takes no `input`");
       return {};
     }
-    if (names_.empty()) throw InputError("the first layer must be `embedding` or `dense`");
+    if (names_.empty())
+      throw InputError("the first layer must be `embedding`, `dense` or `sequence`");
     std::vector<std::string> names{layer.input().begin(), layer.input().end()};
     if (names.empty()) names.push_back(names_.back());
     for (const std::string& name : names) {
@@ -178,8 +167,7 @@ class LayerList {
 
   Tensor embedding(const Layer::Embedding& layer, const std::string& name) {
     Graph& graph = layers_.graph();
-    const std::vector<int> slots =
-        choose(layer.slot(), graph.schema().sparse, layers_.slots(), "sparse");
+    const std::vector<int> slots = layers_.sparse_named(layer.slot(), layers_.slots(), "sparse");
     const Tensor sums = layers_.embeddings(name, slots, layer.dim(),
                                            {Initializer::Kind::kNormal, 0, layer.deviation()});
     if (layer.pooling() == Layer::Embedding::SUM) return sums;
@@ -193,16 +181,29 @@ class LayerList {
     return sums / reshape(divisors, {sums.dim(0), -1, 1});
   }
 
+  Tensor sequence(const Layer::Sequence& layer) {
+    if (layer.slot().empty()) throw InputError("it names no `slot`; name one of data.sequence");
+    return sequence_embeddings(layers_,
+                               layers_.sparse_named(layer.slot(), layers_.sequences(), "sequence"),
+                               layer.dim(), {Initializer::Kind::kNormal, 0, layer.deviation()});
+  }
+
+  Tensor attended(const Layer::TargetAttention& layer, const std::string& name, const Tensors& x) {
+    if (x.size() != 2 || !x[1].type().extent.is_rows()) {
+      throw InputError("it needs a sequence, and then the candidate, as its `input`");
+    }
+    return target_attention(layers_, name + "/", tokens_in({x[0]}), flatten(x[1]), layer);
+  }
+
   Tensor compute(const Layer& layer, const std::string& name, const Tensors& x) {
     switch (layer.kind_case()) {
       case Layer::kEmbedding: return embedding(layer.embedding(), name);
-      case Layer::kDense:
-        return layers_.dense_values(choose(layer.dense().column(), layers_.graph().schema().dense,
-                                           layers_.dense_fields(), "dense"));
+      case Layer::kDense: return layers_.dense_values(layers_.dense_named(layer.dense().column()));
       case Layer::kLinear: return layers_.linear(name, as_one_vector(x), layer.linear().width());
       case Layer::kMlp:
         return layers_.tower(name + "/", as_one_vector(x),
-                             {layer.mlp().hidden().begin(), layer.mlp().hidden().end()});
+                             {layer.mlp().hidden().begin(), layer.mlp().hidden().end()},
+                             layer.mlp().activation());
       case Layer::kCross:
         return layers_.cross(name + "/", as_one_vector(x), layer.cross().layers(),
                              layer.cross().rank());
@@ -219,6 +220,14 @@ class LayerList {
       case Layer::kAdd: return combined(ScalarOp::kAdd, x);
       case Layer::kMultiply: return combined(ScalarOp::kMul, x);
       case Layer::kMixture: return mixed(x);
+      case Layer::kSequence: return sequence(layer.sequence());
+      case Layer::kPositions: return with_positions(layers_, name, tokens_in(x));
+      case Layer::kTargetAttention: return attended(layer.target_attention(), name, x);
+      case Layer::kSelfAttention:
+        return self_attention_blocks(layers_, name + "/", tokens_in(x), layer.self_attention());
+      case Layer::kHstu: return hstu_blocks(layers_, name + "/", tokens_in(x), layer.hstu());
+      case Layer::kSequencePool: return pooled(layer.sequence_pool().pooling(), tokens_in(x));
+      case Layer::kL2Norm: return l2_normalize(stacked(x));
       case Layer::KIND_NOT_SET: break;
     }
     throw_bug("a validated layer has a kind");
@@ -238,7 +247,7 @@ Tensor logits_of_layer_list(const Model& model, Layers& layers,
                             const std::vector<bool>& is_binary) {
   LayerList list(layers);
   for (int place = 0; place < model.layer_size(); ++place) {
-    const std::string name = name_of(model.layer(place), place);
+    const std::string name = layer_name(model.layer(place), place);
     try {
       list.add(model.layer(place), name);
     } catch (const InputError& error) {

@@ -45,8 +45,9 @@ void LayerResults::add(const Layer& layer, const std::string& name,
   if (layer.activation() == Layer::NONE) {
     const bool sums = layer.has_add() || layer.has_pool() || layer.has_dot() || layer.has_fm();
     result.is_probability = multiplies && all_inputs(&Result::is_probability);
-    result.is_never_negative = !layer.mlp().hidden().empty() ||
-                               ((multiplies || sums) && all_inputs(&Result::is_never_negative));
+    result.is_never_negative =
+        (!layer.mlp().hidden().empty() && layer.mlp().activation() == Layer::RELU) ||
+        ((multiplies || sums) && all_inputs(&Result::is_never_negative));
   } else {
     result.is_probability =
         layer.activation() == Layer::SIGMOID || layer.activation() == Layer::SOFTMAX;
@@ -70,6 +71,9 @@ Tensor LayerResults::logit_of(const Result& result, int64_t element) {
     case Layer::RELU: return refuse("after RELU no score is below 0.5", kOtherActivation);
     case Layer::SILU: return refuse("after SILU no score is below 0.43", kOtherActivation);
     case Layer::TANH: return refuse("after TANH scores lie from 0.27 to 0.73", kOtherActivation);
+    case Layer::GELU: return refuse("after GELU no score is below 0.45", kOtherActivation);
+    case Layer::PRELU:
+    case Layer::DICE: return {};
     case Layer::NONE: break;
   }
   if (only_picks(layer)) {

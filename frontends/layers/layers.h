@@ -8,11 +8,13 @@
 
 #include "compiler/builder.h"
 #include "compiler/nn/functions.h"
+#include "proto/model.pb.h"
 
 namespace lockstep {
 
 class Job;
-class Model;
+
+using Names = google::protobuf::RepeatedPtrField<std::string>;
 
 // A matrix is [rows, n], and vectors are [rows, count, width].
 class Layers {
@@ -26,6 +28,7 @@ class Layers {
   void begin_member(int member);
 
   Graph& graph() const { return graph_; }
+  const Model& model() const;
   // Every parameter made so far that is not frozen.
   const Tensors& parameters() const { return parameters_; }
   Tensor parameter(const std::string& name, const Dims& dims, const Initializer& initializer);
@@ -35,17 +38,31 @@ class Layers {
   // The schema's dense and sparse fields that a model may read.
   std::vector<int> dense_fields() const;
   std::vector<int> slots() const;
+  std::vector<int> sequences() const;
+  // The fields of these names, among the `usable` ones of data.KIND; all of those for no names.
+  std::vector<int> sparse_named(const Names& names, const std::vector<int>& usable,
+                                const char* kind) const;
+  std::vector<int> dense_named(const Names& names) const;
 
   // A matrix. A null tensor if there is no field.
   Tensor dense_values(const std::vector<int>& fields);
-  // Vectors: each slot's summed rows, of a table that is saved as NAME/SLOT. A null tensor if there
-  // is no slot.
+  // Vectors: each slot's summed rows, of a table that is saved as NAME/SLOT, or as embedding/TABLE
+  // if the slot names one. A null tensor if there is no slot.
   Tensor embeddings(const std::string& name, const std::vector<int>& slots, int64_t width,
                     const Initializer& initializer);
+  // A matrix of tokens or drawn ids, from the table that the field names.
+  Tensor each_embedding(int field, Extent list, int64_t width, const Initializer& initializer,
+                        int shift = 0);
+
+  // A matrix that starts as a linear layer's does.
+  Tensor weights(const std::string& name, int64_t inputs, int64_t width);
   // x W + b, starting uniform within 1 / sqrt(inputs).
   Tensor linear(const std::string& name, Tensor x, int64_t width);
   // Linear layers, each followed by any batch norm, a ReLU and any dropout.
-  Tensor tower(const std::string& name, Tensor x, const std::vector<int64_t>& widths);
+  Tensor tower(const std::string& name, Tensor x, const std::vector<int64_t>& widths,
+               Layer::Activation activation = Layer::RELU);
+  // `name` is for the activations that have parameters.
+  Tensor activated(const std::string& name, Layer::Activation activation, Tensor x);
   // `count` times y = x * (y W + b) + y, from y = x. With a `rank`, W is a product of two.
   Tensor cross(const std::string& name, Tensor x, int count, int64_t rank);
   // Over the last axis.
@@ -57,6 +74,15 @@ class Layers {
 
  private:
   Tensor scale_and_shift(const std::string& name, Tensor x);
+  Tensor standardized(const std::string& name, Tensor x, double epsilon, double momentum,
+                      Tensor least_momentum);
+  // For batch norms that the job does not describe. The first batches count equally, so the first
+  // values leave no trace in a short run.
+  Tensor first_steps_momentum() const;
+  Tensor trained_table(const StateSpec& spec, bool frozen);
+  Tensor named_table(const SparseField& field, int64_t width, const Initializer& initializer);
+  // This member's columns of the last axis, with any embedding dropout.
+  Tensor own_part(Tensor all);
   // Vectors, with the columns of all members.
   Tensor look_up(const std::string& name, const std::vector<int>& slots, int64_t width,
                  const Initializer& initializer);

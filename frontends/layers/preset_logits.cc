@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "core/graph.h"
+#include "frontends/layers/encoders.h"
 #include "frontends/layers/layers.h"
 #include "proto/model.pb.h"
 
@@ -130,11 +131,29 @@ class Presets {
     return join(tasks);
   }
 
+  Tensor din(const Model::Din& model) try {
+    Layer::TargetAttention attention;
+    *attention.mutable_hidden() = model.attention();
+    attention.set_activation(model.activation());
+    Embedded inputs(layers_, "embedding", layers_.slots(), model.embedding_dim(), kSmall);
+    const Tensor history = inputs.of_sequences(model.history());
+    const Tensor candidate = inputs.of_slots(model.candidate());
+    const Tensor interest = layers_.named_values()["interest"] =
+        target_attention(layers_, "attention", history, candidate, attention);
+    const Tensor x = join({interest, interest * candidate,
+                           flatten(inputs.vectors(layers_.sequences())), dense_values()});
+    return layers_.linear(
+        "output", layers_.tower("hidden", x, widths(model.hidden()), model.activation()), targets_);
+  } catch (const InputError& error) {
+    throw InputError("model.din: {}", error.what());
+  }
+
  private:
   Tensor dense_values() { return layers_.dense_values(layers_.dense_fields()); }
 
   Tensor embeddings(int64_t width, const Initializer& initializer) {
-    return layers_.embeddings("embedding", layers_.slots(), width, initializer);
+    return Embedded(layers_, "embedding", layers_.slots(), width, initializer)
+        .vectors(layers_.sequences());
   }
 
   Tensor features(int64_t embedding_dim) {
@@ -198,9 +217,13 @@ Tensor logits_of_preset(const Model& model, Layers& layers, int64_t targets) {
     case Model::kMmoe: return presets.mmoe(model.mmoe());
     case Model::kEsmm: return presets.esmm(model.esmm());
     case Model::kPle: return presets.ple(model.ple());
+    case Model::kDin: return presets.din(model.din());
+    case Model::kSasrec:
+    case Model::kHstu:
+    case Model::kTwoTower:
     case Model::KIND_NOT_SET: break;
   }
-  throw_bug("a resolved job names a model");
+  throw_bug("a resolved job names a model, and score_items builds those that rank");
 }
 
 }  // namespace lockstep

@@ -7,13 +7,16 @@
 
 #include "base/error.h"
 #include "core/graph.h"
+#include "frontends/layers/layer_output.h"
 #include "frontends/layers/layers.h"
+#include "frontends/layers/retrieval.h"
 #include "frontends/layers/watched_outputs.h"
 #include "frontends/optimizer/job_optimizer.h"
 #include "job/defaults.h"
 #include "job/frozen.h"
 #include "job/rules.h"
 #include "job/schema.h"
+#include "job/sequences.h"
 #include "job/watched.h"
 #include "proto/job.pb.h"
 
@@ -48,9 +51,10 @@ class Preset final : public Program {
     for (const Data::Label& label : job.data().label()) {
       targets_.push_back({label.name(), label.numeric()});
     }
+    if (targets_.empty()) targets_.push_back({.is_item = true});
     Graph graph(schema_, kTrialRows);
     Layers layers(graph, false, job_);
-    logits_of_members(layers);
+    forward(layers);
     require_frozen_tensors(job_, saved_names(graph));
   }
 
@@ -64,25 +68,52 @@ class Preset final : public Program {
     });
   }
 
+  void require_evaluable() const override {
+    if (has_labels() || job_.data().has_items()) return;
+    throw InputError("a model without labels is evaluated by ranking a catalogue; set data.items");
+  }
+
+  std::optional<Retrieval> retrieval() const override {
+    return ranks_items(job_.model()) ? std::optional(retrieval_of(job_.model(), schema_))
+                                     : std::nullopt;
+  }
+
+  std::unique_ptr<Program> up_to_layer(const std::string& name) const override {
+    auto part = std::make_unique<Preset>(job_, Watched{});
+    part->layer_ = name;
+
+    if (name == Retrieval::kItemLayer && retrieval()) {
+      // A row names one item, as the catalogue's rows do.
+      SparseField& item = part->schema_.sparse[retrieval()->item];
+      item.ragged = false;
+      item.max_length = 0;
+      item.parallel_to.clear();
+    }
+    Graph graph(part->schema_, kTrialRows);
+    part->build(graph, Mode::kPredict);
+    part->schema_ = fields_read_by(graph);
+    return part;
+  }
+
   void build(Graph& graph, Mode mode) const override {
     Layers layers(graph, mode == Mode::kTrain, job_);
-    const Tensors members = logits_of_members(layers);
+    const auto [members, softmax_loss] = forward(layers);
     graph.set_source("loss");
-    const Tensor logits = average(members);
-    const Tensors labels = labels_of(graph);
-    Tensors scores;
-    for (int target = 0; target < std::ssize(targets_); ++target) {
-      const Tensor logit = slice(logits, 1, target, target + 1);
-      scores.push_back(targets_[target].regression ? logit : map(ScalarOp::kSigmoid, {logit}));
-    }
     std::map<std::string, Tensor>& values = layers.named_values();
-    values["logits"] = logits;
-    output(kScoresOutput, values["scores"] = join(scores));
-    if (mode != Mode::kPredict) output(kLabelsOutput, join(labels));
+    if (members.front()) {
+      values["logits"] = average(members);
+      values["scores"] = scores_of(values["logits"]);
+    }
+    if (layer_) return keep_only_layer(graph, values, *layer_);
+    const Tensors labels = has_labels() ? labels_of(graph) : Tensors{};
+    if (has_labels() || mode == Mode::kPredict) output(kScoresOutput, values["scores"]);
+    if (has_labels() && mode != Mode::kPredict) output(kLabelsOutput, join(labels));
+    if (softmax_loss && mode == Mode::kEvaluate)
+      output(kQueriesOutput, values.at(Retrieval::kUserLayer));
     if (mode != Mode::kTrain) return output_watched(watched_, graph, mode, values);
-
     const Tensor loss = values["loss"] =
-        average(map_each(members, [&](Tensor own) { return loss_of(own, labels); }));
+        has_labels() ? average(map_each(members, [&](Tensor own) { return loss_of(own, labels); }))
+                     : softmax_loss(weights_of(graph));
     output(kLossOutput, loss);
     const Gradients gradients(loss);
     apply_optimizer(job_, gradients, layers.parameters());
@@ -90,6 +121,39 @@ class Preset final : public Program {
   }
 
  private:
+  struct Forward {
+    // The logits of each member of the ensemble. A layer of a next-item model needs none.
+    Tensors members;
+    std::function<Tensor(Tensor)> softmax_loss;
+  };
+
+  bool has_labels() const { return !targets_.front().is_item; }
+
+  Forward forward(Layers& layers) const {
+    if (!ranks_items(job_.model())) return {logits_of_members(layers)};
+    const auto [logits, loss] = score_items(layers, !layer_);
+    if (!has_labels()) return {{logits}, loss};
+    return {{in_units_of_labels(logits + layers.parameter("bias", {1}, {}))}, loss};
+  }
+
+  Tensor scores_of(Tensor logits) const {
+    Tensors scores;
+    for (int target = 0; target < std::ssize(targets_); ++target) {
+      const Tensor logit = slice(logits, 1, target, target + 1);
+      const bool is_value = targets_[target].regression || targets_[target].is_item;
+      scores.push_back(is_value ? logit : map(ScalarOp::kSigmoid, {logit}));
+    }
+    return join(scores);
+  }
+
+  // A null tensor if rows have none.
+  Tensor weights_of(Graph& graph) const {
+    const auto field = std::ranges::find_if(schema_.dense, &DenseField::is_weight);
+    return field == schema_.dense.end()
+               ? Tensor{}
+               : dense_input(graph, static_cast<int>(field - schema_.dense.begin()));
+  }
+
   Tensors logits_of_members(Layers& layers) const {
     Tensors members;
     for (int member = 0; member < job_.model().ensemble(); ++member) {
@@ -174,9 +238,7 @@ class Preset final : public Program {
       if (!job_.model().loss_weight().empty()) loss = loss * job_.model().loss_weight(target);
       total = total ? total + loss : loss;
     }
-    for (int field = 0; field < std::ssize(schema_.dense); ++field) {
-      if (schema_.dense[field].is_weight) total = total * dense_input(*total.graph, field);
-    }
+    if (const Tensor weights = weights_of(*total.graph)) total = total * weights;
     return mean(total, {0, 1});
   }
 
@@ -184,6 +246,8 @@ class Preset final : public Program {
   Watched watched_;
   BatchSchema schema_;
   std::vector<Target> targets_;
+  // See up_to_layer.
+  std::optional<std::string> layer_;
 };
 
 }  // namespace
@@ -193,14 +257,22 @@ void add_idle_model_fields(const Job& job, std::vector<std::string>& warnings) {
   const Data& data = job.data();
   const bool lists = !model.layer().empty();
   if ((model.dropout() > 0 || model.batch_norm()) &&
-      (lists ? std::ranges::none_of(model.layer(), &Layer::has_mlp) : model.has_linear())) {
+      (lists ? std::ranges::none_of(model.layer(),
+                                    [](const Layer& layer) {
+                                      return layer.has_mlp() || layer.has_self_attention() ||
+                                             layer.has_hstu();
+                                    })
+             : model.has_linear())) {
     warnings.push_back(
         fmt::format("model.{} has no effect, since the model has no hidden ReLU layers",
                     model.batch_norm() ? "batch_norm" : "dropout"));
   }
   const bool has_tables =
-      lists ? std::ranges::any_of(model.layer(), &Layer::has_embedding)
-            : data.sparse_size() + data.cross_size() > 0 || !derived_inputs(data).empty();
+      lists ? std::ranges::any_of(
+                  model.layer(),
+                  [](const Layer& layer) { return layer.has_embedding() || layer.has_sequence(); })
+            : data.sparse_size() + data.cross_size() + data.sequence_size() > 0 ||
+                  !derived_inputs(data).empty();
   if (job.has_table_optimizer() && !has_tables) {
     warnings.emplace_back("table_optimizer has no effect, since the model has no tables");
   }

@@ -17,7 +17,7 @@ class NamedValues {
   NamedValues(Graph& graph, std::map<std::string, Tensor> values, const Gradients* gradients)
       : graph_(graph), gradients_(gradients) {
     for (const auto& [name, value] : values) {
-      if (value) entries_[name] = {value};
+      if (value && !value.type().extent.is_list()) entries_[name] = {value};
     }
     const std::vector<DenseField>& dense = graph.schema().dense;
     for (int field = 0; field < std::ssize(dense); ++field) {

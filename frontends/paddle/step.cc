@@ -111,7 +111,7 @@ class TrainingStep {
 
   const Gradients& differentiate() {
     const Tensor loss = with_variable(model_, scope_, "loss", model_.loss, [](Tensor value) {
-      if (value.type().batched || value.type().elements() != 1) {
+      if (value.type().batched() || value.type().elements() != 1) {
         throw InputError("it is {}, but must be one number", to_string(value.type()));
       }
       return value;

@@ -11,7 +11,7 @@ using ops::Scope;
 using ops::Value;
 
 Tensor as_matrix(Tensor x) {
-  if (!x.type().batched) throw InputError("it must have one row for each row of the batch");
+  if (!x.type().batched()) throw InputError("it must have one row for each row of the batch");
   return cast(flatten(x), DType::kF32);
 }
 
@@ -48,9 +48,12 @@ void output_printed(const PaddleModel& model, Scope& scope, const std::set<std::
     with_variable(model, scope, "fetched or dumped variable", name, [&](Tensor x) {
       if (ops::is_integer(model.main.find(name)->type)) {
         const Tensor exact = scope.exact(scope.read(name));
-        x = cast(exact, DType::kI64);
-        scope.integers().require_below(exact, ops::kDoubleBits, x,
-                                       fmt::format("Take {} out of them", quote(name)));
+        x = scope.integers().in_64_bits(exact);
+        if (!x) {
+          x = cast(exact, DType::kI64);
+          scope.integers().require_below(exact, ops::kDoubleBits, x,
+                                         fmt::format("Take {} out of them", quote(name)));
+        }
       }
       output(owned ? owned_output(name) : variable_output(name), x);
     });

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -43,21 +45,43 @@ class Model:
         self,
         data: Data,
         *,
+        layer: str | None = None,
         set: Settings | None = None,
         device: str | None = None,
         ranks: int | None = None,
     ) -> NDArray[np.float32]:
-        """The scores in the rows' order: [rows], or [rows, labels] for several labels."""
+        """The scores in the rows' order: [rows], or [rows, labels] for several labels.
+
+        With `layer`, that layer's values: [rows, width].
+        """
         import numpy as np
         import pyarrow.parquet
 
         with scratch() as files:
             to = files.folder / "scores.parquet"
             inputs = files.files(data, "data")
-            self._call("predict", inputs, set, to=to, device=device, ranks=ranks)
+            self._call("predict", inputs, set, to=to, layer=layer, device=device, ranks=ranks)
             columns = pyarrow.parquet.read_table(to).columns
         scores = np.column_stack([column.to_numpy() for column in columns])
         return scores[:, 0] if len(columns) == 1 else scores
+
+    def recommend(
+        self,
+        data: Data,
+        *,
+        top: int | None = None,
+        items: StrPath | None = None,
+        set: Settings | None = None,
+        device: str | None = None,
+        ranks: int | None = None,
+    ) -> list[list[str]]:
+        """Each row's `top` best items (by default 10), of the job's catalogue or of `items`."""
+        with scratch() as files:
+            inputs = files.files(data, "data")
+            text = self._call(
+                "recommend", inputs, set, top=top, items=items, device=device, ranks=ranks
+            )
+        return list(csv.reader(io.StringIO(text, newline=""), delimiter="\t"))
 
     def evaluate(
         self,

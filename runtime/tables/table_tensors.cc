@@ -198,7 +198,7 @@ std::vector<TableTensor> section_tensors(const TableLayout& table, int64_t secti
             beside("waiting_counts", Field::kCounts, DType::kU32)};
   }
   std::vector<TableTensor> tensors{
-      {part + "/keys", {DType::kI64, {count}}, StateRole::kParameter, Field::kKeys, 0, first}};
+      {part + "/keys", {DType::kI64, {count}}, table.states[0].role, Field::kKeys, 0, first}};
   tensors.push_back(beside("last_steps", Field::kLastSteps, DType::kU32));
   for (int state = 0; state < std::ssize(table.states); ++state) {
     const StateSpec& spec = table.states[state];

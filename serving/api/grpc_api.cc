@@ -51,8 +51,8 @@ InferRequest request_of(const inference::ModelInferRequest& asked) {
                      raw.size());
   }
   require_few_inputs(asked.inputs_size());
-  for (const auto& output : asked.outputs()) require_output(output.name());
   InferRequest request;
+  for (const auto& output : asked.outputs()) request.ask_for(output.name());
   for (int i = 0; i < asked.inputs_size(); ++i) {
     const auto& input = asked.inputs(i);
     InputColumn& column = request.inputs.emplace_back(
@@ -109,7 +109,9 @@ class InferenceCalls final : public inference::GRPCInferenceService::Service {
         tensor.set_datatype(input.datatype);
         tensor.add_shape(-1);
       }
-      describe_scores(-1, model->width(), *answer->add_outputs());
+      describe(kScoresName, "FP32", -1, model->width(), *answer->add_outputs());
+      if (model->ranks_items())
+        describe(kItemsName, "BYTES", -1, model->width(), *answer->add_outputs());
     });
   }
 
@@ -123,21 +125,29 @@ class InferenceCalls final : public inference::GRPCInferenceService::Service {
       answer->set_model_name(asked->model_name());
       answer->set_model_version(std::to_string(result.version));
       answer->set_id(asked->id());
-      auto& output = *answer->add_outputs();
-      describe_scores(result.rows(), result.width, output);
-      const std::vector<float>& scores = result.scores;
-      if (asked->raw_input_contents().empty()) {
-        output.mutable_contents()->mutable_fp32_contents()->Add(scores.begin(), scores.end());
-      } else {
-        answer->add_raw_output_contents(scores.data(), scores.size() * sizeof(float));
-      }
+      // Gives where the values go, unless they go as bytes.
+      const auto add = [&](const char* name, const char* datatype,
+                           auto bytes_of) -> inference::InferTensorContents* {
+        if (!request.wants(name)) return nullptr;
+        auto& output = *answer->add_outputs();
+        describe(name, datatype, result.rows(), result.width, output);
+        if (asked->raw_input_contents().empty()) return output.mutable_contents();
+        answer->add_raw_output_contents((result.*bytes_of)());
+        return nullptr;
+      };
+      if (auto* values = add(kScoresName, "FP32", &InferResult::scores_bytes))
+        values->mutable_fp32_contents()->Add(result.scores.begin(), result.scores.end());
+      if (result.items.empty()) return;
+      if (auto* values = add(kItemsName, "BYTES", &InferResult::items_bytes))
+        values->mutable_bytes_contents()->Add(result.items.begin(), result.items.end());
     });
   }
 
  private:
-  static void describe_scores(int64_t rows, int64_t width, auto& tensor) {
-    tensor.set_name(kScoresName);
-    tensor.set_datatype("FP32");
+  static void describe(const char* name, const char* datatype, int64_t rows, int64_t width,
+                       auto& tensor) {
+    tensor.set_name(name);
+    tensor.set_datatype(datatype);
     tensor.add_shape(rows);
     tensor.add_shape(width);
   }

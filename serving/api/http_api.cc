@@ -224,13 +224,17 @@ class Routes {
                         {"datatype", input.datatype},
                         {"shape", Json::array({-1})}});
     }
-    const Json scores = {
-        {"name", kScoresName}, {"datatype", "FP32"}, {"shape", {-1, model->width()}}};
+    Json outputs = Json::array();
+    const auto add_output = [&](const char* name, const char* datatype) {
+      outputs.push_back({{"name", name}, {"datatype", datatype}, {"shape", {-1, model->width()}}});
+    };
+    add_output(kScoresName, "FP32");
+    if (model->ranks_items()) add_output(kItemsName, "BYTES");
     set_json(response, {{"name", path.name},
                         {"versions", Json::array({std::to_string(model->version().number)})},
                         {"platform", "lockstep"},
                         {"inputs", inputs},
-                        {"outputs", Json::array({scores})}});
+                        {"outputs", outputs}});
     return true;
   }
 

@@ -38,6 +38,7 @@ VERSION = 2
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "nan", "\\n", "?", "-"}
 TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 INFINITIES = {"Inf": "inf", "Infinity": "inf", "-Inf": "-inf", "-Infinity": "-inf"}
+UNIX_TIME = {"format": "", "ticks_per_second": 1}
 EPOCH = datetime(1970, 1, 1)
 PADDING = "".join(map(chr, range(33))) + "\xa0"
 
@@ -353,7 +354,11 @@ def items_of(cell: Any, separator: str | None, first: bool) -> list[Any]:
         items = [tuple(item.values()) if isinstance(item, Mapping) else item for item in cell]
         # A pair is a value and its weight.
         return [":".join(map(printed, x)) if isinstance(x, (tuple, list)) else x for x in items]
-    if separator is None or not isinstance(cell, (str, bytes)):
+    if separator is None:
+        return [cell]
+    if is_missing(printed(cell), first):
+        return []
+    if not isinstance(cell, (str, bytes)):
         return [cell]
     if not first and isinstance(cell, str) and ("\2" in cell or "\3" in cell):
         # Hive's array or map.
@@ -363,7 +368,9 @@ def items_of(cell: Any, separator: str | None, first: bool) -> list[Any]:
         return items_in_brackets(*found, separator, first)
     if not first and text.startswith("[") and text.endswith("..."):
         raise ValueError("a list was printed with items left out")
-    return [item for item in text.split(separator) if item or separator != " "]
+    return [
+        item for item in text.removesuffix(separator).split(separator) if item or separator != " "
+    ]
 
 
 def dense_values(spec: Json, row: Row) -> Any:
@@ -395,6 +402,8 @@ def weighted_keys(part: Json, row: Row, spec: Json) -> list[tuple[int, float]]:
         if part.get("interpolate"):
             return interpolated(value, part["boundaries"])
         return [(bucket_of(value, part["boundaries"], first), 1)]
+    if part.get("key") == "seconds":
+        return [(int(seconds_of(item, part.get("time", UNIX_TIME))), 1) for item in items]
     weights: list[Any] = [1] * len(items)
     if "weights_column" in part:
         weights = items_of(row[part["weights_column"]], separator, first)
@@ -402,7 +411,7 @@ def weighted_keys(part: Json, row: Row, spec: Json) -> list[tuple[int, float]]:
     for item, weight in zip(items, weights, strict=False):
         if part.get("weighted") and isinstance(item, str) and ":" in item:
             item, _, weight = item.rpartition(":")
-        if not is_missing(printed(item), first):
+        if part.get("sequence") or not is_missing(printed(item), first):
             keys.append((checked_key(item), float(weight)))
     if part.get("drops_zero"):
         keys = [(key, weight) for key, weight in keys if key]
@@ -427,6 +436,8 @@ def input_of(spec: Json, rows: list[Row]) -> Any:
     if spec["kind"] == "dense":
         return np.array([dense_values(spec, row) for row in rows], np.float32)
     bags = [bag_of(spec, row) for row in rows]
+    if spec["parts"][0].get("sequence"):
+        bags = [bag[-spec["shape"][1] :] for bag in bags]
     length = max(spec["shape"][1], 1, *map(len, bags))
     padded = [bag + [(0, 0.0)] * (length - len(bag)) for bag in bags]
     if spec["kind"] == "weights":

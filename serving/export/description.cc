@@ -148,6 +148,14 @@ Json describe_part(const Data& data, const BatchSchema& schema, const SparseFiel
     if (sparse.weighted() && has_columns(data)) part["weighted"] = true;
     if (sparse.has_weights()) part["weights_column"] = sparse.weights();
   }
+  for (const Data::Sequence& sequence : data.sequence()) {
+    if (std::ranges::count(sequence.name(), field.name) == 0 || !field.ragged) continue;
+    part["sequence"] = true;
+    if (has_columns(data)) part["separator"] = sequence.separator();
+    if (!field.holds_times || !has_columns(data)) continue;
+    part["key"] = "seconds";
+    describe_time(part, data, field.name);
+  }
   return part;
 }
 
@@ -168,7 +176,8 @@ void describe_ids(Json& input, const Data& data, const BatchSchema& schema,
 
 // A client for version 1 knows the first rules, which read slots of plain numbers as later ones do.
 int version_for(const Data& data) {
-  if (!data.time().empty() || std::ranges::any_of(data.bucket(), &Data::Bucket::interpolate)) {
+  if (!data.time().empty() || !data.sequence().empty() ||
+      std::ranges::any_of(data.bucket(), &Data::Bucket::interpolate)) {
     return kNewestRules;
   }
   const bool rules_matter = has_columns(data) || !data.bucket().empty() ||
@@ -204,9 +213,10 @@ std::string describe_inputs(const Job& job, const Program& program, const Served
   }
   Json output = describe_value(model.scores());
   for (const Target& target : program.targets()) {
-    output["labels"].push_back(
-        Json{{"name", target.name},
-             {"score", target.regression || target.predicts_logit ? "value" : "probability"}});
+    output["labels"].push_back(Json{
+        {"name", target.name},
+        {"score",
+         target.regression || target.predicts_logit || target.is_item ? "value" : "probability"}});
   }
   const Json description = {{kExportFormat.key, version_for(data)},
                             {"format", format},

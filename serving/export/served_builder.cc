@@ -156,6 +156,30 @@ Value ServedBuilder::expand(const Value& x, const Dims& dims) {
   return map(Kind::kAdd, {result, floats(std::vector<float>(element_count(fixed)), fixed)});
 }
 
+Value ServedBuilder::keys_at(const Value& keys, const Value& places) {
+  return add(Kind::kKeys, {keys, places}, Type::kInt64, places.dims);
+}
+
+Value ServedBuilder::binary_search(const Value& keys, const Value& ids) {
+  Value places = map(Kind::kMul, {ids, number(0, ids)});
+  for (int64_t span = keys.dims[0]; span > 1; span -= span / 2) {
+    const int64_t half = span / 2;
+    const auto length = static_cast<double>(half);
+    const Value probe = keys_at(keys, map(Kind::kAdd, {places, number(length - 1, ids)}));
+    const Value skips = less(probe, ids, Type::kInt64);
+    places = map(Kind::kAdd, {places, map(Kind::kMul, {skips, number(length, ids)})});
+  }
+  return places;
+}
+
+Value ServedBuilder::integers(const std::vector<int64_t>& values, const Dims& dims) {
+  return stored(source_of(std::to_string(model_.tensors.size()), {DType::kI64, dims}, values));
+}
+
+Value ServedBuilder::regroup(const Value& x, const Dims& dims) {
+  return add(Kind::kReshape, {x}, x.type, dims, dims);
+}
+
 ServedModel ServedBuilder::finish(const Value& scores) && {
   add(Kind::kCopy, {scores}, scores.type, scores.dims);
   model_.ops.back().output.name = "scores";

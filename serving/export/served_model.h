@@ -33,6 +33,7 @@ struct ServedValue {
   X(kRelu, "Relu", "relu")                                                      \
   X(kFloor, "Floor", "floor")                                                   \
   X(kCos, "Cos", "cos")                                                         \
+  X(kErf, "Erf", "erf")                                                         \
   X(kAdd, "Add", "elementwise_add")                                             \
   X(kSub, "Sub", "elementwise_sub")                                             \
   X(kMul, "Mul", "elementwise_mul")                                             \

@@ -11,6 +11,7 @@
 #include "compiler/passes/analysis.h"
 #include "core/graph.h"
 #include "serving/export/served_builder.h"
+#include "serving/export/served_tokens.h"
 
 namespace lockstep {
 namespace {
@@ -25,7 +26,7 @@ constexpr int64_t kNominalRows = 2;
 
 Dims served_dims(const TensorType& type) {
   Dims dims = type.dims.empty() ? Dims{1} : type.dims;
-  if (type.batched) dims[0] = kAnySize;
+  if (type.batched()) dims[0] = kAnySize;
   return dims;
 }
 
@@ -61,7 +62,7 @@ class Translator {
         throw InputError("the scores depend on no input, so nothing is served");
     }
     node_ = &graph_[scores];
-    if (!node_->type.batched) refuse("gives scores that are not one for each row");
+    if (!node_->type.batched()) refuse("gives scores that are not one for each row");
     const Value all = whole(scores);
     const Value matrix = out_.reshape(all, {kAnySize, -element_count(all.dims)});
     return std::move(out_).finish(matrix);
@@ -78,7 +79,7 @@ class Translator {
   }
 
   bool reads_batch(const Node& node) const {
-    return node.is<Lookup, BagSize>() || is_dense_input(node) ||
+    return node.is<Lookup, BagSize, Index>() || is_dense_input(node) ||
            (node.as<Slice>() && is_dense_input(graph_[node.inputs[0]]));
   }
 
@@ -91,7 +92,31 @@ class Translator {
   Value whole_input(size_t i) { return whole(node_->inputs[i]); }
 
   Value whole(int id) {
-    return values_[id] = out_.expand(values_[id], served_dims(graph_[id].type));
+    const TensorType& type = graph_[id].type;
+    if (type.extent.is_list()) values_[id] = tokens_of(type.extent).for_each_token(values_[id]);
+    return values_[id] = out_.expand(values_[id], served_dims(type));
+  }
+
+  ServedTokens& tokens_of(Extent extent) {
+    if (!tokens_.contains(extent)) {
+      const ListSpec& list = graph_.lists()[extent.list()];
+      const int field = field_at(list.column, true);
+      const Value present =
+          out_.input(ServedInput::Kind::kWeights, field, "weights/" + schema_.sparse[field].name,
+                     list.max_length + list.held);
+      tokens_.try_emplace(extent, out_,
+                          out_.slice(present, 1, list.held, list.max_length + list.held));
+    }
+    return tokens_.at(extent);
+  }
+
+  // [rows, max_length]
+  Value ids_of_tokens(const BagSource& bag) {
+    const ListSpec& list = graph_.lists()[bag.extent.list()];
+    const int field = field_at(bag.column, true);
+    const Value ids = out_.input(ServedInput::Kind::kIds, field,
+                                 "ids/" + schema_.sparse[field].name, list.max_length + list.held);
+    return out_.slice(ids, 1, bag.shift, bag.shift + list.max_length);
   }
 
   [[noreturn]] void refuse(std::string_view reason) const {
@@ -102,7 +127,7 @@ class Translator {
   }
 
   void require_own_rows() const {
-    if (graph_[node_->inputs[0]].type.batched && !node_->type.batched) refuse(kMixesRows);
+    if (graph_[node_->inputs[0]].type.batched() && !node_->type.batched()) refuse(kMixesRows);
   }
 
   Value dense_columns(int64_t begin, int64_t end) {
@@ -164,25 +189,6 @@ class Translator {
     return entry->second;
   }
 
-  Value keys_at(const Value& keys, const Value& places) {
-    return out_.add(Kind::kKeys, {keys, places}, Type::kInt64, places.dims);
-  }
-
-  // Gives the place of each id that is a key.
-  Value binary_search(const Value& keys, const Value& ids) {
-    Value places = out_.map(Kind::kMul, {ids, out_.number(0, ids)});
-    for (int64_t span = keys.dims[0]; span > 1; span -= span / 2) {
-      const int64_t half = span / 2;
-      const auto length = static_cast<double>(half);
-      const Value probe =
-          keys_at(keys, out_.map(Kind::kAdd, {places, out_.number(length - 1, ids)}));
-      const Value skips = out_.less(probe, ids, Type::kInt64);
-      places =
-          out_.map(Kind::kAdd, {places, out_.map(Kind::kMul, {skips, out_.number(length, ids)})});
-    }
-    return places;
-  }
-
   // Each id's row, and 1 if it is a key. Otherwise any row, and 0.
   std::pair<Value, Value> find(const Value& keys, const Value& ids) {
     if (has_search_) {
@@ -192,17 +198,18 @@ class Translator {
       return {out_.map(Kind::kMin, {below, last}), out_.less(below, up_to)};
     }
     const Value wanted = out_.reshape(ids, {kAnySize, ids.dims[1], 1});
-    const Value places = binary_search(keys, wanted);
-    const Value found = out_.equal(keys_at(keys, places), wanted);
+    const Value places = out_.binary_search(keys, wanted);
+    const Value found = out_.equal(out_.keys_at(keys, places), wanted);
     return {out_.reshape(places, ids.dims), out_.reshape(found, ids.dims)};
   }
 
-  // [rows, width]
+  // [rows, width], or [tokens, width] for a list.
   Value pooled(const StateSpec& spec, const BagSource& bag) {
     const int index = field_at(bag.column, bag.ragged);
     const SparseField& field = schema_.sparse[index];
     const Table& table = table_of(spec, bag, field);
-    Value ids = ids_of(index);
+    const bool pools = bag.ragged && bag.extent.is_rows();
+    Value ids = bag.extent.is_list() ? ids_of_tokens(bag) : ids_of(index);
     if (!bag.ragged) {
       const int position = (bag.column - schema_.sparse_column(index)) / field.words();
       ids = out_.slice(ids, 1, position, position + 1);
@@ -211,7 +218,7 @@ class Translator {
     const auto scale_by = [&](const Value& factor) {
       weights = weights ? out_.map(Kind::kMul, {*weights, factor}) : factor;
     };
-    if (bag.ragged) scale_by(weights_of(index));
+    if (pools) scale_by(weights_of(index));
     if (bag.padding_id >= 0) {
       scale_by(out_.differs(ids, out_.number(static_cast<double>(bag.padding_id), ids)));
     }
@@ -224,7 +231,8 @@ class Translator {
     const int64_t width = table.rows.dims[1];
     Value rows = out_.add(Kind::kRows, {table.rows, ids}, Type::kFloat, {kAnySize, length, width});
     if (weights) rows = out_.map(Kind::kMul, {rows, out_.reshape(*weights, {kAnySize, length, 1})});
-    if (bag.ragged) rows = out_.reduce(Kind::kReduceSum, rows, {1});
+    if (bag.extent.is_list()) return out_.regroup(rows, {kAnySize, width});
+    if (pools) rows = out_.reduce(Kind::kReduceSum, rows, {1});
     return out_.reshape(rows, {kAnySize, width});
   }
 
@@ -239,6 +247,29 @@ class Translator {
     const Value ids = out_.reduce(Kind::kReduceSum, weights_of(field), {1});
     // The primitive counts the words that the ids take in a batch.
     return out_.map(Kind::kMul, {ids, out_.number(schema_.sparse[field].words(), ids)});
+  }
+
+  // Only the ids of times are values. A Gather goes by the kind of its index.
+  Value translate(const Index& op) {
+    return op.what == IndexOf::kFingerprint ? ids_of_tokens(op.bag) : Value{};
+  }
+
+  Value translate(const Gather&) {
+    const Index& index = *graph_[node_->inputs[1]].as<Index>();
+    ServedTokens& tokens = tokens_of(index.bag.extent);
+    if (index.what == IndexOf::kLastToken) return tokens.last(whole_input(0));
+    return tokens.spread(whole_input(0), index.what == IndexOf::kPosition);
+  }
+
+  Value translate(const SegmentReduce& op) {
+    return tokens_of(graph_[node_->inputs[0]].type.extent).reduce(op.reduction, whole_input(0));
+  }
+
+  Value translate(const Attention& op) {
+    return tokens_of(node_->type.extent)
+        .attend(op.rule, whole_input(op.kProjections),
+                op.rule.buckets() > 0 ? whole_input(op.kBias) : Value{},
+                op.rule.time_buckets > 0 ? input(op.kTimes) : Value{});
   }
 
   Value translate(const Input&) {
@@ -312,6 +343,7 @@ class Translator {
       case ScalarOp::kRelu: return unary(Kind::kRelu);
       case ScalarOp::kFloor: return unary(Kind::kFloor);
       case ScalarOp::kCos: return unary(Kind::kCos);
+      case ScalarOp::kErf: return unary(Kind::kErf);
       case ScalarOp::kIsFinite:
         return out_.less(unary(Kind::kAbs),
                          out_.number(std::numeric_limits<double>::infinity(), x));
@@ -331,7 +363,8 @@ class Translator {
     throw_bug("unknown scalar op");
   }
 
-  Value translate(const OneOf<Communicate, ListEntries, EntrySources, ScatterRows, UpdateRows,
+  Value translate(const OneOf<Communicate, ListEntries, SecondResult, Stack, AttentionGradient,
+                              CandidateSoftmax, CandidateGradient, ScatterRows, UpdateRows,
                               TableCall, Assign, Output> auto&) {
     refuse(kMixesRows);
   }
@@ -348,6 +381,7 @@ class Translator {
   std::map<std::pair<bool, int>, int> sparse_fields_;
   std::map<std::string, Value> stored_;
   std::map<std::string, Table> tables_;
+  std::map<Extent, ServedTokens> tokens_;
   // The node being translated.
   const Node* node_ = nullptr;
 };

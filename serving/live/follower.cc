@@ -132,7 +132,7 @@ void Follower::add_last(Chain chain, std::shared_ptr<LoadedModel>& model, Versio
     if (next.is_base) {
       const SafetensorsReader file = open_model(folder.model());
       model = std::make_shared<LoadedModel>(options_.load_job(folder.path()), &file, named,
-                                            options_.device, service_.metrics());
+                                            options_.serving, service_.metrics());
     } else {
       pause = model->apply(open_delta(folder / kDeltaFileName), named);
     }

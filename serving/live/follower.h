@@ -20,7 +20,7 @@ class Follower {
  public:
   struct Options {
     std::string published;
-    DeviceId device;
+    ServingOptions serving;
     // Of a base's folder.
     std::function<Job(const std::string&)> load_job;
   };

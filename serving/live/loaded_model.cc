@@ -1,6 +1,7 @@
 #include "serving/live/loaded_model.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "runtime/state_files.h"
 
@@ -11,6 +12,8 @@ constexpr auto kLongestWait = std::chrono::seconds(10);
 // Looking keys up again costs as much as a small batch, so few rows are sampled.
 constexpr auto kSampleInterval = std::chrono::seconds(1);
 constexpr size_t kSampledRows = 64;
+// Ranking costs as much for one row as for this many.
+constexpr int64_t kRankedRows = 8;
 
 // A preset names a table after its column, and a program's slots share its only one. Empty if
 // neither holds.
@@ -19,7 +22,9 @@ std::string table_of(const SparseField& field, const std::vector<std::string>& t
   if (!field.keyed || field.is_group) return "";
   if (!is_preset) return tables.size() == 1 ? tables.front() : "";
   const auto found = std::ranges::find_if(tables, [&](const std::string& table) {
-    return table.substr(table.find('/') + 1) == field.name;
+    const std::string input = table.substr(table.find('/') + 1);
+    return field.table.empty() ? input == field.name || input == "embedding/" + field.name
+                               : input == field.table;
   });
   return found == tables.end() ? "" : *found;
 }
@@ -43,26 +48,59 @@ std::vector<uint64_t> keys_of(const BatchSchema& schema, int number, BatchPacker
 }  // namespace
 
 LoadedModel::LoadedModel(Job job, const TensorFile* parameters, ModelVersion version,
-                         const DeviceId& device, ServeMetrics& metrics)
+                         const ServingOptions& options, ServeMetrics& metrics)
     : job_(std::move(job)),
+      top_(options.top),
       metrics_(metrics),
-      device_(open_device(device)),
+      device_(open_device(options.device)),
       group_(*device_),
-      setup_(job_, device.kind),
+      setup_(top_ > 0 ? JobSetup(job_, options.device.kind).for_users()
+                      : JobSetup(job_, options.device.kind)),
       reader_(job_.data(), setup_.program().schema()),
       state_(group_),
       predictor_(setup_, state_),
+      ranker_(top_ > 0 ? std::make_unique<CatalogueRanker>(setup_, state_, top_, kRankedRows)
+                       : nullptr),
       patcher_(state_),
       number_(version.number),
       written_ns_(version.written_ns),
       batcher_([this](std::span<Batcher::Work* const> batch) { score_batch(batch); },
                Predictor::kMostRows) {
   load_saved_values(state_, setup_.program());
-  if (parameters != nullptr) load_model(state_, *parameters, !job_.has_paddle());
+  if (parameters != nullptr) load_model(state_, *parameters, !job_.has_paddle() && !ranker_);
+  if (ranker_) ranker_->refresh();
 }
 
 InferResult LoadedModel::score(const InferRequest& request) {
-  return batcher_.run(reader_.read(request), after(kLongestWait));
+  if (!ranker_ && request.outputs.contains(kItemsName))
+    throw InputError("there is no output \"{}\"; start the server with --top", kItemsName);
+  const ParsedRows rows = reader_.read(request);
+  if (std::ssize(rows.starts) * top_ > kMaxInferItems)
+    throw InputError("the answer would have over {} items; send fewer rows at a time",
+                     kMaxInferItems);
+  return batcher_.run(rows, after(kLongestWait));
+}
+
+InferResult LoadedModel::results_of(BatchPacker::Rows rows) {
+  InferResult all;
+  predictor_.score(
+      rows, [&](const Batch& batch, const BatchLayout& layout, std::span<const float> values) {
+        if (!ranker_) {
+          all.scores.insert(all.scores.end(), values.begin(), values.end());
+          return;
+        }
+        for (const Ranking& ranking :
+             ranker_->rank(ranker_->queries_of(batch, layout, values.data(), false))) {
+          const size_t end = all.scores.size() + top_;
+          for (const RankedItem& found : ranking.best) {
+            all.scores.push_back(found.score);
+            all.items.emplace_back(ranker_->catalogue().name(found.item));
+          }
+          all.scores.resize(end, std::numeric_limits<float>::quiet_NaN());
+          all.items.resize(end);
+        }
+      });
+  return all;
 }
 
 void LoadedModel::score_batch(std::span<Batcher::Work* const> batch) {
@@ -70,13 +108,13 @@ void LoadedModel::score_batch(std::span<Batcher::Work* const> batch) {
   for (const Batcher::Work* work : batch) {
     for (const uint32_t start : work->rows.starts) rows.push_back(work->rows.words.data() + start);
   }
-  std::vector<float> scores(rows.size() * width());
-  predictor_.score(rows, scores.data());
-  auto next = scores.begin();
+  const InferResult all = results_of(rows);
+  int64_t first = 0;
   for (Batcher::Work* work : batch) {
-    const int64_t count = std::ssize(work->rows.starts) * width();
-    work->result = {number_, width(), {next, next + count}};
-    next += count;
+    const int64_t end = first + std::ssize(work->rows.starts) * width();
+    work->result = {number_, width(), {all.scores.begin() + first, all.scores.begin() + end}};
+    if (ranker_) work->result.items.assign(all.items.begin() + first, all.items.begin() + end);
+    first = end;
   }
   metrics_.count_batch(std::ssize(rows));
   if (Clock::now() < next_sample_) return;
@@ -105,6 +143,7 @@ double LoadedModel::apply(const TensorFile& delta, ModelVersion version) {
   batcher_.between_batches([&] {
     const Clock::time_point start = Clock::now();
     patcher_.apply(patch);
+    if (ranker_) ranker_->refresh();
     number_ = version.number;
     written_ns_ = version.written_ns;
     seconds = seconds_since(start);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "comm/backends/backend.h"
+#include "runtime/catalogue_ranker.h"
 #include "runtime/predictor.h"
 #include "runtime/state_patcher.h"
 #include "serving/live/batcher.h"
@@ -20,16 +21,23 @@ struct ModelVersion {
   int64_t written_ns = 0;
 };
 
+struct ServingOptions {
+  DeviceId device;
+  // If set, a row gets this many of the catalogue's best items, in place of its own score.
+  int64_t top = 0;
+};
+
 // A model on its device, which deltas change in place. Any thread may score with it.
 class LoadedModel {
  public:
   // `parameters` is null if the program brings its own. `metrics` must outlive it.
-  LoadedModel(Job job, const TensorFile* parameters, ModelVersion version, const DeviceId& device,
-              ServeMetrics& metrics);
+  LoadedModel(Job job, const TensorFile* parameters, ModelVersion version,
+              const ServingOptions& options, ServeMetrics& metrics);
 
   ModelVersion version() const { return {number_, written_ns_}; }
   const std::vector<RequestReader::Input>& inputs() const { return reader_.inputs(); }
-  int64_t width() const { return predictor_.width(); }
+  int64_t width() const { return ranks_items() ? top_ : predictor_.width(); }
+  bool ranks_items() const { return top_ > 0; }
 
   // All its rows are scored by one version, which the result names.
   InferResult score(const InferRequest& request);
@@ -39,9 +47,11 @@ class LoadedModel {
 
  private:
   void score_batch(std::span<Batcher::Work* const> batch);
+  InferResult results_of(BatchPacker::Rows rows);
   void sample_keys(BatchPacker::Rows rows);
 
   Job job_;
+  int64_t top_;
   ServeMetrics& metrics_;
   std::unique_ptr<Device> device_;
   HostGroup group_;
@@ -49,6 +59,7 @@ class LoadedModel {
   RequestReader reader_;
   State state_;
   Predictor predictor_;
+  std::unique_ptr<CatalogueRanker> ranker_;
   StatePatcher patcher_;
   std::atomic<int64_t> number_;
   std::atomic<int64_t> written_ns_;

@@ -1,6 +1,6 @@
 #include "serving/requests/http_bodies.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <charconv>
 #include <cmath>
@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "core/lists.h"
 #include "data/formats/json_scalar.h"
 
 namespace lockstep {
@@ -121,7 +122,7 @@ HttpInferRequest read_request(ondemand::object& root, std::string_view binary, s
   if (auto all = parameter(root, "binary_data_output")) parsed.wants_binary = all->get_bool();
   if (auto outputs = member(root, "outputs"); outputs && !outputs->is_null()) {
     for (ondemand::object output : outputs->get_array()) {
-      require_output(output["name"].get_string().value());
+      parsed.request.ask_for(output["name"].get_string().value());
       if (auto own = parameter(output, "binary_data")) parsed.wants_binary = own->get_bool();
     }
   }
@@ -154,21 +155,29 @@ HttpInferResponse infer_body(const std::string& model, const HttpInferRequest& a
   fmt::format_to(out, R"({{"model_name": {}, "model_version": "{}", )", json_line(model),
                  result.version);
   if (!asked.request.id.empty()) fmt::format_to(out, R"("id": {}, )", json_line(asked.request.id));
-  fmt::format_to(out, R"("outputs": [{{"name": "{}", "datatype": "FP32", "shape": [{}, {}], )",
-                 kScoresName, result.rows(), result.width);
-  if (asked.wants_binary) {
-    const size_t bytes = result.scores.size() * sizeof(float);
-    fmt::format_to(out, R"("parameters": {{"binary_data_size": {}}}}}]}})", bytes);
-    response.json_bytes = body.size();
-    body.append(reinterpret_cast<const char*>(result.scores.data()), bytes);
-    return response;
-  }
-  body += R"("data": [)";
-  for (const float& score : result.scores) {
-    if (&score != result.scores.data()) body += ", ";
-    std::isfinite(score) ? void(fmt::format_to(out, "{}", score)) : void(body += "null");
-  }
-  body += "]}]}\n";
+  std::vector<std::string> outputs;
+  std::string binary;
+  const auto add = [&](const char* name, const char* datatype, auto bytes_of, const auto& values,
+                       const auto& text_of) {
+    if (values.empty() || !asked.request.wants(name)) return;
+    std::string& text =
+        outputs.emplace_back(fmt::format(R"({{"name": "{}", "datatype": "{}", "shape": [{}, {}], )",
+                                         name, datatype, result.rows(), result.width));
+    if (asked.wants_binary) {
+      const std::string bytes = (result.*bytes_of)();
+      text += fmt::format(R"("parameters": {{"binary_data_size": {}}}}})", bytes.size());
+      binary += bytes;
+    } else {
+      text += fmt::format(R"("data": [{}]}})", fmt::join(map_each(values, text_of), ", "));
+    }
+  };
+  add(kScoresName, "FP32", &InferResult::scores_bytes, result.scores,
+      [](float score) { return std::isfinite(score) ? fmt::format("{}", score) : "null"; });
+  add(kItemsName, "BYTES", &InferResult::items_bytes, result.items,
+      [](const std::string& item) { return json_line(item); });
+  fmt::format_to(out, R"("outputs": [{}]}})", fmt::join(outputs, ", "));
+  if (asked.wants_binary) response.json_bytes = body.size();
+  body += asked.wants_binary ? binary : "\n";
   return response;
 }
 

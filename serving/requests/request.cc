@@ -133,9 +133,23 @@ void InputColumn::finish() {
   if (!is_ascii_ && !is_utf8(text_)) refuse("is not UTF-8");
 }
 
-void require_output(std::string_view name) {
-  if (name == kScoresName) return;
-  throw InputError("there is no output {}; ask for \"{}\"", quote(name), kScoresName);
+void InferRequest::ask_for(std::string_view output) {
+  if (output != kScoresName && output != kItemsName)
+    throw InputError("there is no output {}; ask for \"{}\"", quote(output), kScoresName);
+  outputs.emplace(output);
+}
+
+std::string InferResult::scores_bytes() const {
+  return {reinterpret_cast<const char*>(scores.data()), scores.size() * sizeof(float)};
+}
+
+std::string InferResult::items_bytes() const {
+  std::string bytes;
+  for (const std::string& item : items) {
+    const auto size = static_cast<uint32_t>(item.size());
+    bytes.append(reinterpret_cast<const char*>(&size), sizeof size).append(item);
+  }
+  return bytes;
 }
 
 void require_few_inputs(size_t count) {

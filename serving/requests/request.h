@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,6 +16,9 @@ inline constexpr size_t kMaxInferInputs = 20'000;
 // Of the rows, once they are read.
 inline constexpr size_t kMaxInferWords = size_t{4} << 20;
 inline constexpr const char* kScoresName = "scores";
+inline constexpr const char* kItemsName = "items";
+// Rows times the items of each.
+inline constexpr int64_t kMaxInferItems = 1 << 20;
 
 // One column's values, as the text that a file's cells would hold.
 class InputColumn {
@@ -68,18 +72,27 @@ class InputColumn {
 struct InferRequest {
   std::string id;
   std::vector<InputColumn> inputs;
+  // None stands for all that the model has.
+  std::set<std::string, std::less<>> outputs;
+
+  // Throws InputError unless some model has that output.
+  void ask_for(std::string_view output);
+  bool wants(std::string_view output) const { return outputs.empty() || outputs.contains(output); }
 };
 
 struct InferResult {
   int64_t version = 0;
   int64_t width = 0;
   std::vector<float> scores;
+  // If it ranks a catalogue: the name that goes with each score.
+  std::vector<std::string> items;
 
   int64_t rows() const { return std::ssize(scores) / width; }
+  // As binary tensors.
+  std::string scores_bytes() const;
+  std::string items_bytes() const;
 };
 
-// Throws InputError unless the model has that output.
-void require_output(std::string_view name);
 void require_few_inputs(size_t count);
 
 }  // namespace lockstep

@@ -1,5 +1,8 @@
 // NVRTC needs no GPU, so the generated kernels are compiled wherever the CUDA toolkit is.
 
+#include <set>
+
+#include "core/plan_printer.h"
 #include "data/synthetic/workloads.h"
 #include "devices/cuda/kernels/nvrtc_compiler.h"
 #include "devices/cuda/kernels/product_source.h"
@@ -55,6 +58,36 @@ TEST_CASE("NVRTC compiles the presets' kernels") {
   compile_kernels(
       preset_plan("model { dlrm { bottom: 8 top: 32 } } optimizer { sgd {} }", options));
   compile_kernels(preset_plan("model { linear {} }", options, true, Mode::kEvaluate));
+}
+
+TEST_CASE("NVRTC compiles the kernels of sequences and ranking") {
+  const auto compile_own = [](const char* workload, Precision precision, int architecture) {
+    Plan plan = compile_step(*import_preset(workload_job(workload, 64)), Mode::kTrain,
+                             {.device = DeviceKind::kCuda,
+                              .row_capacity = 64,
+                              .ragged_id_capacity = 9000,
+                              .lists = {.drawn = 100, .lanes = 2},
+                              .precision = precision});
+    std::erase_if(plan.instructions, [](const Instruction& instruction) {
+      const auto* spec = std::get_if<KernelSpec>(&instruction.work);
+      return spec == nullptr || std::holds_alternative<LoopsKernel>(spec->body) ||
+             std::holds_alternative<MatmulKernel>(spec->body);
+    });
+    // Its blocks all have the same kernels.
+    std::set<std::string> seen;
+    std::erase_if(plan.instructions, [&](const Instruction& each) {
+      return !seen.insert(describe(each.work)).second;
+    });
+    compile_kernels(plan, architecture);
+  };
+  compile_own("sasrec", Precision::kBf16, 90);
+  compile_own("hstu", Precision::kTf32, 80);
+  compile_own("twotower", Precision::kFp32, 100);
+  const Operand words{DType::kU32, 1, true, true};
+  const RankKernel rank{4, 64, 8, 3};
+  const KernelSpec spec{rank,
+                        {words, {DType::kF32, 1, true, false}, words, words, words, words, words}};
+  CHECK(cuda::compile_cubin(cuda::write_source(rank, spec).text, 90).starts_with("\177ELF"));
 }
 
 TEST_CASE("the benchmarks' steps and tables, at their full size, are within a GPU's limits") {

@@ -123,5 +123,20 @@ TEST_CASE("a Paddle program's 408 slots take one lookup") {
   CHECK(plan.instructions.size() <= 40);
 }
 
+TEST_CASE("HSTU's activations are not stored in f32") {
+  const Job job = workload_job("hstu", 16, DeviceKind::kCuda);
+  const Plan plan = plan_of_job(job, DeviceKind::kCuda);
+  const int64_t projections = plan.lists[0].capacity * 4 * job.model().hstu().embedding_dim();
+  int narrow = 0;
+  for (const int index : find_work<LoopsKernel>(plan)) {
+    for (const Operand& operand : std::get<KernelSpec>(plan.instructions[index].work).operands) {
+      if (operand.elements != projections) continue;
+      CHECK(operand.dtype == DType::kBF16);
+      ++narrow;
+    }
+  }
+  CHECK(narrow > 0);
+}
+
 }  // namespace
 }  // namespace lockstep::test

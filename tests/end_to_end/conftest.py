@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import json
 import os
+import select
 import shutil
 import subprocess
 import sys
@@ -78,6 +79,22 @@ def torch_python(pytestconfig):
     if not importlib.util.find_spec("torch"):
         pytest.skip("needs PyTorch: run scripts/test.sh --with-torch")
     return sys.executable
+
+
+@pytest.fixture(scope="session")
+def train_in_torch(torch_python):
+    command = [torch_python, "-B", Path(__file__).with_name("torch_training.py")]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as peer:
+
+        def train(case):
+            print(json.dumps(case), file=peer.stdin, flush=True)
+            assert select.select([peer.stdout], [], [], 300)[0], "PyTorch took too long"
+            assert peer.stdout.readline() == "done\n"
+
+        yield train
+        peer.kill()
 
 
 @pytest.fixture(scope="session")

@@ -64,13 +64,21 @@ class Server:
 
     def score(self, columns, route="json", **options):
         """Gives the version, and a row of scores for each row."""
+        version, outputs = self.outputs(columns, route, **options)
+        assert list(outputs) == ["scores"]
+        return version, outputs["scores"]
+
+    def outputs(self, columns, route="json", **options):
+        """Gives the version, and each output's matrix."""
         if route == "json":
             lists = {name: getattr(it, "tolist", it.copy)() for name, it in columns.items()}
             status, text = self.infer([json_input(*column) for column in lists.items()])
             assert status == 200, text
-            (output,) = (answer := json.loads(text))["outputs"]
-            scores = np.array(output["data"], np.float32).reshape(output["shape"])
-            return int(answer["model_version"]), scores
+            types = {"FP32": np.float32, "BYTES": str}
+            return int((answer := json.loads(text))["model_version"]), {
+                it["name"]: np.array(it["data"], types[it["datatype"]]).reshape(it["shape"])
+                for it in answer["outputs"]
+            }
         triton = pytest.importorskip(f"tritonclient.{route}")
         datatype_of = pytest.importorskip("tritonclient.utils").np_to_triton_dtype
         inputs = []
@@ -83,4 +91,7 @@ class Server:
             result = client.infer("model", inputs)
         answer = result.get_response()
         version = answer["model_version"] if route == "http" else answer.model_version
-        return int(version), result.as_numpy("scores")
+        outputs = {"scores": result.as_numpy("scores")}
+        if (items := result.as_numpy("items")) is not None:
+            outputs["items"] = np.char.decode(items.astype(bytes))
+        return int(version), outputs

@@ -13,6 +13,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
+import sequence_jobs
 from processes import Host
 from safetensors.numpy import save_file
 from servers import ROUTES, Server
@@ -155,6 +156,25 @@ def test_model(runtime, trained, rows, model, labels, tmp_path):
 @pytest.mark.parametrize("model", OTHER_MODELS)
 def test_other_model(runtime, trained, rows, model, tmp_path):
     runtime.check(trained(job_text(rows, model, FUNNEL)), rows, tmp_path)
+
+
+@also_served
+@pytest.mark.parametrize("growing", [False, True], ids=["fixed", "growing"])
+@pytest.mark.parametrize("model", sequence_jobs.MODELS)
+def test_sequence_model(runtime, model, growing, tmp_path_factory, tmp_path):
+    folder = tmp_path_factory.getbasetemp() / f"{model}-{growing}"
+    if not folder.exists():
+        folder.mkdir()
+        job, _ = sequence_jobs.write_job(folder, model, growing=growing, lane_rows=[80])
+        runtime.lockstep.train(job, folder / "out")
+    rows = sequence_jobs.make_rows(257, 5, sequence_jobs.MAX_LENGTH)
+    rows[0]["items"][:1] = ["unknown"] * len(rows[0]["items"][:1])
+    path = sequence_jobs.write_rows(tmp_path / "rows.csv", rows)
+    runtime.check(folder / "out", path, tmp_path / "served")
+    if model in ("sasrec", "two_tower") and not isinstance(runtime, Served):
+        runtime.check(folder / "out", path, tmp_path / "users", "--layer", "user")
+        path.write_text("items,item,kind\n" + "".join(f"{n},{n},{n % 7}\n" for n in range(30)))
+        runtime.check(folder / "out", path, tmp_path / "items", "--layer", "item")
 
 
 @also_served

@@ -1,10 +1,5 @@
 """Presets, layers and optimizers against PyTorch, after 50 steps from the same weights."""
 
-import json
-import select
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -99,22 +94,6 @@ def data(tmp_path_factory, request):
     """A file and its rows. The last batch is short."""
     path = tmp_path_factory.mktemp("rows") / "rows.csv"
     return path, write_rows(path, STEPS * BATCH_SIZE - 19, masked=hasattr(request, "param"))
-
-
-@pytest.fixture(scope="module")
-def train_in_torch(torch_python):
-    command = [torch_python, "-B", Path(__file__).with_name("torch_training.py")]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as peer:
-
-        def train(case):
-            print(json.dumps(case), file=peer.stdin, flush=True)
-            assert select.select([peer.stdout], [], [], 300)[0], "PyTorch took too long"
-            assert peer.stdout.readline() == "done\n"
-
-        yield train
-        peer.kill()
 
 
 @pytest.fixture

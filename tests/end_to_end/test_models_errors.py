@@ -13,7 +13,7 @@ VALUES = 'layer { name: "values" dense {} }'
 LAST = "layer { linear { width: 1 } }"
 
 MODELS = [
-    (LAST, "the first layer must be `embedding` or `dense`"),
+    (LAST, "the first layer must be `embedding`, `dense` or `sequence`"),
     (SLOTS, "but gives 8; end with layer { linear { width: 1 } }"),
     (SLOTS + VALUES + LAST, '"slots": no layer reads it'),
     (SLOTS + SLOTS + LAST, "an earlier layer has the same name"),

@@ -87,9 +87,14 @@ def quotient(a, b):
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
+def wrapped(number):
+    return (number + 2**63) % 2**64 - 2**63
+
+
 JOINED = step("concat", "ab", width=2, attributes=attribute("axis", "i", 1), X=["a", "b"])
 IN_ROW = attribute("dim", "ints", [1]) + attribute("keep_dim", "b", True)
 SMALL_SECOND = [(a, b % 1000 - 1001) for a, b in pairs(50, 9)]
+LARGE_FIRST = [(a, b % 2001 - 1000 or 7) for a, b in pairs(63, 9)] + [(2**63 - 1, 2**62 + 1)]
 # A program, its rows, and what it gives.
 EXACT = {
     "difference": (binary("elementwise_sub"), pairs(52, 100), operator.sub),
@@ -158,6 +163,35 @@ EXACT = {
         pairs(41, 100),
         operator.sub,
     ),
+    "difference of 64 bits": (binary("elementwise_sub"), pairs(63, 100), operator.sub),
+    "sum that wraps": (binary("elementwise_add"), pairs(63, 100), lambda a, b: wrapped(a + b)),
+    "product that wraps": (binary("elementwise_mul"), pairs(63, 9), lambda a, b: wrapped(a * b)),
+    "quotient of 64 bits": (binary("elementwise_div"), LARGE_FIRST, quotient),
+    "remainder of 64 bits": (binary("elementwise_mod"), LARGE_FIRST, operator.mod),
+    "maximum of 64 bits": (binary("elementwise_max"), pairs(63, 2), max),
+    "least in a row of 64 bits": (
+        JOINED + step("reduce_min", "y", attributes=IN_ROW, X="ab"),
+        pairs(63, 2),
+        min,
+    ),
+    "sum in a row of 64 bits": (
+        JOINED + step("reduce_sum", "y", attributes=IN_ROW, X="ab"),
+        pairs(62, 9),
+        operator.add,
+    ),
+    "hash of a pair": (
+        fill("prime", 1000003)
+        + step("elementwise_mul", "spread", X="a", Y="prime")
+        + step("elementwise_add", "mixed", X="spread", Y="b")
+        + step("elementwise_mod", "y", X="mixed", Y="prime"),
+        pairs(63, 10**9),
+        lambda a, b: wrapped(a * 1000003 + b) % 1000003,
+    ),
+    "tie with a constant": (
+        fill("id", 2**60) + step("equal", "y", "BOOL", X="a", Y="id"),
+        [(2**60 + i, 0) for i in (-1, 0, 1)],
+        lambda a, _: a == 2**60,
+    ),
     "int32": (cast("a", "y", "INT64", "INT32"), [(2**31 - 1, 0), (-(2**31), 0)], lambda a, _: a),
 }
 
@@ -189,17 +223,12 @@ def test_integers_are_exact_under_any_strategy(lockstep, device, tmp_path, name,
 AS_INT32 = cast("a", "p", "INT64", "INT32") + cast("b", "q", "INT64", "INT32")
 # A program, and a row on which it cannot be exact.
 INEXACT = {
-    "operands": (binary("elementwise_sub"), (2**53 + 1, 2**53)),
-    "product": (binary("elementwise_mul"), (2**27 + 1, 2**27 + 1)),
+    "power": (binary("elementwise_pow"), (3, 35)),
     "division by 0": (binary("elementwise_div"), (1, 0)),
     "cast to int32": (cast("a", "y", "INT64", "INT32"), (2**31, 1)),
     "int32 overflow": (
         AS_INT32 + step("elementwise_mul", "y", "INT32", X="p", Y="q"),
         (2**16, 2**15),
-    ),
-    "tie with a constant": (
-        fill("id", 2**60) + step("equal", "y", "BOOL", X="a", Y="id"),
-        (2**60 + 1, 1),
     ),
 }
 
@@ -215,13 +244,13 @@ def test_a_run_stops_at_the_step_that_would_be_wrong(lockstep, device, tmp_path,
 
 
 def test_all_ranks_stop_and_so_does_predict(lockstep, tmp_path):
-    body, row = INEXACT["product"]
+    body, row = INEXACT["power"]
     job, out = write_job(tmp_path, body, [(3, 2)] * 40), tmp_path / "out"
     lockstep.train(job, out)
     write_job(tmp_path, body, [(3, 2)] * 40 + [row])
     failed = lockstep("predict", out, tmp_path / "rows", status=2)
-    assert re.search(f"in batch 6, elementwise_mul#0 .*{STOP}", failed.stderr)
-    assert failed.stdout.split() == ["6"] * 40
+    assert re.search(f"in batch 6, elementwise_pow#0 .*{STOP}", failed.stderr)
+    assert failed.stdout.split() == ["9"] * 40
     options = ["--output", tmp_path / "two", "--device", "cpu", "--ranks", 2]
     assert STOP in lockstep("run", job, *options, status=2).stderr
 

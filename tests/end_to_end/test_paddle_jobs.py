@@ -181,13 +181,12 @@ def test_two_ranks_dump_each_row_once_and_can_append(lockstep, paddle_cases, tmp
         assert sorted(map(int, ids)) == sorted(list(range(69)) * copies)
 
 
-def test_a_computed_integer_is_printed_exactly_or_not_at_all(lockstep, paddle_cases, tmp_path):
+def test_a_computed_integer_is_printed_exactly(lockstep, paddle_cases, tmp_path):
     job = paddle_cases / "dumps/sampled/job.pbtxt"
-    for label, status in ((2**24 + 1, 0), (2**53 + 1, 2)):
+    for label in (2**24 + 1, 2**53 + 1):
         (tmp_path / "rows").write_text(f"2 1 2 1 {label}\n")
         options = ["--output", tmp_path / str(label), "--train", tmp_path / "rows"]
-        printed = lockstep("run", job, *options, status=status).stderr
-        assert (f"[{label}]" if status == 0 else "2^53") in printed
+        assert f"[{label}]" in lockstep("run", job, *options).stderr
 
 
 def test_hogwild_threads_count_every_row_in_stat_vars(lockstep, paddle_cases, tmp_path):

@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from processes import model_of, report_of, wait_for, write_job
+from sequence_jobs import MAX_LENGTH, make_rows, write_rows
+from sequence_jobs import write_job as write_sequence_job
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
@@ -217,3 +219,13 @@ def test_an_interrupted_run_saves_stops_and_resumes(site, unbroken, tmp_path, ho
         python.kill()
     assert "100%" in shown.read_text()
     unbroken.check(tmp_path / "out")
+
+
+def test_recommend_gives_the_commands_items(package, lockstep, tmp_path):
+    job, _ = write_sequence_job(tmp_path, "sasrec", growing=True, lane_rows=[100])
+    model = package.run(job, output=tmp_path / "out", device="cpu", progress=False)
+    rows = make_rows(9, 3, MAX_LENGTH)
+    printed = lockstep("recommend", model.path, write_rows(tmp_path / "rows.csv", rows), "--top=4")
+    items = model.recommend(pd.DataFrame(rows), top=4)
+    assert items == [line.split("\t") for line in printed.stdout.splitlines()] and len(items) == 9
+    assert model.predict(pd.DataFrame(rows), layer="user").shape[0] == 9

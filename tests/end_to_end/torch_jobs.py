@@ -52,13 +52,17 @@ THREE_LABELS = {"click": 1, "spend": 0.25, "buy": 2}
 FUNNEL = {"click": 1, "buy": 2}
 
 
-def table_row(text):
+def key_of(text):
     """XXH3-64 of one to three bytes, which spares a GPU host the xxhash package."""
     data = text.encode()
     key = (data[0] << 16 | data[len(data) // 2] << 24 | data[-1] | len(data) << 8) ^ 0x87275A9B
     for shift, prime in ((33, 0xC2B2AE3D27D4EB4F), (29, 0x165667B19E3779F9)):
         key = (key ^ key >> shift) * prime % 2**64
-    return (key ^ key >> 32) % TABLE_ROWS
+    return key ^ key >> 32
+
+
+def table_row(text):
+    return key_of(text) % TABLE_ROWS
 
 
 def write_rows(path, count, masked=False):

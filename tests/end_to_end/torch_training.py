@@ -1,4 +1,4 @@
-"""Trains the cases of test_models.py with PyTorch's own losses, optimizers and schedulers.
+"""Trains the cases of the tests of models with PyTorch's own losses, optimizers and schedulers.
 
 Each line of standard input is a case, as JSON. The results go into its folder, and then a line is
 printed. One process serves all the cases, since PyTorch is slow to load.
@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 from torch.optim import lr_scheduler
 from torch_models import Net
+from torch_sequences import train_on_sequences
 
 
 class Ftrl(torch.optim.Optimizer):
@@ -179,5 +180,6 @@ if __name__ == "__main__":
     torch.set_default_dtype(torch.float64)
     torch.set_num_threads(1)
     for line in sys.stdin:
-        train(json.loads(line))
+        case = json.loads(line)
+        (train_on_sequences if "batches" in case else train)(case)
         print("done", flush=True)

@@ -43,6 +43,7 @@ struct Rows {
   std::vector<Array> dense;
   // ids[field][row]
   std::vector<std::vector<std::vector<uint32_t>>> ids;
+  std::vector<uint32_t> drawn;
 };
 
 // Packs the rows at `batch`, whose other bytes are left as they are. Returns the ragged ids.

@@ -264,7 +264,7 @@ class Suite {
     for (size_t number = 0; number < cases_.size(); ++number) {
       INFO(cases_[number].name << ", " << live_rows << " rows, fusing " << options.fuse);
       Dims dims = result_types_[number].dims;
-      if (result_types_[number].batched) dims[0] = live_rows;
+      if (result_types_[number].batched()) dims[0] = live_rows;
       const auto expected = [&] {
         return Array::of(dims, [&](I i) { return cases_[number].reference(inputs[number], i); });
       };

@@ -9,6 +9,9 @@
 
 #include "base/error.h"
 #include "compiler/autodiff.h"
+#include "compiler/nn/functions.h"
+#include "compiler/sequences.h"
+#include "core/gap_bucket.h"
 #include "core/graph.h"
 
 namespace lockstep::test {
@@ -38,9 +41,9 @@ class Dice {
   std::mt19937 generator_;
 };
 
-int64_t size_in_row(Tensor x) { return x.type().elements() / (x.type().batched ? x.dim(0) : 1); }
-int first_free_axis(Tensor x) { return x.type().batched ? 1 : 0; }
-Tensor flat(Tensor x) { return reshape(x, {x.type().batched ? x.dim(0) : 1, -1}); }
+int64_t size_in_row(Tensor x) { return x.type().elements() / (x.type().batched() ? x.dim(0) : 1); }
+int first_free_axis(Tensor x) { return x.type().batched() ? 1 : 0; }
+Tensor flat(Tensor x) { return reshape(x, {x.type().batched() ? x.dim(0) : 1, -1}); }
 
 std::vector<int> axes_from(int first, int end) {
   std::vector<int> axes(end - first);
@@ -57,15 +60,16 @@ class Generator {
     for (int field = 0; field < std::ssize(graph_.schema().dense); ++field) {
       values_.push_back(dense_input(graph_, field));
     }
-    for (int64_t left = graph_.schema().sparse.empty() ? 0 : 1 + dice_.below(2); left > 0; --left) {
+    for (int64_t left = bag_fields() == 0 ? 0 : 1 + dice_.below(2); left > 0; --left) {
       add_table();
     }
+    if (bag_fields() < std::ssize(graph_.schema().sparse)) add_sequences();
     for (int64_t left = 1 + dice_.below(16); left > 0; --left) {
       graph_.set_source("op" + std::to_string(values_.size()));
       values_.push_back(within_size(operate(pick())));
     }
     graph_.set_source("loss");
-    Tensor loss = constant(graph_, 0);
+    Tensor loss = softmax_loss_ ? softmax_loss_ : constant(graph_, 0);
     for (Tensor x : {values_.back(), pick(), pick()}) {
       const Tensor terms = dice_.one_in(2) ? x * x : x * partner(x);
       loss = loss + mean(terms, axes_from(0, terms.rank()));
@@ -98,7 +102,7 @@ class Generator {
     const bool stacks = dice_.one_in(2);
     std::vector<Bag> bags;
     int64_t rows = 0;
-    for (int field = 0; field < std::ssize(fields); ++field) {
+    for (int field = 0; field < bag_fields(); ++field) {
       if (field > 0 && dice_.one_in(4)) continue;
       for (int i = 0; i < fields[field].width; ++i) bags.push_back({field, i, stacks ? rows : 0});
       rows = stacks ? rows + fields[field].rows : std::max(rows, fields[field].rows);
@@ -117,6 +121,86 @@ class Generator {
     values_.push_back(within_size(concat(pooled, 1)));
   }
 
+  // Any sequences follow them.
+  int bag_fields() const {
+    return static_cast<int>(
+        std::ranges::count(graph_.schema().sparse, 0, &SparseField::max_length));
+  }
+
+  // Operates on tokens for a while, and adds what it pools of them to the values.
+  void add_sequences() {
+    const int first = bag_fields();
+    const int held = static_cast<int>(dice_.below(2));
+    const Extent tokens = tokens_of(graph_, first, held);
+    const bool shares = !tables_.empty() &&
+                        tables_[0].dim(0) >= graph_.schema().sparse[first].rows && dice_.one_in(2);
+    if (!shares)
+      tables_.push_back(stored("table", {graph_.schema().sparse[first].rows, dice_.width()},
+                               StateRole::kParameter));
+    const Tensor table = shares ? tables_[0] : tables_.back();
+    const Tensor of_rows = flat(values_.front());
+    std::vector<Tensor> outer = std::exchange(
+        values_, {to_tokens(of_rows, tokens), lookup_each(table, {first + 1}, tokens, held)});
+    values_.push_back(lookup_each(table, {first}, tokens));
+    const auto pick_tokens = [&] {
+      const Tensor x = pick();
+      return flat(x.type().batched() ? x : values_[2]);
+    };
+    for (int64_t left = 1 + dice_.below(5); left > 0; --left) {
+      graph_.set_source("token op" + std::to_string(values_.size()));
+      values_.push_back(within_size(dice_.one_in(2) ? operate(pick())
+                                                    : along_sequence(pick_tokens(), first + 1)));
+    }
+    if (dice_.one_in(2)) add_softmax_loss(pick_tokens(), table, first, held);
+    for (int left = 2; left > 0; --left) outer.push_back(pooled(pick_tokens()));
+    values_ = std::move(outer);
+  }
+
+  Tensor along_sequence(Tensor x, int times) {
+    const int64_t length = max_length_of(x);
+    switch (dice_.below(7)) {
+      case 0: return x + at_positions(weights({length, x.dim(1)}), x.type().extent);
+      case 1: return softmax_over_tokens(x);
+      case 2:
+        return dice_.one_in(2) ? l2_normalize(x * x + 1)
+                               : layer_norm_with_closed_gradient(gelu(x), 0.5);
+      default: break;
+    }
+    AttentionRule rule{.heads = dice_.among({1, 1, 2, 3}),
+                       .causal = !dice_.one_in(3),
+                       .scale = 0.3,
+                       .silu = dice_.one_in(2)};
+    if (dice_.one_in(2))
+      rule.position_buckets = static_cast<int>(gap_bucket(length - 1, 0, kPositionBucketBits)) + 1;
+    if (dice_.one_in(3)) rule.time_buckets = kTimeBuckets;
+    const Tensor projections =
+        map(kTanh, {matmul(x, weights({x.dim(1), int64_t{3} * rule.heads *
+                                                     dice_.among({1, 3, 4, 8, 20, 32})}))});
+    return attention(projections, rule, rule.buckets() > 0 ? weights({rule.buckets()}) : Tensor{},
+                     fingerprints(graph_, times, x.type().extent));
+  }
+
+  Tensor pooled(Tensor x) {
+    switch (dice_.below(smooth_ ? 3 : 4)) {
+      case 0: return mean_of_tokens(x);
+      case 1: return last_token(x);
+      case 2: return reduce_tokens(Reduction::kSum, x) / 4;
+      default: return reduce_tokens(Reduction::kMax, x);
+    }
+  }
+
+  void add_softmax_loss(Tensor x, Tensor table, int field, int held) {
+    const Extent tokens = x.type().extent;
+    const Extent drawn = drawn_ids(graph_, field);
+    const Tensor queries = map(kTanh, {matmul(x, weights({x.dim(1), table.dim(1)}))});
+    const Tensor positive = mean(queries * lookup_each(table, {field}, tokens, held), {1}, true);
+    const Tensor keys = lookup_each(table, {field}, drawn) * weights({table.dim(1)});
+    const Negatives negatives{keys, fingerprints(graph_, field, drawn), constant(graph_, -0.5)};
+    softmax_loss_ = mean(
+        candidate_loss(queries, positive, fingerprints(graph_, field, tokens, held), negatives),
+        {0, 1});
+  }
+
   Tensor within_size(Tensor x) {
     if (size_in_row(x) <= kMostElements) return x;
     return slice(flat(x), 1, 0, kMostElements - dice_.below(2));
@@ -124,7 +208,7 @@ class Generator {
 
   // With `rank` axes beside any rows.
   Tensor folded(Tensor x, int64_t rank) {
-    Dims dims = x.type().batched ? Dims{x.dim(0)} : Dims{};
+    Dims dims = x.type().batched() ? Dims{x.dim(0)} : Dims{};
     int64_t left = size_in_row(x);
     for (; rank > 1; --rank) {
       int64_t dim = 1 + dice_.below(9);
@@ -150,11 +234,11 @@ class Generator {
   // Something that broadcasts against `x`.
   Tensor partner(Tensor x) {
     Dims dims = x.dims();
-    if (x.type().batched) dims[0] = 1;
+    if (x.type().batched()) dims[0] = 1;
     switch (dice_.below(9)) {
       case 0: return constant(graph_, dice_.among({0.0, 1.0, 1.0, -0.3, 2.0}));
       case 1: return mean(x, some_free_axes(x), true);
-      case 2: return x.type().batched ? mean(x, {0}, true) : x;
+      case 2: return x.type().batched() ? mean(x, {0}, true) : x;
       case 3: return random_uniform(graph_, x.type(), dice_.below(3));
       case 4: return reshape(iota(graph_, size_in_row(x)), dims) / kMostElements;
       case 5:
@@ -166,9 +250,9 @@ class Generator {
   }
 
   Tensor fitted(Tensor other, Tensor x) {
-    if (other.type().batched && !x.type().batched) other = mean(other, {0});
+    if (other.type().batched() && !x.type().batched()) other = mean(other, {0});
     Dims dims = x.dims();
-    if (x.type().batched && !other.type().batched) dims[0] = 1;
+    if (x.type().batched() && !other.type().batched()) dims[0] = 1;
     const int64_t spare = size_in_row(other) - size_in_row(x);
     if (spare < 0) {
       std::fill(dims.begin() + first_free_axis(x), dims.end(), 1);
@@ -265,7 +349,7 @@ class Generator {
     const bool keeps = dice_.one_in(2);
     switch (dice_.below(smooth_ ? 4 : 5)) {
       case 0:
-        if (x.type().batched) axes.push_back(0);
+        if (x.type().batched()) axes.push_back(0);
         return mean(x, axes, keeps);
       case 1: return reduce(Reduction::kProduct, 1 + 0.05 * map(kTanh, {x}), axes, keeps);
       case 4: return reduce(dice_.among({Reduction::kMax, Reduction::kMin}), x, axes, keeps);
@@ -274,8 +358,8 @@ class Generator {
   }
 
   Tensor layer(Tensor x) {
-    x = x.type().batched ? flat(x) : folded(x, 2);
-    const bool turns_x = !x.type().batched && dice_.one_in(2);
+    x = x.type().batched() ? flat(x) : folded(x, 2);
+    const bool turns_x = !x.type().batched() && dice_.one_in(2);
     const bool turns_weights = dice_.one_in(3);
     const int64_t depth = x.dim(turns_x ? 0 : 1);
     const int64_t width = dice_.width();
@@ -287,8 +371,8 @@ class Generator {
 
   Tensor product(Tensor x) {
     const Tensor other = pick();
-    if (!x.type().batched) return layer(x);
-    if (other.type().batched && size_in_row(x) * size_in_row(other) < 2000 && dice_.one_in(3)) {
+    if (!x.type().batched()) return layer(x);
+    if (other.type().batched() && size_in_row(x) * size_in_row(other) < 2000 && dice_.one_in(3)) {
       const Tensor rows = map(kMax, {global_rows(graph_), constant(graph_, 1)});
       return matmul(flat(x), flat(other), true) / rows;
     }
@@ -317,7 +401,7 @@ class Generator {
       case 7: return dice_.one_in(4) ? regrouped(x) : joined(x);
       case 8: {
         const Tensor other = pick();
-        if (other.type().batched != x.type().batched) return x + fitted(other, x);
+        if (other.type().batched() != x.type().batched()) return x + fitted(other, x);
         return concat({flat(x), flat(other)}, 1);
       }
       case 9: return reduced(x);
@@ -369,7 +453,7 @@ class Generator {
     }
     if (smooth_ || dice_.one_in(2)) return;
     Tensor watched = pick();
-    if (watched.type().batched) watched = sum(watched, {0});
+    if (watched.type().batched()) watched = sum(watched, {0});
     const Tensor average = stored("average", watched.dims(), StateRole::kParameter);
     assign(average, dice_.one_in(2) ? watched : average + watched);
   }
@@ -380,6 +464,7 @@ class Generator {
   std::vector<Tensor> values_;
   std::vector<Tensor> parameters_;
   std::vector<Tensor> tables_;
+  Tensor softmax_loss_;
 };
 
 }  // namespace
@@ -395,12 +480,18 @@ RandomProgram::RandomProgram(uint32_t seed, bool smooth) : seed_(seed), smooth_(
     field.weighted = field.ragged && dice.one_in(4);
     field.width = field.ragged ? 1 : dice.among({1, 1, 3});
   }
+  if (!has_sequences()) return;
+  const SparseField sequence{.rows = dice.among({2, 7, 50}),
+                             .ragged = true,
+                             .max_length = dice.among({1, 3, 9, 40, 70}),
+                             .parallel_to = "first"};
+  schema_.sparse.insert(schema_.sparse.end(), 2, sequence);
 }
 
 void RandomProgram::build(Graph& graph, Mode) const { Generator(graph, seed_, smooth_).build(); }
 
 Graph RandomProgram::graph(int64_t row_capacity) const {
-  Graph graph(schema_, row_capacity);
+  Graph graph(schema_, row_capacity, list_sizes());
   build(graph, Mode::kTrain);
   return graph;
 }
@@ -425,16 +516,24 @@ Rows RandomProgram::rows(int64_t first, int64_t end) const {
   Rows rows{end - first};
   for (const DenseField& field : schema_.dense) rows.dense.push_back({{rows.count, field.width}});
   rows.ids.resize(schema_.sparse.size());
+  if (has_sequences()) {
+    Dice dice(seed_);
+    rows.drawn.resize(dice.among({1, 5, 64, 70}));
+    for (uint32_t& id : rows.drawn) id = dice.below(schema_.sparse.back().rows);
+  }
   for (int64_t row = first; row < end; ++row) {
     Dice dice(static_cast<uint32_t>(seed_ * 7919 + row));
     const auto number = [&] { return static_cast<float>(dice.below(1 << 20)) / (1 << 19) - 1; };
     for (Array& field : rows.dense) {
       for (int64_t j = 0; j < field.dims[1]; ++j) field.values.push_back(number());
     }
+    const int64_t length = has_sequences() ? dice.below(dice.one_in(12) ? kLongestSequence : 6) : 0;
     for (size_t i = 0; i < schema_.sparse.size(); ++i) {
       const SparseField& field = schema_.sparse[i];
       std::vector<uint32_t>& words = rows.ids[i].emplace_back();
-      for (int64_t left = field.ragged ? dice.below(7) : field.width; left > 0; --left) {
+      const int64_t count =
+          field.max_length > 0 ? length : (field.ragged ? dice.below(7) : field.width);
+      for (int64_t left = count; left > 0; --left) {
         words.push_back(dice.below(field.rows));
         if (field.weighted) words.push_back(std::bit_cast<uint32_t>(number()));
       }
@@ -452,6 +551,9 @@ std::vector<uint32_t> seeds(uint32_t usual) {
   }
   std::vector<uint32_t> all(last - first + 1);
   std::iota(all.begin(), all.end(), first);
+  for (uint32_t i = 0; std::getenv("LOCKSTEP_SEEDS") == nullptr && i < usual / 2; ++i) {
+    all.push_back(RandomProgram::kFirstWithSequences + i);
+  }
   return all;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compiler/program.h"
+#include "core/batch_lists.h"
 #include "tests/runtime/graph_runner.h"
 
 namespace lockstep::test {
@@ -27,7 +28,13 @@ class RandomProgram final : public Program {
   Rows rows(int64_t first, int64_t end) const;
 
   // No row has more ragged words than this.
-  static constexpr int64_t kMostRaggedWords = 5 * 6 * 2;
+  static constexpr int64_t kLongestSequence = 75;
+  static constexpr int64_t kMostRaggedWords = int64_t{5} * 6 * 2 + 2 * kLongestSequence;
+
+  // From this seed on, programs also read two parallel sequences, and draw negatives.
+  static constexpr uint32_t kFirstWithSequences = 1000;
+  bool has_sequences() const { return seed_ >= kFirstWithSequences; }
+  ListSizes list_sizes() const { return {.drawn = std::ssize(rows(0, 0).drawn)}; }
 
  private:
   uint32_t seed_;
@@ -35,7 +42,8 @@ class RandomProgram final : public Program {
   BatchSchema schema_;
 };
 
-// The first `usual` seeds, or those that LOCKSTEP_SEEDS=FIRST-LAST names.
+// The first `usual` seeds and half as many with sequences, or those that LOCKSTEP_SEEDS=FIRST-LAST
+// names.
 std::vector<uint32_t> seeds(uint32_t usual);
 
 }  // namespace lockstep::test

@@ -50,7 +50,9 @@ struct Trial {
     };
     const auto one_in = [&](uint32_t count) { return generator() % count == 0; };
     // From 256 and 2048 rows on, a GPU's tiles have several.
-    const int64_t capacity = among({1, 2, 7, 7, 33, 33, 64, 70, 70, 261, 2051});
+    const int64_t capacity = program.has_sequences()
+                                 ? among({1, 2, 7, 20, 33})
+                                 : among({1, 2, 7, 7, 33, 33, 64, 70, 70, 261, 2051});
     const int64_t most = capacity > 261 && !one_in(8) ? 100 : capacity;
     options = {.device = device, .rank = rank, .ranks = ranks, .row_capacity = capacity};
     for (int other = 0; other < ranks; ++other) {
@@ -74,6 +76,8 @@ struct Trial {
     options.sharding = among({Sharding::kNone, Sharding::kOptimizer, Sharding::kParameters});
     options.fuse_broadcasts = one_in(2);
     options.rings = ranks > 1 ? among({1, 1, 2}) : 1;
+    options.lists = program.list_sizes();
+    if (program.has_sequences()) options.micro_batches = 1;
   }
 
   // The step as it was written: a launch for each primitive.
@@ -81,6 +85,7 @@ struct Trial {
     options = {.device = options.device,
                .row_capacity = options.row_capacity,
                .ragged_id_capacity = options.ragged_id_capacity,
+               .lists = options.lists,
                .fuse = false};
   }
 
@@ -105,7 +110,11 @@ struct Trial {
   Results train(Device& device, Communicator* communicator) const {
     State state{HostGroup(device, communicator)};
     OneBatch source(device, program.schema(), options.row_capacity, rows());
-    StepLoop loop(program, {.compile = options, .executor = {.poison = true}}, state);
+    StepLoop loop(program,
+                  {.compile = options,
+                   .executor = {.poison = true},
+                   .draw = [&](int64_t, auto& words) { words = rows().drawn; }},
+                  state);
     write_states(state, program.states());
     Results results;
     loop.run(source, {.observe = [&](const CommittedStep& step) {
@@ -157,7 +166,7 @@ class Checker {
 
   static void keep_own_rows(std::vector<Estimate>& values, const TensorType& type,
                             const Trial& trial) {
-    if (!type.batched) return;
+    if (!type.batched()) return;
     const int64_t width = type.elements() / type.dims[0];
     values.erase(values.begin(), values.begin() + trial.options.first_row * width);
     values.resize(trial.own_rows * width);

@@ -7,113 +7,19 @@
 
 #include "base/error.h"
 #include "devices/math/scalar.h"
+#include "tests/runtime/reference_attention.h"
 
 namespace lockstep::test {
 // Named, so that a unity build does not show the primitives' names to other files.
 namespace reference {
 
 using namespace primitive;
-using Values = std::vector<Estimate>;
-
-constexpr double kRoundoff = 0x1p-23;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-double exact(ScalarOp op, double a, double b, double c) {
-  switch (op) {
-    case ScalarOp::kCopy: return a;
-    case ScalarOp::kNeg: return -a;
-    case ScalarOp::kAbs: return std::abs(a);
-    case ScalarOp::kExp: return std::exp(a);
-    case ScalarOp::kLog: return std::log(a);
-    case ScalarOp::kLog1p: return std::log1p(a);
-    case ScalarOp::kSqrt: return std::sqrt(a);
-    case ScalarOp::kTanh: return std::tanh(a);
-    case ScalarOp::kSigmoid: return 1 / (1 + std::exp(-a));
-    case ScalarOp::kSoftplus: return a > 40 ? a : std::log1p(std::exp(a));
-    case ScalarOp::kRelu: return std::max(a, 0.0);
-    case ScalarOp::kFloor: return std::floor(a);
-    case ScalarOp::kCos: return std::cos(a);
-    case ScalarOp::kIsFinite: return std::isfinite(a) ? 1 : 0;
-    case ScalarOp::kAdd: return a + b;
-    case ScalarOp::kSub: return a - b;
-    case ScalarOp::kMul: return a * b;
-    case ScalarOp::kDiv: return a / b;
-    case ScalarOp::kPow: return std::pow(a, b);
-    case ScalarOp::kMax: return std::max(a, b);
-    case ScalarOp::kMin: return std::min(a, b);
-    case ScalarOp::kLess: return a < b ? 1 : 0;
-    case ScalarOp::kEqual: return a == b ? 1 : 0;
-    case ScalarOp::kSelect: return a != 0 ? b : c;
-  }
-  throw_bug("unknown scalar op");
-}
-
-double roundoff_of(ScalarOp op) {
-  using enum ScalarOp;
-  for (ScalarOp other : {kCopy, kNeg, kAbs, kRelu, kFloor, kIsFinite, kMax, kMin, kLess, kSelect}) {
-    if (op == other) return 0;
-  }
-  return op == kAdd || op == kSub || op == kMul || op == kDiv ? kRoundoff : 4 * kRoundoff;
-}
-
-// The error is the farthest that the result moves with each operand at either end of its range.
-Estimate apply(ScalarOp op, Estimate a, Estimate b = {}, Estimate c = {}) {
-  Estimate y{exact(op, a.value, b.value, c.value)};
-  if (op == ScalarOp::kEqual) {
-    // Either may stand in for the other in f32, and so may a third that is as near.
-    y.error = std::abs(a.value - b.value) < a.error + b.error ? 1 : 0;
-    return y;
-  }
-  for (int corner = 0; corner < 1 << operand_count(op); ++corner) {
-    const auto end = [corner](Estimate x, int bit) {
-      return x.value + ((corner >> bit & 1) != 0 ? x.error : -x.error);
-    };
-    const double moved = std::abs(exact(op, end(a, 0), end(b, 1), end(c, 2)) - y.value);
-    y.error = std::isnan(moved) ? kInfinity : std::max(y.error, moved);
-  }
-  if (op == ScalarOp::kCos) y.error = a.error + kRoundoff;
-  if (op == ScalarOp::kDiv && b.error >= std::abs(b.value)) y.error = kInfinity;
-  if (op == ScalarOp::kSelect && a.error > 0) {
-    y.error = std::abs(b.value - c.value) + b.error + c.error;
-  }
-  if (y.value != 0 && roundoff_of(op) > 0) y.error += roundoff_of(op) * std::abs(y.value) + 1e-37;
-  return y;
-}
-
-Estimate rounded(Estimate x, DType dtype) {
-  const double size = std::abs(x.value) + x.error;
-  if (dtype == DType::kBF16) x.error += size * 0x1p-8;
-  if (dtype == DType::kF16 && size > 0) x.error += size * 0x1p-10 + 0x1p-24;
-  if (dtype == DType::kF32 && (x.error > 0 || x.value != static_cast<float>(x.value))) {
-    x.error += size * kRoundoff;
-  }
-  return x;
-}
-
-// Allows for any order of its terms. Equal terms can all round the same way, so the bound is the
-// worst case's.
-class Sum {
- public:
-  void add(Estimate a, Estimate b = {1, 0}) {
-    total_.value += a.value * b.value;
-    total_.error += a.error * (std::abs(b.value) + b.error) + b.error * std::abs(a.value);
-    sizes_ += std::abs(a.value * b.value);
-    ++terms_;
-  }
-  Estimate total() const {
-    return {total_.value, total_.error + (terms_ + 2) * kRoundoff / 2 * sizes_};
-  }
-
- private:
-  Estimate total_;
-  double sizes_ = 0;
-  double terms_ = 0;
-};
+using Place = test::Index;
 
 // Calls visit(coordinates, place) for each element, in row-major order.
 template <typename Visit>
 void for_each_element(const Dims& dims, const Visit& visit) {
-  Index index(dims.size());
+  Place index(dims.size());
   for (int64_t place = 0; place < element_count(dims); ++place) {
     visit(index, place);
     for (size_t axis = dims.size(); axis-- > 0 && ++index[axis] == dims[axis];) index[axis] = 0;
@@ -121,7 +27,7 @@ void for_each_element(const Dims& dims, const Visit& visit) {
 }
 
 // An axis of size 1 ignores its coordinate.
-int64_t place_in(const Dims& dims, const Index& index) {
+int64_t place_in(const Dims& dims, const Place& index) {
   int64_t place = 0;
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     place = place * dims[axis] + (dims[axis] == 1 ? 0 : index[axis]);
@@ -134,6 +40,8 @@ class Reference {
   Reference(const Graph& graph, const Rows& rows, const std::map<std::string, Array>& states,
             Precision precision)
       : graph_(graph), rows_(rows), values_(graph.size()) {
+    if (precision != Precision::kFp32)
+      fused_type_ = precision == Precision::kTf32 ? DType::kF16 : DType::kBF16;
     if (precision == Precision::kBf16) product_type_ = DType::kBF16;
     // TF32 has FP16's digits.
     if (precision == Precision::kFp16 || precision == Precision::kTf32) product_type_ = DType::kF16;
@@ -156,9 +64,41 @@ class Reference {
  private:
   Dims live_dims(const TensorType& type) const {
     Dims dims = type.dims;
-    if (type.batched) dims[0] = rows_.count;
+    if (type.batched()) dims[0] = count_of(type.extent);
     return dims;
   }
+  const ListSpec& list_of(Extent extent) const { return graph_.lists()[extent.list()]; }
+
+  // Each row's first token, and then their number.
+  const std::vector<int64_t>& starts_of(Extent tokens) const {
+    std::vector<int64_t>& starts = starts_[tokens];
+    const ListSpec& list = list_of(tokens);
+    for (int64_t row = std::ssize(starts) - 1; row < rows_.count; ++row) {
+      int first = 0;
+      const int64_t ids = row < 0 ? 0 : std::ssize(words_of(row, list.column, true, first));
+      starts.push_back(
+          row < 0 ? 0 : starts.back() + std::clamp<int64_t>(ids - list.held, 0, list.max_length));
+    }
+    return starts;
+  }
+
+  int64_t count_of(Extent extent) const {
+    if (extent.is_rows()) return rows_.count;
+    return list_of(extent).kind == ListSpec::Kind::kDrawn ? std::ssize(rows_.drawn)
+                                                          : starts_of(extent).back();
+  }
+
+  struct Token {
+    int64_t row;
+    int64_t position;
+    int64_t length;
+  };
+  Token token_at(Extent tokens, int64_t token) const {
+    const std::vector<int64_t>& starts = starts_of(tokens);
+    const int64_t row = std::ranges::upper_bound(starts, token) - starts.begin() - 1;
+    return {row, token - starts[row], starts[row + 1] - starts[row]};
+  }
+
   Dims dims() const { return live_dims(node_->type); }
   Dims dims(size_t i) const { return live_dims(graph_[node_->inputs[i]].type); }
   const Values& input(size_t i) const { return values_[node_->inputs.at(i)]; }
@@ -169,7 +109,7 @@ class Reference {
   template <typename Element>
   Values each(const Element& element) const {
     Values result;
-    for_each_element(dims(), [&](const Index& index, int64_t place) {
+    for_each_element(dims(), [&](const Place& index, int64_t place) {
       result.push_back(element(index, place));
     });
     return result;
@@ -188,6 +128,14 @@ class Reference {
   template <typename Visit>
   void for_each_id(int64_t row, const BagSource& bag, const Visit& visit) const {
     int at = 0;
+    if (bag.extent.is_list()) {
+      if (!bag.ragged) return visit(rows_.drawn[row], Estimate{1});
+      const Token token = token_at(bag.extent, row);
+      const std::vector<uint32_t>& ids = words_of(token.row, bag.column, true, at);
+      return visit(
+          ids[ids.size() - list_of(bag.extent).held - token.length + token.position + bag.shift],
+          Estimate{1});
+    }
     const std::vector<uint32_t>& words = words_of(row, bag.column, bag.ragged, at);
     for (const int64_t end = bag.ragged ? std::ssize(words) : at + 1; at < end; at += bag.words) {
       visit(words[at], Estimate{bag.weighted ? std::bit_cast<float>(words[at + 1]) : 1.0});
@@ -195,17 +143,26 @@ class Reference {
   }
 
   // For each table row that the bags train, the sum of its gradients.
-  std::map<int64_t, std::vector<Sum>> row_gradients(const std::vector<BagSource>& bags) const {
-    const int64_t width = dims(0)[1] / std::ssize(bags);
+  std::map<int64_t, std::vector<Sum>> row_gradients(const std::vector<BagSource>& bags,
+                                                    int64_t width) const {
     std::map<int64_t, std::vector<Sum>> sums;
-    for_each_element({rows_.count, std::ssize(bags)}, [&](const Index& index, int64_t place) {
-      const BagSource& bag = bags[index[1]];
-      for_each_id(index[0], bag, [&](int64_t id, Estimate weight) {
+    int64_t place = 0;
+    const auto add = [&](int64_t element, const BagSource& bag) {
+      for_each_id(element, bag, [&](int64_t id, Estimate weight) {
         if (id == bag.padding_id && !bag.trains_padding) return;
         std::vector<Sum>& row = sums.try_emplace(bag.first_row + id, width).first->second;
         for (int64_t j = 0; j < width; ++j) row[j].add(input(0)[place * width + j], weight);
       });
-    });
+      ++place;
+    };
+    for (int64_t row = 0; row < rows_.count; ++row) {
+      for (const BagSource& bag : bags) {
+        if (bag.extent.is_rows()) add(row, bag);
+      }
+    }
+    for (const BagSource& bag : bags) {
+      for (int64_t i = 0; bag.extent.is_list() && i < count_of(bag.extent); ++i) add(i, bag);
+    }
     return sums;
   }
 
@@ -234,9 +191,9 @@ class Reference {
     const Dims b = dims(1);
     const size_t rows = a.size() - 2;
     const size_t columns = rows + 1;
-    Index in_a;
-    Index in_b;
-    return each([&](const Index& index, int64_t) {
+    Place in_a;
+    Place in_b;
+    return each([&](const Place& index, int64_t) {
       Sum sum;
       in_a = in_b = index;
       in_a[transpose_a ? columns : rows] = index[rows];
@@ -272,15 +229,21 @@ class Reference {
   }
 
   Values compute(const Iota&) const {
-    return each([](const Index&, int64_t place) { return Estimate{static_cast<double>(place)}; });
+    return each([](const Place&, int64_t place) { return Estimate{static_cast<double>(place)}; });
   }
 
   Values compute(const Random& op) const {
-    return each([&](const Index&, int64_t at) { return Estimate{math::uniform(op.salt, 0, at)}; });
+    return each([&, width = node_->type.elements() /
+                            std::max<int64_t>(node_->type.rank() > 0 ? node_->type.dims[0] : 1, 1)](
+                    const Place&, int64_t at) {
+      if (node_->inputs.size() > 1)
+        at = static_cast<int64_t>(input(1)[at / width].value) * width + at % width;
+      return Estimate{math::uniform(op.salt, 0, at)};
+    });
   }
 
   Values compute(const BagSize& op) const {
-    return each([&](const Index&, int64_t row) {
+    return each([&](const Place&, int64_t row) {
       int first = 0;
       return Estimate{static_cast<double>(words_of(row, op.column, true, first).size())};
     });
@@ -292,20 +255,103 @@ class Reference {
     expect(!op.ordered, "the reference has one rank");
     return input(0);
   }
-  static Values compute(const OneOf<ListEntries, EntrySources, TableCall> auto&) {
+  Values compute(const SecondResult&) const {
+    return second_results_.at(&graph_[node_->inputs[0]]);
+  }
+  // Only the live rows.
+  Values compute(const Stack&) const {
+    Values all;
+    for (size_t i = 0; i < node_->inputs.size(); ++i)
+      all.insert(all.end(), input(i).begin(), input(i).end());
+    return all;
+  }
+  // -1 stands for kNone.
+  int64_t index_at(const primitive::Index& op, int64_t element) const {
+    int64_t id = 0;
+    if (op.what == IndexOf::kFingerprint) {
+      for_each_id(element, op.bag, [&](int64_t own, Estimate) { id = own; });
+      return id;
+    }
+    if (op.what == IndexOf::kLastToken) {
+      const std::vector<int64_t>& starts = starts_of(op.bag.extent);
+      return starts[element] == starts[element + 1] ? -1 : starts[element + 1] - 1;
+    }
+    const auto [row, position, length] = token_at(op.bag.extent, element);
+    if (op.what == IndexOf::kPosition) return position;
+    if (op.what == IndexOf::kPlace) return row * list_of(op.bag.extent).max_length + position;
+    return op.what == IndexOf::kRow || position + 1 == length ? row : -1;
+  }
+  Values compute(const primitive::Index& op) const {
+    return each(
+        [&](const Place&, int64_t at) { return Estimate{static_cast<double>(index_at(op, at))}; });
+  }
+  Values compute(const Gather&) const {
+    return each([&, width = dims()[1]](const Place& at, int64_t) {
+      const auto row = static_cast<int64_t>(input(1)[at[0]].value);
+      return row < 0 ? Estimate{} : input(0)[row * width + at[1]];
+    });
+  }
+  Values compute(const SegmentReduce& op) const {
+    const Extent tokens = graph_[node_->inputs[0]].type.extent;
+    const int64_t width = dims()[1];
+    std::vector<Sum> sums(element_count(dims()));
+    Values result(sums.size());
+    for_each_element(dims(0), [&](const Place& from, int64_t place) {
+      const Token token = token_at(tokens, from[0]);
+      const int64_t at = (op.by_position ? token.position : token.row) * width + from[1];
+      sums[at].add(input(0)[place]);
+      result[at] = token.position == 0
+                       ? input(0)[place]
+                       : apply(combiner_of(op.reduction), result[at], input(0)[place]);
+    });
+    if (op.reduction == Reduction::kSum) std::ranges::transform(sums, result.begin(), &Sum::total);
+    return result;
+  }
+  Values with_second(std::pair<Values, Values> both) {
+    second_results_[node_] = std::move(both.second);
+    return std::move(both.first);
+  }
+  AttentionCase attention_case(const AttentionRule& rule, size_t first) const {
+    const Extent tokens = node_->type.extent;
+    return {rule,
+            starts_of(tokens),
+            list_of(tokens).max_length,
+            dims(first)[1] / 3 / rule.heads,
+            fused_type_,
+            input(first),
+            rule.buckets() > 0 ? input(first + 1) : Values(),
+            rule.time_buckets > 0 ? input(first + 2) : Values()};
+  }
+  Values compute(const Attention& op) {
+    return with_second(attention_case(op.rule, op.kProjections).forward());
+  }
+  Values compute(const AttentionGradient& op) {
+    return with_second(attention_case(op.rule, op.kProjections)
+                           .backward(input(op.kGradient), input(op.kResult), input(op.kLogSums)));
+  }
+  SoftmaxCase softmax_case() const {
+    return {dims(0)[1], fused_type_, input(0), input(1), input(2), input(3), input(4)};
+  }
+  Values compute(const CandidateSoftmax& op) {
+    return with_second(softmax_case().forward(input(op.kPositive)));
+  }
+  Values compute(const CandidateGradient& op) const {
+    return softmax_case().backward(input(op.kLogSums), input(op.kGradient));
+  }
+  static Values compute(const OneOf<ListEntries, TableCall> auto&) {
     throw_bug("only passes make these");
   }
 
   Values compute(const Slice& op) const {
-    return each([&, from = dims(0)](Index index, int64_t) {
+    return each([&, from = dims(0)](Place index, int64_t) {
       index[op.axis] += op.begin;
       return input(0)[place_in(from, index)];
     });
   }
 
   Values compute(const Transpose& op) const {
-    return each([&, from = dims(0)](const Index& index, int64_t) {
-      Index old(index.size());
+    return each([&, from = dims(0)](const Place& index, int64_t) {
+      Place old(index.size());
       for (size_t axis = 0; axis < index.size(); ++axis) old[op.permutation[axis]] = index[axis];
       return input(0)[place_in(from, old)];
     });
@@ -313,11 +359,11 @@ class Reference {
 
   Values compute(const Broadcast&) const {
     return each(
-        [&, from = dims(0)](const Index& at, int64_t) { return input(0)[place_in(from, at)]; });
+        [&, from = dims(0)](const Place& at, int64_t) { return input(0)[place_in(from, at)]; });
   }
 
   Values compute(const Concat& op) const {
-    return each([&](Index index, int64_t) {
+    return each([&](Place index, int64_t) {
       size_t i = 0;
       while (index[op.axis] >= dims(i)[op.axis]) index[op.axis] -= dims(i++)[op.axis];
       return input(i)[place_in(dims(i), index)];
@@ -325,7 +371,7 @@ class Reference {
   }
 
   Values compute(const Map& op) const {
-    return each([&](const Index&, int64_t at) {
+    return each([&](const Place&, int64_t at) {
       const auto operand = [&](size_t i) {
         return i < node_->inputs.size() ? input(i)[at] : Estimate{};
       };
@@ -341,7 +387,7 @@ class Reference {
     std::vector<Sum> sums(element_count(to));
     Values result(sums.size());
     std::vector<bool> begun(sums.size());
-    for_each_element(dims(0), [&](const Index& index, int64_t from) {
+    for_each_element(dims(0), [&](const Place& index, int64_t from) {
       const int64_t at = place_in(to, index);
       if (op.reduction == Reduction::kSum) return sums[at].add(input(0)[from]);
       const ScalarOp combine = combiner_of(op.reduction);
@@ -357,7 +403,7 @@ class Reference {
 
   Values compute(const Lookup& op) const {
     const int64_t width = dims(0)[1];
-    return each([&](const Index& index, int64_t) {
+    return each([&](const Place& index, int64_t) {
       const BagSource& bag = op.bags[index[1] / width];
       Sum sum;
       for_each_id(index[0], bag, [&](int64_t id, Estimate weight) {
@@ -369,15 +415,15 @@ class Reference {
   }
 
   Values compute(const ScatterRows& op) const {
-    const auto sums = row_gradients(op.rows.bags);
-    return each([&](const Index& index, int64_t) {
+    const auto sums = row_gradients(op.rows.bags, dims()[1]);
+    return each([&](const Place& index, int64_t) {
       return sums.contains(index[0]) ? sums.at(index[0])[index[1]].total() : Estimate{};
     });
   }
 
   Values compute(const UpdateRows& op) {
     const int64_t width = dims(1)[1];
-    for (const auto& [row, sums] : row_gradients(op.rows.bags)) {
+    for (const auto& [row, sums] : row_gradients(op.rows.bags, width)) {
       Sum squares;
       for (const Sum& sum : sums) squares.add(sum.total(), sum.total());
       for (int64_t j = 0; j < width; ++j) {
@@ -399,6 +445,10 @@ class Reference {
   const Rows& rows_;
   // What products round to. f64 stands for no rounding beyond that of their sums.
   DType product_type_ = DType::kF64;
+  // The same for attention and the softmax over candidates.
+  DType fused_type_ = DType::kF64;
+  mutable std::map<Extent, std::vector<int64_t>> starts_;
+  std::map<const Node*, Values> second_results_;
   Estimates old_states_;
   Estimates results_;
   std::vector<Values> values_;

@@ -33,7 +33,7 @@ BatchSchema plain_schema(const Data& data, const BatchSchema& schema) {
   std::set<std::string> taken;
   for (const DenseField& field : schema.dense) {
     if (field.is_label) taken.insert(field.name);
-    if (field.name.empty() || !numbers.insert(field.name).second) continue;
+    if (field.name.empty() || field.unread || !numbers.insert(field.name).second) continue;
     plain.dense.push_back({.name = field.name,
                            .width = field.width,
                            .is_label = field.is_label,
@@ -46,7 +46,8 @@ BatchSchema plain_schema(const Data& data, const BatchSchema& schema) {
   }
   for (const Data::Cross& cross : data.cross()) taken.insert(cross_name(cross));
   for (const SparseField& field : schema.sparse) {
-    if (field.is_group || !taken.insert(field.name).second) continue;
+    if (field.is_group || field.holds_times || field.unread || !taken.insert(field.name).second)
+      continue;
     plain.sparse.push_back({.name = field.name,
                             .width = field.width,
                             .ragged = field.ragged,

@@ -13,6 +13,26 @@
 
 namespace lockstep {
 
+// Of the rows whose item was ranked among the catalogue.
+struct RankSums {
+  static constexpr int64_t kCut = 10;
+
+  // `better` items come before the row's own. Nothing if that can never be recommended.
+  void add(std::optional<int64_t> better, double weight);
+  // Each is absent if there are no such rows.
+  std::optional<double> hit_rate() const { return mean(hits); }
+  std::optional<double> ndcg() const { return mean(gains); }
+  std::optional<double> mrr() const { return mean(reciprocals); }
+  std::optional<double> mean(double sum) const {
+    return weights > 0 ? std::optional(sum / weights) : std::nullopt;
+  }
+
+  double weights = 0;
+  double hits = 0;
+  double gains = 0;
+  double reciprocals = 0;
+};
+
 class Statistics {
  public:
   struct Task {
@@ -33,6 +53,9 @@ class Statistics {
   int64_t rows() const { return rows_; }
   const std::vector<Task>& tasks() const { return tasks_; }
 
+  // Only Detail::kExact keeps these.
+  RankSums& ranks() { return ranks_; }
+  const RankSums& ranks() const { return ranks_; }
   MetricValues values() const;
   // For a log line.
   std::string summary() const;
@@ -43,6 +66,7 @@ class Statistics {
   Detail detail_;
   int64_t rows_ = 0;
   std::vector<Task> tasks_;
+  RankSums ranks_;
 };
 
 }  // namespace lockstep

@@ -12,7 +12,7 @@ std::optional<RowValues> find_rows(const CommittedStep& step, const char* name) 
   const auto output = std::ranges::find(step.plan.outputs, name, &PlanOutput::name);
   if (output == step.plan.outputs.end()) return std::nullopt;
   const TensorType& type = output->type;
-  expect(type.batched && type.dtype == DType::kF32, "scores and labels are f32 rows");
+  expect(type.batched() && type.dtype == DType::kF32, "scores and labels are f32 rows");
   return RowValues{reinterpret_cast<const float*>(step.outputs + output->offset),
                    type.elements() / type.dims[0]};
 }

@@ -49,7 +49,7 @@ std::optional<OutputText> OutputText::named(const CommittedStep& step, const std
 }
 
 bool OutputText::is_by_row() const {
-  return output_ == nullptr || (output_->type.batched && output_->type.rank() == 2);
+  return output_ == nullptr || (output_->type.batched() && output_->type.rank() == 2);
 }
 
 std::span<const uint32_t> OutputText::key_words(int64_t row) const {
@@ -71,7 +71,7 @@ int64_t OutputText::elements_in(int64_t row) const {
 }
 
 int64_t OutputText::elements() const {
-  if (output_ != nullptr && !output_->type.batched) return output_->type.elements();
+  if (output_ != nullptr && !output_->type.batched()) return output_->type.elements();
   int64_t count = 0;
   for (int64_t row = 0; row < step_->batch.rows; ++row) count += elements_in(row);
   return count;

@@ -38,6 +38,7 @@ std::vector<Calibration::Group> equal_groups(std::vector<ScoredRow> rows) {
 
 std::vector<Calibration> measure_calibration(Scorer& scorer) {
   const std::vector<Target> targets = scorer.program().targets();
+  if (targets.front().is_item) return {};
   const StepRows reader(scorer.program().schema());
   std::vector<std::vector<ScoredRow>> tasks(targets.size());
   EvaluationRequest request;

@@ -33,7 +33,9 @@ std::map<std::string, FieldSet> inputs_of(const Job& job, const BatchSchema& sch
   for (int i = 0; i < std::ssize(schema.sparse); ++i) {
     const SparseField& field = schema.sparse[i];
     if (field.is_group || labels.contains(field.name)) continue;
-    inputs[derived.contains(field.name) ? derived.at(field.name) : field.name].sparse.push_back(i);
+    // Parallel sequences must stay equally long, so they count as one input.
+    const std::string& name = field.parallel_to.empty() ? field.name : field.parallel_to;
+    inputs[derived.contains(name) ? derived.at(name) : name].sparse.push_back(i);
   }
   return inputs;
 }

@@ -18,6 +18,11 @@ namespace {
 using Texts = std::span<const std::string>;
 using Scores = std::span<const float>;
 
+void print_text(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size()) return;
+  throw RunError("could not write all scores to standard output");
+}
+
 class TextSink {
  public:
   TextSink(const PredictionRequest& request, char delimiter,
@@ -31,15 +36,28 @@ class TextSink {
   }
 
   void add(Texts kept, Scores scores) {
-    constexpr size_t kWriteBytes = size_t{64} << 10;
     add_cells(kept);
-    fmt::format_to(std::back_inserter(text_), "{}\n", fmt::join(scores, {&delimiter_, 1}));
-    if (text_.size() >= kWriteBytes) finish();
+    fmt::format_to(std::back_inserter(text_), "{}{}", fmt::join(scores, {&delimiter_, 1}),
+                   delimiter_);
+    end_line();
+  }
+
+  void add(Texts kept, Texts items) {
+    add_cells(kept);
+    add_cells(items);
+    if (kept.empty() && items.empty()) text_ += delimiter_;
+    end_line();
   }
 
   void finish() { write_(std::exchange(text_, {})); }
 
  private:
+  void end_line() {
+    constexpr size_t kWriteBytes = size_t{64} << 10;
+    text_.back() = '\n';
+    if (text_.size() >= kWriteBytes) finish();
+  }
+
   // Quoted as RFC 4180 says, where they must be.
   void add_cells(Texts cells) {
     for (const std::string& cell : cells) {
@@ -126,10 +144,7 @@ void write_predictions(Scorer& scorer, const PredictionRequest& request) {
   if (!scorer.group().leads()) return scorer.predict([](Texts /*kept*/, Scores /*scores*/) {});
   const std::string path = lower_case(request.path);
   if (path.empty()) {
-    TextSink sink(request, '\t', [](std::string_view text) {
-      if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size()) return;
-      throw RunError("could not write all scores to standard output");
-    });
+    TextSink sink(request, '\t', print_text);
     try {
       return predict_into(sink, scorer, request);
     } catch (const Error&) {
@@ -147,6 +162,13 @@ void write_predictions(Scorer& scorer, const PredictionRequest& request) {
                   [&](std::string_view text) { write_all(file, text, request.path); });
     predict_into(sink, scorer, request);
   });
+}
+
+void print_recommendations(Scorer& scorer, const std::vector<std::string>& kept) {
+  scorer.keep(kept);
+  TextSink sink({}, '\t', print_text);
+  scorer.recommend([&](Texts texts, Texts items) { sink.add(texts, items); });
+  sink.finish();
 }
 
 }  // namespace lockstep

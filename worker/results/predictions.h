@@ -21,4 +21,7 @@ struct PredictionRequest {
 // All ranks call it, and rank 0 writes.
 void write_predictions(Scorer& scorer, const PredictionRequest& request);
 
+// One line for each row: the kept columns, and then its best items. All ranks call it.
+void print_recommendations(Scorer& scorer, const std::vector<std::string>& kept);
+
 }  // namespace lockstep

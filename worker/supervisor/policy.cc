@@ -34,9 +34,10 @@ void check_files(const control::Policy& policy, const Job& job) {
   for (const std::string& path : job.data().eval()) check_tree(policy, path);
   for (const Pretrained& vectors : job.pretrained()) check_tree(policy, vectors.file());
   const Paddle& paddle = job.paddle();
-  for (const std::string& path : {paddle.main_program(), paddle.startup_program(),
-                                  paddle.trainer_desc(), paddle.data_feed_desc(), paddle.params(),
-                                  job.warm_start(), job.partitions().folder(), job.store()}) {
+  for (const std::string& path :
+       {paddle.main_program(), paddle.startup_program(), paddle.trainer_desc(),
+        paddle.data_feed_desc(), paddle.params(), job.warm_start(), job.partitions().folder(),
+        job.store(), job.data().items(), job.data().validation()}) {
     check_tree(policy, path);
   }
 }

@@ -16,6 +16,7 @@
 #include "store/checkpoints/output_store.h"
 #include "store/stored_format.h"
 #include "worker/rank/outputs.h"
+#include "worker/training/evaluation.h"
 
 namespace lockstep {
 namespace {
@@ -29,12 +30,22 @@ std::optional<double> metric_of(const Statistics::Task& task, EarlyStopping::Met
     case EarlyStopping::AUC: return metrics.auc;
     case EarlyStopping::GAUC: return metrics.group_auc;
     case EarlyStopping::RMSE: return metrics.rmse;
+    default: break;
   }
   return std::nullopt;
 }
 
+EarlyStopping::Metric watched_metric(const Job& job) {
+  const bool lacks_labels = job.has_model() && job.data().label().empty();
+  const EarlyStopping::Metric metric = job.early_stopping().metric();
+  return lacks_labels && metric == EarlyStopping::LOSS ? EarlyStopping::NDCG : metric;
+}
+
 std::optional<double> watched_value(const Statistics& evaluation, const Job& job) {
   const EarlyStopping& options = job.early_stopping();
+  if (watched_metric(job) == EarlyStopping::HR) return evaluation.ranks().hit_rate();
+  if (watched_metric(job) == EarlyStopping::NDCG) return evaluation.ranks().ndcg();
+  if (watched_metric(job) == EarlyStopping::MRR) return evaluation.ranks().mrr();
   // In a mean over tasks, an amount's error must not drown the others.
   const auto unit_of = [&](const Statistics::Task& task) {
     const auto& labels = job.data().label();
@@ -55,15 +66,10 @@ std::optional<double> watched_value(const Statistics& evaluation, const Job& job
   return sum / count;
 }
 
-bool improves(double value, double best, const EarlyStopping& options) {
-  const bool rises =
-      options.metric() == EarlyStopping::AUC || options.metric() == EarlyStopping::GAUC;
-  return (rises ? value - best : best - value) > options.min_delta();
-}
-
-FileList held_out_files(const Job& job) {
-  return fingerprints_of(
-      std::vector<std::string>(job.data().eval().begin(), job.data().eval().end()));
+bool improves(double value, double best, const Job& job) {
+  const bool falls =
+      watched_metric(job) == EarlyStopping::LOSS || watched_metric(job) == EarlyStopping::RMSE;
+  return (falls ? best - value : value - best) > job.early_stopping().min_delta();
 }
 
 // Release 0.1.0 kept a hash of each file's number, size and time, which cannot tell a copy from a
@@ -99,7 +105,7 @@ EarlyStopper::EarlyStopper(const Job& job, const RankContext& context, State& st
 
 // The first call notes them.
 void EarlyStopper::require_same_held_out_files() {
-  const FileList now = held_out_files(job_);
+  const FileList now = fingerprints_of(validation_files(job_));
   if (!best_.has_held_out_files()) best_.set_held_out_files(file_list_text(now));
   const FileList before = parse_file_list(best_.held_out_files()).value_or(FileList());
   const std::optional<size_t> file =
@@ -108,13 +114,13 @@ void EarlyStopper::require_same_held_out_files() {
   throw InputError(
       "{} has changed since early stopping first scored it, so the scores cannot be compared. Put "
       "it back as it was, or train into a new --output with {} as the `warm_start`.",
-      job_.data().eval(static_cast<int>(*file)), context_.output.best_model(best_.step()));
+      validation_files(job_).at(*file), context_.output.best_model(best_.step()));
 }
 
 void EarlyStopper::judge(const Statistics& evaluation, int64_t step, int epoch) {
   require_same_held_out_files();
   const EarlyStopping& options = job_.early_stopping();
-  const std::string& name = EarlyStopping::Metric_Name(options.metric());
+  const std::string& name = EarlyStopping::Metric_Name(watched_metric(job_));
   const std::optional<double> value = watched_value(evaluation, job_);
   if (!value && !best_.has_step()) {
     throw InputError(
@@ -122,7 +128,7 @@ void EarlyStopper::judge(const Statistics& evaluation, int64_t step, int epoch) 
         "metric, or hold out rows of both classes",
         name, evaluation.summary());
   }
-  if (value && (!best_.has_step() || improves(*value, best_.value(), options))) {
+  if (value && (!best_.has_step() || improves(*value, best_.value(), job_))) {
     best_.set_step(step);
     best_.set_epoch(epoch);
     best_.set_value(*value);

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "core/lists.h"
 #include "proto/host.pb.h"
 #include "proto/job.pb.h"
 
@@ -34,16 +35,58 @@ void warn_of_nan(int64_t rows, std::string_view consequence) {
 
 }  // namespace
 
-Scorer::Scorer(const JobSetup& setup, Mode mode, State& state)
+std::vector<std::string> validation_files(const Job& job) {
+  if (job.data().has_validation()) return {job.data().validation()};
+  return {job.data().eval().begin(), job.data().eval().end()};
+}
+
+Scorer::Scorer(const JobSetup& setup, Mode mode, State& state, int64_t top)
     : job_(setup.job()),
       program_(setup.program()),
       group_(state.group()),
       feed_options_(setup.feed_options(mode, group_.device())),
-      loop_(program_, fitted_to(feed_options_, setup.step_loop_options(mode)), state) {}
+      loop_(program_, fitted_to(feed_options_, setup.step_loop_options(mode)), state) {
+  if (mode == Mode::kEvaluate && program_.retrieval()) program_.require_evaluable();
+  if (top > 0 || (mode == Mode::kEvaluate && job_.data().has_items()))
+    ranker_.emplace(setup, state, top);
+}
+
+void Scorer::add_ranks(const CommittedStep& step, RankSums& sums) {
+  const BatchSchema& schema = program_.schema();
+  const BatchLayout& layout = step.plan.batch_layout;
+  const auto queries =
+      ranker_->queries_of(step.batch, layout, find_rows(step, kQueriesOutput).value().values, true);
+  const std::vector<Ranking> rankings = ranker_->rank(queries);
+  const FieldIds item(schema, program_.retrieval().value().item);
+  const RowValues dense{reinterpret_cast<const float*>(step.batch.data + layout.dense),
+                        schema.dense_columns()};
+  std::vector<uint64_t> ids;
+  for (int64_t row = 0; row < step.batch.rows; ++row) {
+    // Only a row with an item counts, and if there is a label, only a positive one.
+    ids.clear();
+    item.append(step.batch.data, layout, row, ids);
+    double weight = ids.empty() ? 0 : 1;
+    for (size_t field = 0; field < schema.dense.size() &&
+                           (schema.dense[field].is_label || schema.dense[field].is_weight);
+         ++field) {
+      weight *= dense.row(row)[field];
+    }
+    sums.add(queries[row].target == RankQuery::kNoItem ? std::nullopt
+                                                       : std::optional(rankings[row].better),
+             weight);
+  }
+}
 
 void Scorer::open(const FeedOptions& options) {
   feed_.reset();
-  feed_ = std::make_unique<Feed>(job_.data(), options);
+  feed_ =
+      std::make_unique<Feed>(catalogue_format_ ? catalogue_format_->data : job_.data(), options);
+}
+
+void Scorer::read_catalogues() {
+  catalogue_format_ = std::make_unique<CatalogueFile>(
+      job_.data().eval(0), job_.data(), feed_options_.schema, program_.retrieval().value().item);
+  feed_options_.schema = catalogue_format_->schema;
 }
 
 void Scorer::run(BatchSource& source, const StepHooks& hooks) {
@@ -61,10 +104,12 @@ void Scorer::run(BatchSource& source, const StepHooks& hooks) {
 }
 
 Statistics Scorer::measure(BatchSource& source, const EvaluationRequest& request) {
+  if (ranker_) ranker_->refresh();
   Statistics own(program_, Detail::kExact);
   StepHooks hooks;
   hooks.observe = [&](const CommittedStep& step) {
     expect(own.add(step), "an evaluation step gives scores and labels");
+    if (ranker_) add_ranks(step, own.ranks());
     if (request.observe) request.observe(step);
   };
   hooks.vote = [&](Votes& votes) {
@@ -125,7 +170,8 @@ void Scorer::warn_of_undefined_metrics(const Statistics& statistics) const {
   const bool speaks = feed_options_.rank == 0;
   for (const auto& [target, task] : statistics.tasks()) {
     if (speaks) warn_of_nan(task.nan_scores(), "so their metrics are null");
-    if (target.regression || (task.mean_label() != 0 && task.mean_label() != 1)) continue;
+    if (target.regression || target.is_item || (task.mean_label() != 0 && task.mean_label() != 1))
+      continue;
     host::Texts own;
     for (const std::string& value : feed_->label_values()) own.add_texts(quote(value));
     std::set<std::string> seen;
@@ -155,6 +201,26 @@ void Scorer::predict(
   open(feed_options_);
   run(*feed_, hooks);
   warn_of_nan(nan_rows, "and are printed as nan");
+}
+
+void Scorer::recommend(const std::function<void(std::span<const std::string>,
+                                                std::span<const std::string>)>& take_row) {
+  const size_t kept = feed_options_.schema.kept.size();
+  ranker_->refresh();
+  StepHooks hooks;
+  hooks.observe = [&](const CommittedStep& step) {
+    const float* vectors = find_rows(step, kScoresOutput).value().values;
+    const std::string* texts = step.batch.kept;
+    for (const Ranking& ranking :
+         ranker_->rank(ranker_->queries_of(step.batch, step.plan.batch_layout, vectors, false))) {
+      take_row({std::exchange(texts, texts + kept), kept},
+               map_each(ranking.best, [&](const RankedItem& found) {
+                 return std::string(ranker_->catalogue().name(found.item));
+               }));
+    }
+  };
+  open(feed_options_);
+  run(*feed_, hooks);
 }
 
 }  // namespace lockstep

@@ -7,11 +7,15 @@
 #include <vector>
 
 #include "data/feed/row_sample.h"
+#include "runtime/catalogue_ranker.h"
 #include "runtime/job_setup.h"
 #include "worker/metrics/statistics.h"
 #include "worker/observers/observer.h"
 
 namespace lockstep {
+
+// What is evaluated during training.
+std::vector<std::string> validation_files(const Job& job);
 
 struct EvaluationRequest {
   // Default: the job's, which must then have rows.
@@ -29,7 +33,11 @@ struct EvaluationRequest {
 class Scorer {
  public:
   // `mode` is kEvaluate or kPredict. Declares the model's states, for the caller to fill.
-  Scorer(const JobSetup& setup, Mode mode, State& state);
+  // With a `top`, the scores are the rows' vectors, for recommend().
+  Scorer(const JobSetup& setup, Mode mode, State& state, int64_t top = 0);
+
+  // Before predict(): the files are catalogues, whatever the format of the job's rows.
+  void read_catalogues();
 
   // They see each step of the next evaluate() or predict(), and are then finished.
   void watch(Observers observers) { observers_ = std::move(observers); }
@@ -40,6 +48,10 @@ class Scorer {
   // Gives rank 0 each row's kept columns and scores, in input order. All ranks call it.
   void predict(
       const std::function<void(std::span<const std::string>, std::span<const float>)>& take_row);
+
+  // The same, with the names of each row's best items.
+  void recommend(const std::function<void(std::span<const std::string>,
+                                          std::span<const std::string>)>& take_row);
 
   // Keeps up to that many of all ranks' rows, for the next function.
   void sample(int64_t rows);
@@ -54,6 +66,7 @@ class Scorer {
   void open(const FeedOptions& options);
   void run(BatchSource& source, const StepHooks& hooks);
   Statistics measure(BatchSource& source, const EvaluationRequest& request);
+  void add_ranks(const CommittedStep& step, RankSums& sums);
   void check_rejected_rows(const FeedOptions& options) const;
   void warn_of_undefined_metrics(const Statistics& statistics) const;
 
@@ -61,10 +74,12 @@ class Scorer {
   const Program& program_;
   const HostGroup& group_;
   FeedOptions feed_options_;
+  std::unique_ptr<CatalogueFile> catalogue_format_;
   // These outlive the step loop, whose uploads read their batches.
   std::unique_ptr<Feed> feed_;
   std::unique_ptr<RowSample> sample_;
   StepLoop loop_;
+  std::optional<CatalogueRanker> ranker_;
   Observers observers_;
 };
 

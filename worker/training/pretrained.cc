@@ -41,11 +41,14 @@ void PretrainedTable::find_table(const Job& job, const Program& program) {
   }
   // A table is named LAYER/INPUT.
   const std::string input = name_.substr(name_.find('/') + 1);
-  field_ = *std::ranges::find(program.schema().sparse, input, &SparseField::name);
+  field_ = *std::ranges::find_if(program.schema().sparse, [&](const SparseField& field) {
+    return field.table.empty() ? field.name == input || name_.ends_with("/embedding/" + field.name)
+                               : field.table == input;
+  });
   const auto lists_it = [&](const Data::Sparse& sparse) {
-    return std::ranges::count(sparse.name(), input) > 0;
+    return std::ranges::count(sparse.name(), field_.name) > 0;
   };
-  if (std::ranges::none_of(job.data().sparse(), lists_it)) {
+  if (field_.table.empty() && std::ranges::none_of(job.data().sparse(), lists_it)) {
     throw InputError("{} has no raw ids. Choose the table of a data.sparse input.", quote(name_));
   }
   const Model& model = job.model();

@@ -135,7 +135,7 @@ std::unique_ptr<TrainingRun::Input> TrainingRun::open_job_files() const {
     require_same_on_all_ranks(held_out, fingerprints_of(held_out), resumed_feed_options());
   }
   if (job_.has_partitions()) return nullptr;
-  if (evaluates_while_training(job_) && job_.data().eval().empty()) {
+  if (evaluates_while_training(job_) && validation_files(job_).empty()) {
     throw InputError("`{}` needs held-out rows; set data.eval or data.validation_fraction",
                      job_.has_early_stopping() ? "early_stopping" : "evaluation");
   }
@@ -256,7 +256,9 @@ bool TrainingRun::evaluation_is_due() const {
 }
 
 void TrainingRun::evaluate_held_out_rows() {
-  const Statistics result = evaluate({}, "eval");
+  const Statistics result = job_.data().has_validation()
+                                ? evaluate(validation_files(job_), "validation")
+                                : evaluate({}, "eval");
   if (context_.group.leads()) {
     log_info("step {}, evaluation: {}", position_.step(), result.summary());
     record({"eval", result.values(), position_.epoch() + 1});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "base/error.h"
 #include "core/tensor_type.h"
 #include "devices/cpu/kernels/workspace.h"
 
@@ -53,6 +54,9 @@ int Evaluator<T>::add_step(ScalarOp op, std::span<const int> operands, bool spre
   const bool stays_uniform = !spreads && uniform == (1 << operands.size()) - 1;
   if constexpr (std::is_same_v<T, float>) {
     step.loop = simd.arrays.map(op, stays_uniform ? 0 : uniform);
+  } else if constexpr (std::is_same_v<T, int64_t>) {
+    step.loop = simd.arrays.integer_map(op, stays_uniform ? 0 : uniform);
+    expect(step.loop != nullptr, "that operation has no integer form");
   } else {
     step.loop = simd.arrays.wide_map(op, stays_uniform ? 0 : uniform);
   }
@@ -105,5 +109,6 @@ typename Evaluator<T>::Frame Evaluator<T>::frame() const {
 
 template class Evaluator<float>;
 template class Evaluator<double>;
+template class Evaluator<int64_t>;
 
 }  // namespace lockstep::cpu

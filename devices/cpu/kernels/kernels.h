@@ -32,6 +32,11 @@ Routine prepare(const UpdateRowsKernel& kernel, const KernelSpec& spec, Processo
 Routine prepare(const RowEntriesKernel& kernel, const KernelSpec& spec, Processor);
 Routine prepare(const SortEntriesKernel& kernel, const KernelSpec& spec, Processor);
 Routine prepare(const TableKernel& kernel, const KernelSpec& spec, Processor);
+Routine prepare(const IndexKernel& kernel, const KernelSpec& spec, Processor);
+Routine prepare(const SegmentKernel& kernel, const KernelSpec& spec, Processor);
+Routine prepare(const AttentionKernel& kernel, const KernelSpec& spec, Processor);
+Routine prepare(const CandidateKernel& kernel, const KernelSpec& spec, Processor);
+Routine prepare(const RankKernel& kernel, const KernelSpec& spec, Processor);
 
 template <typename T>
 T* as(std::byte* memory) {
@@ -76,6 +81,8 @@ class BatchView {
       : access_(access), data_(access.operand < 0 ? nullptr : operands[access.operand]) {}
 
   int64_t rows() const { return as<Votes>(data_)->rows; }
+  int64_t count_at(int64_t offset) const { return *as<int64_t>(data_ + offset); }
+  const uint32_t* words_at(int64_t offset) const { return as<uint32_t>(data_ + offset); }
   // Calls visit(id, weight, word) for each id of the bag. `word` is its place among the ragged
   // words, if it is one. Unless null, `replacements` is as RowEntriesKernel::ids.
   template <typename Visit>

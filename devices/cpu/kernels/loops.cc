@@ -39,6 +39,27 @@ void look_up(const Load& lookup, const Tile& tile, const BatchView& batch, float
                       bounds, bags);
 }
 
+// Fills [rows, width] with the rows, or the random numbers, that an index names.
+void read_by_index(const Load& load, const Tile& tile, float* to, const Simd& simd) {
+  constexpr int64_t kAhead = 4;
+  const uint32_t* index = as<uint32_t>(tile.operands[load.ids]) + tile.first_row;
+  std::byte* from = tile.operands[load.at.operand];
+  const int64_t width = load.width;
+  for (int64_t row = 0; row < tile.live_rows; ++row, to += width) {
+    if (load.kind == Load::Kind::kRandom) {
+      simd.arrays.random(to, load.seed, *as<int64_t>(from), index[row] * width, 1, width);
+    } else if (index[row] == kNone) {
+      std::fill_n(to, width, 0);
+    } else if (width == 1) {
+      *to = as<float>(from)[index[row]];
+    } else {
+      if (const int64_t later = row + kAhead; later < tile.live_rows && index[later] != kNone)
+        prefetch_row(as<float>(from) + index[later] * width, width);
+      std::copy_n(as<float>(from) + index[row] * width, width, to);
+    }
+  }
+}
+
 class GroupRunner {
  public:
   GroupRunner(const LoopGroup& group, const KernelSpec& spec, const Simd& simd)
@@ -46,7 +67,7 @@ class GroupRunner {
     for (const Scratch& value : group.scratch) add_local(value.dtype, value.row_elements);
     for (Stage stage : group.stages) {
       for (Load& load : stage.loads) {
-        if (load.kind == Load::Kind::kLookup) read_from_local(load);
+        if (load.width > 0) read_from_local(load);
       }
       stages_.push_back(prepare_stage(stage, group.tile_rows, locals_, spec, simd));
       tile_cycles_ += stages_.back()->cycles();
@@ -58,7 +79,7 @@ class GroupRunner {
   void run(int64_t begin_tile, int64_t end_tile, Operands operands, const BatchView& batch) const {
     thread_local Workspace memory;
     auto* locals = memory.reserve<std::byte>(local_bytes_);
-    const int64_t live = group_.batched ? batch.rows() : group_.rows;
+    const int64_t live = group_.live_at ? batch.count_at(*group_.live_at) : group_.rows;
     for (int64_t number = begin_tile; number < end_tile; ++number) {
       const int64_t first = number * group_.tile_rows;
       const int64_t rows = std::min(group_.tile_rows, group_.rows - first);
@@ -66,7 +87,11 @@ class GroupRunner {
       const Tile tile{operands, locals, number, first, rows, live_rows};
       for (size_t i = 0; i < lookups_.size(); ++i) {
         const Local& pooled = locals_[group_.scratch.size() + i];
-        look_up(lookups_[i], tile, batch, as<float>(locals + pooled.offset), simd_);
+        if (lookups_[i].kind == Load::Kind::kLookup) {
+          look_up(lookups_[i], tile, batch, as<float>(locals + pooled.offset), simd_);
+        } else {
+          read_by_index(lookups_[i], tile, as<float>(locals + pooled.offset), simd_);
+        }
       }
       for (const auto& stage : stages_) stage->run(tile);
     }
@@ -87,8 +112,9 @@ class GroupRunner {
     const auto number = std::ranges::find(lookups_, whole) - lookups_.begin();
     if (number == std::ssize(lookups_)) {
       lookups_.push_back(whole);
-      add_local(DType::kF32, std::ssize(load.bags) * load.width);
-      tile_cycles_ += group_.tile_rows * std::ssize(load.bags) * kCyclesPerBag;
+      const int64_t bags = std::max<int64_t>(std::ssize(load.bags), 1);
+      add_local(DType::kF32, bags * load.width);
+      tile_cycles_ += group_.tile_rows * bags * kCyclesPerBag;
     }
     load.kind = Load::Kind::kMemory;
     load.at.operand = static_cast<int>(std::ssize(group_.scratch) + number);

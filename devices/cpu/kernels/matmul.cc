@@ -1,6 +1,7 @@
 // Matmuls of any precision are summed in f32.
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "devices/cpu/kernels/product.h"
 #include "devices/cpu/kernels/workspace.h"
@@ -23,7 +24,7 @@ Routine prepare(const MatmulKernel& kernel, const KernelSpec& spec, Processor pr
   return [&kernel, &spec, processor](Operands operands) {
     thread_local std::array<Workspace, 4> widened;
     std::array<float*, 4> floats{};
-    for (size_t i = 0; i < operands.size(); ++i) {
+    for (size_t i = 0; i < operands.size() - (kernel.live < 0 ? 0 : 1); ++i) {
       const Operand& operand = spec.operands[i];
       floats[i] = as<float>(operands[i]);
       if (operand.dtype == DType::kF32) continue;
@@ -37,8 +38,13 @@ Routine prepare(const MatmulKernel& kernel, const KernelSpec& spec, Processor pr
                                          : Strided{floats[MatmulKernel::kA], kernel.k, 1};
     const Strided b = kernel.transpose_b ? Strided{floats[MatmulKernel::kB], kernel.k, 1}
                                          : Strided{floats[MatmulKernel::kB], 1, kernel.n};
-    multiply({a, b, kernel.m, kernel.n, kernel.k, floats[MatmulKernel::kResult],
-              floats[MatmulKernel::kBias], has_relu(kernel.epilogue)},
+    int64_t m = kernel.m;
+    int64_t k = kernel.k;
+    // Nothing on a CPU reads past the live tokens.
+    if (kernel.live >= 0) (kernel.transpose_a ? k : m) = *as<int64_t>(operands[kernel.live]);
+    if (k == 0) std::fill_n(floats[MatmulKernel::kResult], std::exchange(m, 0) * kernel.n, 0);
+    multiply({a, b, m, kernel.n, k, floats[MatmulKernel::kResult], floats[MatmulKernel::kBias],
+              has_relu(kernel.epilogue)},
              processor);
     const Operand& result = spec.operands[MatmulKernel::kResult];
     if (result.dtype == DType::kF32) return;

@@ -8,6 +8,24 @@
 namespace lockstep::cpu {
 namespace {
 
+void add_list_entries(const RowEntriesKernel& kernel, const KernelSpec& spec, Operands operands) {
+  uint64_t* entries = as<uint64_t>(operands[RowEntriesKernel::kEntries]);
+  int64_t place = spec.operands[RowEntriesKernel::kEntries].elements;
+  for (const int list : kernel.lists) place -= spec.operands[list].elements;
+  uint64_t source = kernel.first_gradient_row + spec.batch.layout.row_capacity * kernel.bags.size();
+  for (const int list : kernel.lists) {
+    const uint32_t* rows = as<uint32_t>(operands[list]);
+    for (int64_t i = 0; i < spec.operands[list].elements; ++i, ++place, ++source) {
+      if (rows[i] == kNone) continue;
+      entries[place] =
+          uint64_t{rows[i]} << 32 | (kernel.sources < 0 ? source : kernel.first_entry + place);
+      if (kernel.sources < 0) continue;
+      as<uint64_t>(operands[kernel.sources])[place] =
+          uint64_t{std::bit_cast<uint32_t>(1.0F)} << 32 | source;
+    }
+  }
+}
+
 class SortEntries {
  public:
   SortEntries(const SortEntriesKernel& kernel, const KernelSpec& spec)
@@ -82,6 +100,7 @@ Routine prepare(const RowEntriesKernel& kernel, const KernelSpec& spec, Processo
         ++gradient_row;
       }
     }
+    add_list_entries(kernel, spec, operands);
   };
 }
 

@@ -28,9 +28,16 @@ struct ArrayLoops {
   // Bit i of `uniform` says that operand i is one value, which stands for all.
   MapLoop<float> (*map)(ScalarOp op, int uniform);
   MapLoop<double> (*wide_map)(ScalarOp op, int uniform);
+  MapLoop<int64_t> (*integer_map)(ScalarOp op, int uniform);
   // math::uniform of first, first + step, and so on.
   void (*random)(float* to, uint64_t seed, int64_t counter, int64_t first, int64_t step,
                  int64_t count);
+  // Adds bias[i] to scores[i], or makes that -infinity if ids[i] is `id`.
+  void (*mask)(float* scores, const float* bias, const uint32_t* ids, uint32_t id, int64_t count);
+  // Of `start` and the values, leaving NaN out.
+  float (*largest)(const float* values, float start, int64_t count);
+  // Replaces each value by exp(value - shift), and gives their sum.
+  float (*exponentials)(float* values, float shift, int64_t count);
 };
 
 // Between memory and packed arrays, which are row-major without gaps.

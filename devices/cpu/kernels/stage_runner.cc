@@ -57,8 +57,8 @@ void convert_run(To* __restrict to, int64_t to_step, const From* __restrict from
 
 template <typename T>
 T combine(Reduction reduction, T a, T b) {
-  if (reduction == Reduction::kSum) return a + b;
-  if (reduction == Reduction::kProduct) return a * b;
+  if (reduction == Reduction::kSum) return math::add(a, b);
+  if (reduction == Reduction::kProduct) return math::mul(a, b);
   return reduction == Reduction::kMax ? math::max(a, b) : math::min(a, b);
 }
 
@@ -159,7 +159,8 @@ class TypedStageRunner final : public StageRunner {
  private:
   using Frame = typename Evaluator<T>::Frame;
   static constexpr bool kNarrow = std::is_same_v<T, float>;
-  static constexpr DType kDType = kNarrow ? DType::kF32 : DType::kF64;
+  static constexpr DType kDType =
+      kNarrow ? DType::kF32 : (std::is_integral_v<T> ? DType::kI64 : DType::kF64);
 
   // The array of a load or a store.
   struct Place {
@@ -237,7 +238,8 @@ class TypedStageRunner final : public StageRunner {
       }
       for (int64_t i = 0; i < count; ++i) {
         const int64_t index = first + i * step;
-        to[packed + i] = random ? math::uniform(from.seed, counter, index) : static_cast<T>(index);
+        to[packed + i] = random ? static_cast<T>(math::uniform(from.seed, counter, index))
+                                : static_cast<T>(index);
       }
     });
   }
@@ -277,7 +279,10 @@ class TypedStageRunner final : public StageRunner {
 std::unique_ptr<StageRunner> prepare_stage(const Stage& stage, int64_t tile_rows,
                                            std::span<const Local> locals, const KernelSpec& spec,
                                            const Simd& simd) {
-  if (stage.wide) {
+  if (stage.arithmetic == DType::kI64) {
+    return std::make_unique<TypedStageRunner<int64_t>>(stage, tile_rows, locals, spec, simd);
+  }
+  if (stage.arithmetic == DType::kF64) {
     return std::make_unique<TypedStageRunner<double>>(stage, tile_rows, locals, spec, simd);
   }
   return std::make_unique<TypedStageRunner<float>>(stage, tile_rows, locals, spec, simd);

@@ -19,7 +19,32 @@ void write_entry(SourceWriter& out, const RowEntriesKernel& kernel, const char* 
            out.bag_field(kernel.bags, &BagSource::first_row, "bag"));
 }
 
-void write_ragged(SourceWriter& out, const RowEntriesKernel& kernel, int64_t first_place) {
+// Gives the place of the first entry that it writes. Its entries are the last.
+int64_t write_lists(SourceWriter& out, const RowEntriesKernel& kernel) {
+  const KernelSpec& spec = out.spec();
+  int64_t first_place = spec.operands[RowEntriesKernel::kEntries].elements;
+  for (const int list : kernel.lists) first_place -= spec.operands[list].elements;
+  const int64_t first_source =
+      kernel.first_gradient_row + spec.batch.layout.row_capacity * std::ssize(kernel.bags);
+  int64_t before = 0;
+  for (const int list : kernel.lists) {
+    out.open_grid_loop("0", std::to_string(spec.operands[list].elements));
+    out.line("const u32 place = {} + t, row = o{}[t];", first_place + before, list);
+    out.line("u32 source = {} + t;", first_source + before);
+    if (kernel.sources >= 0) {
+      out.line("o{}[place] = (u64)__float_as_uint(1.0F) << 32 | source;", kernel.sources);
+      out.line("source = {} + place;", kernel.first_entry);
+    }
+    out.line("o{}[place] = row == ~0U ? kEmptyEntry : (u64)row << 32 | source;",
+             RowEntriesKernel::kEntries);
+    out.close();
+    before += spec.operands[list].elements;
+  }
+  return first_place;
+}
+
+void write_ragged(SourceWriter& out, const RowEntriesKernel& kernel, int64_t first_place,
+                  int64_t end) {
   const BatchAccess& batch = out.spec().batch;
   std::vector<int64_t> bag_of_slot(batch.ragged_slots, -1);
   for (int64_t bag = 0; bag < std::ssize(kernel.bags); ++bag) {
@@ -40,7 +65,7 @@ void write_ragged(SourceWriter& out, const RowEntriesKernel& kernel, int64_t fir
   out.close();
   out.close();
   out.open_grid_loop(fmt::format("{} + (bags > 0 ? offsets[bags] : 0)", first_place),
-                     std::to_string(out.spec().operands[RowEntriesKernel::kEntries].elements));
+                     std::to_string(end));
   out.line("o{}[t] = kEmptyEntry;", RowEntriesKernel::kEntries);
   out.close();
 }
@@ -65,7 +90,8 @@ KernelSource write_source(const RowEntriesKernel& kernel, const KernelSpec& spec
     write_entry(out, kernel, "row >= live", "1.0F");
     out.close();
   }
-  if (entries > one_id_entries) write_ragged(out, kernel, one_id_entries);
+  const int64_t end = write_lists(out, kernel);
+  if (end > one_id_entries) write_ragged(out, kernel, one_id_entries, end);
   out.close();
   return out.finish();
 }

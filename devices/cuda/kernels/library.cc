@@ -11,6 +11,11 @@ class GeneratedKernel final : public Kernel {
       : source_(std::move(source)), library_(gpu, source_.text) {
     for (const EntryPoint& entry : source_.entry_points) {
       functions_.push_back(library_.function(entry.name));
+      if (entry.shared_bytes == 0) continue;
+      check(cudaKernelSetAttributeForDevice(
+                functions_.back(), cudaFuncAttributeMaxDynamicSharedMemorySize,
+                static_cast<int>(entry.shared_bytes), gpu.context.ordinal()),
+            "give a kernel its shared memory");
     }
   }
 
@@ -20,8 +25,9 @@ class GeneratedKernel final : public Kernel {
       arguments.reserve(values.size());
       for (std::byte*& value : values) arguments.push_back(static_cast<void*>(&value));
       for (size_t i = 0; i < functions_.size(); ++i) {
-        check(cudaLaunchKernel(functions_[i], dim3(source_.entry_points[i].blocks),
-                               dim3(kBlockThreads), arguments.data(), 0, as_cuda(stream).handle()),
+        const EntryPoint& entry = source_.entry_points[i];
+        check(cudaLaunchKernel(functions_[i], dim3(entry.blocks), dim3(entry.threads),
+                               arguments.data(), entry.shared_bytes, as_cuda(stream).handle()),
               "launch a generated kernel");
       }
     };

@@ -54,6 +54,7 @@ void write_group(SourceWriter& out, const LoopGroup& group, int64_t first_block)
   out.open("if (blockIdx.x < {})", first_block + group.tiles());
   out.line("const u32 tile = blockIdx.x - {}, first_row = tile * {};", first_block,
            group.tile_rows);
+  if (group.live_at > 0) out.line("const u32 live = {};", out.count_at(*group.live_at));
   int64_t used = 0;
   for (size_t i = 0; i < group.scratch.size(); ++i) {
     out.line("{0}* const s{1} = ({0}*)(scratch + {2});", name_of(group.scratch[i].dtype), i, used);
@@ -80,7 +81,7 @@ KernelSource write_source(const LoopsKernel& kernel, const KernelSpec& spec) {
     bytes = std::max(bytes, group.tile_rows * group.scratch_row_bytes());
   }
   SourceWriter out(spec);
-  out.open_entry_point(kernel.groups[0].batched ? "rows" : "loops", blocks);
+  out.open_entry_point(kernel.groups[0].live_at ? "rows" : "loops", blocks);
   if (bytes > 0) out.line("__shared__ __align__(16) u8 scratch[{}];", bytes);
   int64_t first_block = 0;
   for (const LoopGroup& group : kernel.groups) {

@@ -38,7 +38,7 @@ class Matmul final : public Kernel {
  public:
   Matmul(const Gpu& gpu, cublasLtHandle_t blas, const KernelSpec& spec)
       : blas_(blas), shape_(std::get<MatmulKernel>(spec.body)) {
-    const auto& [m, n, k, transpose_a, transpose_b, epilogue, allow_tf32] = shape_;
+    const auto& [m, n, k, transpose_a, transpose_b, epilogue, allow_tf32, live] = shape_;
     const bool relu = has_relu(epilogue);
     const Operand& a = spec.operands[MatmulKernel::kA];
     const Operand& b = spec.operands[MatmulKernel::kB];

@@ -3,6 +3,10 @@ embedded = []
 foreach name, inputs : {
   'kPrelude': ['../../math/scalar.h', 'prelude.cuh', 'tensor_cores.cuh'],
   'kUpdateRowsText': ['runs.h', 'update_rows.cuh'],
+  'kIndexText': ['../../math/index.h'],
+  'kRankText': ['../../../core/rank_work.h'],
+  'kAttentionText': ['../../../core/gap_bucket.h', 'sweep.cuh', 'attention.cuh'],
+  'kCandidatesText': ['sweep.cuh', 'candidates.cuh'],
   'kProductText': ['product.cuh'],
   'kCopiedProductText': ['product_copied.cuh'],
   'kTransposedProductText': ['product_transposed.cuh'],
@@ -18,11 +22,13 @@ endforeach
 
 cuda_source_lib = static_library('cuda_source', embedded,
   files(
+    'attention_source.cc',
     'entries_source.cc',
     'gate_source.cc',
     'kernel_cache.cc',
     'loops_source.cc',
     'product_source.cc',
+    'segments_source.cc',
     'slice_product.cc',
     'source_writer.cc',
     'stage_writer.cc',

@@ -13,8 +13,9 @@ namespace {
 constexpr int64_t kMultiprocessors = 132;
 constexpr int64_t kLargestPlainProduct = int64_t{1} << 31;
 // Split matmuls are weight gradients, which run beside other work. Fewer parts are less work in
-// all.
-constexpr int64_t kMostSplitBlocks = kMultiprocessors / 3;
+// all, but a long sum needs every multiprocessor to read its operands.
+constexpr int64_t kUsualSplitBlocks = kMultiprocessors / 3;
+constexpr int64_t kStepsForEachBlock = 6;
 constexpr int64_t kLineBytes = 128;
 constexpr int64_t kMostRingBytes = 196 << 10;
 
@@ -99,7 +100,9 @@ std::string multiply_function(const Product& product, int64_t columns) {
 std::optional<ProductTiling> choose_tiling(const KernelSpec& spec) {
   const Product product(spec);
   if (!product.is_supported()) return std::nullopt;
-  const int64_t most_splits = product.is_plain() ? std::min<int64_t>(product.steps, 64) : 1;
+  const int64_t most_blocks =
+      std::clamp(product.steps / kStepsForEachBlock, kUsualSplitBlocks, kMultiprocessors);
+  const int64_t most_splits = product.is_plain() ? product.steps : 1;
   const int64_t unit = product.transposes ? 32 : product.shape.transpose_b ? 8 : 64;
   ProductTiling best;
   int64_t best_time = std::numeric_limits<int64_t>::max();
@@ -109,7 +112,7 @@ std::optional<ProductTiling> choose_tiling(const KernelSpec& spec) {
     for (int64_t columns = unit; columns <= most_columns; columns += unit) {
       for (int64_t splits = 1; splits <= most_splits; ++splits) {
         const ProductTiling tiling{groups, columns, splits};
-        if (splits > 1 && product.blocks(tiling) > kMostSplitBlocks) break;
+        if (splits > 1 && product.blocks(tiling) > most_blocks) break;
         if (product.estimated_time(tiling) >= best_time) continue;
         best = tiling;
         best_time = product.estimated_time(tiling);

@@ -11,9 +11,6 @@
 namespace lockstep::cuda {
 namespace {
 
-// Left to itself, the compiler saves registers by not overlapping loads.
-constexpr int kBlocksPerMultiprocessor = 4;
-
 void require_launchable(const KernelSpec& spec, int64_t blocks) {
   const auto limit = [](int64_t count, int64_t most, const char* what, const char* cure) {
     if (count <= most) return;
@@ -31,6 +28,8 @@ void require_launchable(const KernelSpec& spec, int64_t blocks) {
 }  // namespace
 
 std::string literal(double value, const std::string& type) {
+  if (type == "i64" && !std::isfinite(value))
+    return value < 0 ? "i64(1ULL << 63)" : "i64(~0ULL >> 1)";
   if (std::isfinite(value)) return fmt::format("{}({:.17e})", type, value);
   return fmt::format("{}(__longlong_as_double({}ULL))", type, std::bit_cast<uint64_t>(value));
 }
@@ -64,9 +63,18 @@ void SourceWriter::close() {
   append("}");
 }
 
-void SourceWriter::open_entry_point(const std::string& name, int64_t blocks) {
-  require_launchable(spec_, blocks);
-  entry_points_.push_back({name, std::max<int64_t>(blocks, 1)});
+std::string SourceWriter::words_at(int64_t offset) const {
+  return fmt::format("((const u32*)(o{} + {}))", spec_.batch.operand, offset);
+}
+
+std::string SourceWriter::count_at(int64_t offset) const {
+  return fmt::format("(u32)*(const i64*)(o{} + {})", spec_.batch.operand, offset);
+}
+
+void SourceWriter::open_entry_point(EntryPoint entry, int resident) {
+  require_launchable(spec_, entry.blocks);
+  entry.blocks = std::max<int64_t>(entry.blocks, 1);
+  entry_points_.push_back(entry);
   std::string parameters;
   for (size_t i = 0; i < spec_.operands.size(); ++i) {
     const Operand& operand = spec_.operands[i];
@@ -76,9 +84,9 @@ void SourceWriter::open_entry_point(const std::string& name, int64_t blocks) {
                               name_of(operand.dtype),
                               operand.reads && operand.writes ? "" : " __restrict__", i);
   }
-  open("extern \"C\" __global__ void __launch_bounds__({}, {}) {}({})", kBlockThreads,
-       kBlocksPerMultiprocessor, name, parameters);
-  line("__builtin_assume(threadIdx.x < {});", kBlockThreads);
+  open("extern \"C\" __global__ void __launch_bounds__({}, {}) {}({})", entry.threads, resident,
+       entry.name, parameters);
+  line("__builtin_assume(threadIdx.x < {});", entry.threads);
   // Lets a matmul that follows run its setup while this kernel runs.
   line("start_next_launch();");
   const BatchAccess& batch = spec_.batch;

@@ -30,7 +30,14 @@ class SourceWriter {
   void close();
 
   // Opens a kernel. If it reads the batch, it can use `live`, `ids`, `offsets` and `ragged_ids`.
-  void open_entry_point(const std::string& name, int64_t blocks);
+  void open_entry_point(const std::string& name, int64_t blocks) {
+    open_entry_point({name, blocks}, kBlocksPerMultiprocessor);
+  }
+  // A thread gets so few registers that `resident` blocks fit a multiprocessor.
+  void open_entry_point(EntryPoint entry, int resident);
+  // An expression for the u32 words, or the i64 count, at that byte of the batch.
+  std::string words_at(int64_t offset) const;
+  std::string count_at(int64_t offset) const;
 
   // Opens a loop in which the grid's threads take each `t` from `begin` to `end`.
   void open_grid_loop(const std::string& begin, const std::string& end);
@@ -53,6 +60,9 @@ class SourceWriter {
   KernelSource finish() const;
 
  private:
+  // Left to itself, the compiler saves registers by not overlapping loads.
+  static constexpr int kBlocksPerMultiprocessor = 4;
+
   void append(const std::string& text);
 
   const KernelSpec& spec_;

@@ -17,7 +17,7 @@ class StageWriter {
       : out_(out),
         group_(group),
         stage_(stage),
-        type_(stage.wide ? "f64" : "f32"),
+        type_(name_of(stage.arithmetic)),
         vector_(choose_vector()),
         extents_(stage.dims) {
     extents_[0] = group.tile_rows;
@@ -82,7 +82,7 @@ class StageWriter {
   }
 
   int64_t choose_vector() const {
-    if (stage_.rank() == 1 || stage_.wide) return 1;
+    if (stage_.rank() == 1 || stage_.arithmetic != DType::kF32) return 1;
     int64_t all = stage_.dims.back();
     int64_t most = 4;
     const auto constrain = [&](const Access& at) {
@@ -93,7 +93,7 @@ class StageWriter {
     };
     for (const Load& load : stage_.loads) {
       constrain(load.at);
-      all |= load.kind == Load::Kind::kLookup ? load.width : 0;
+      all |= load.width;
       if (load.kind != Load::Kind::kMemory && load.at.strides.back() == 0) return 1;
     }
     for (const Store& store : stage_.stores) constrain(store.at);
@@ -135,7 +135,7 @@ class StageWriter {
   void define_row() {
     out_.line("const u32 c0 = q0 + r * {}, row = first_row + c0;", extents_[0]);
     if (group_.rows % group_.tile_rows != 0) out_.line("if (row >= {}) break;", group_.rows);
-    out_.line("const bool alive = {};", group_.batched ? "row < live" : "true");
+    out_.line("const bool alive = {};", group_.live_at ? "row < live" : "true");
   }
 
   std::string index_in_row(const Access& at) const {
@@ -171,7 +171,12 @@ class StageWriter {
         return out_.line("for (u32 v = 0; v < {}; ++v) x{}[v] = m::uniform({}ULL, {}, {} + v);",
                          vector_, i, load.seed,
                          load.at.operand < 0 ? "0" : fmt::format("*o{}", load.at.operand),
-                         index_of(load.at));
+                         load.ids < 0 ? index_of(load.at)
+                                      : fmt::format("(u64)o{}[row] * {} + {}", load.ids, load.width,
+                                                    index_in_row(load.at)));
+      case Load::Kind::kGather:
+        return out_.line("if (o{0}[row] != ~0U) load(x{1}, o{2} + (u64)o{0}[row] * {3} + ({4}));",
+                         load.ids, i, load.at.operand, load.width, index_in_row(load.at));
       case Load::Kind::kLookup: return write_lookup(i, load);
     }
   }

@@ -32,12 +32,12 @@ std::pair<Tensor, Tensor> aligned_operands(const Op& op) {
 template <ScalarOp Kind>
 void lower_binary(Op& op) {
   const auto [x, y] = aligned_operands(op);
+  if (Kind == ScalarOp::kDiv && is_integer(op.result_type()))
+    return op.set("Out", op.scope().quotient(x, y));
   const Tensor result = map(Kind, {x, y});
-  if (Kind == ScalarOp::kDiv) {
-    set_result(op, result);
-  } else {
-    op.set("Out", op.result_type() == ElementType::kBool ? 1 - equals(result, 0) : result);
-  }
+  op.set("Out", op.result_type() == ElementType::kBool && Kind != ScalarOp::kDiv
+                    ? 1 - equals(result, 0)
+                    : result);
 }
 
 template <ScalarOp Kind>
@@ -98,17 +98,10 @@ Tensor compared(const Op& op, bool are_integers) {
     const auto [x, y] = aligned(op, first, scope.tensor(b));
     return Test(x, y);
   }
-  if (const auto x = b.as<Ids>() ? scope.words(a) : std::nullopt) {
-    if (const auto y = scope.words(b)) {
-      // The difference may be rounded, but never to 0 or past it.
-      const auto [x_high, y_high] = aligned(op, x->high, y->high);
-      const auto [x_low, y_low] = aligned(op, x->low, y->low);
-      return Test((x_high - y_high) + (x_low - y_low), constant(op.graph(), 0));
-    }
-  }
   const Tensor first = scope.exact(a);
   const auto [x, y] = aligned(op, first, scope.exact(b));
   const Tensor result = Test(x, y);
+  if (const Tensor whole = scope.integers().in_64_bits(result)) return whole;
   // Rounding keeps the order of two integers, unless it makes them equal.
   scope.integers().require_below(or_zero(equals(x, y), x), kDoubleBits, result);
   return result;
@@ -177,10 +170,7 @@ void narrow_to_int32(Op& op, Value x) {
   if (auto* ids = std::get_if<Ids>(&x.content)) {
     for (Ids::Column& id : ids->columns) id.is_narrowed = true;
   } else if (const auto* tensor = x.as<Tensor>()) {
-    // A copy, so that the check holds only where the cast's result is used.
-    const Tensor copy = map(ScalarOp::kCopy, {*tensor});
-    op.scope().integers().require_below(*tensor, kInt32Bits, copy);
-    x = value_of(copy);
+    x = value_of(op.scope().narrowed(*tensor));
   } else if (const auto* known = x.as<Integers>()) {
     const auto fits = [](int64_t n) { return n == Integers::kRows || std::in_range<int32_t>(n); };
     if (!std::ranges::all_of(known->values, fits)) throw InputError("X does not fit an int32");

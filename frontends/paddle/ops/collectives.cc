@@ -10,7 +10,7 @@ const Ring& ring_of(const Op& op) { return ops::ring_of(op, op.scope().environme
 
 Tensor exchanged(const Op& op) {
   const Tensor x = op.in("X");
-  if (x.type().batched) {
+  if (x.type().batched()) {
     throw InputError("X has the batch's rows, whose number differs by rank; sum over them first");
   }
   return x;
@@ -74,7 +74,7 @@ void lower_coalesce(Op& op) {
   std::vector<Scope::Member> members;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::string& name = outputs[i];
-    if (inputs[i].type.batched) throw InputError("an input has the batch's rows");
+    if (inputs[i].type.batched()) throw InputError("an input has the batch's rows");
     members.push_back({name, inputs[i].type.dims});
     // The whole backward pass has run where it starts, so a gradient is already in its place.
     const bool computed = name.ends_with("@GRAD") && op.scope().has_value(name);

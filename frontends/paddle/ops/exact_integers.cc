@@ -42,7 +42,7 @@ double bound_of_map(ScalarOp op, const std::vector<double>& x) {
 
 // The sum of each row, as [rows, 1], or of everything if `x` has no rows.
 Tensor sum_by_row(Tensor x) {
-  if (!x.type().batched) return reduce_all(Reduction::kSum, x);
+  if (!x.type().batched()) return reduce_all(Reduction::kSum, x);
   return sum(flatten(x), {1}, true);
 }
 
@@ -63,6 +63,41 @@ double ExactIntegers::bound_of(int id) const {
   }
   const int64_t terms = graph_[node.inputs[0]].type.elements() / node.type.elements();
   return inputs[0] * (reduce->reduction == Reduction::kSum ? static_cast<double>(terms) : 1);
+}
+
+Tensor ExactIntegers::retyped(Tensor x, int depth) {
+  constexpr int kDeepest = 200;
+  if (depth > kDeepest) return {};
+  if (!retyped_.contains(x.id)) retyped_[x.id] = retyped_op(x, depth);
+  return retyped_.at(x.id);
+}
+
+Tensor ExactIntegers::retyped_op(Tensor x, int depth) {
+  using enum ScalarOp;
+  const Node& node = node_of(x);
+  const TensorType type{DType::kI64, node.type.dims, node.type.extent};
+  if (node.type.dtype == DType::kI64) return x;
+  if (const auto* number = node.as<Constant>()) {
+    const bool is_whole =
+        number->value == std::trunc(number->value) && std::abs(number->value) < 0x1p63;
+    return is_whole ? constant(graph_, number->value, type) : Tensor{};
+  }
+  const auto* op = node.as<Map>();
+  // A comparison gives 0 or 1 in any type, but of f32 values it must stay as it is.
+  const bool compares = op != nullptr && (op->op == kLess || op->op == kEqual);
+  if (compares && node.type.dtype == DType::kF32) return cast(x, DType::kI64);
+  const bool has_form = op != nullptr
+                            ? std::ranges::count(std::array{kCopy, kNeg, kAbs, kAdd, kSub, kMul,
+                                                            kMax, kMin, kLess, kEqual, kSelect},
+                                                 op->op) > 0
+                            : only_moves(node) || node.is<Concat>() ||
+                                  (node.is<Reduce>() && !is_partial(graph_, node));
+  if (!has_form) return {};
+  Tensors inputs;
+  for (const Tensor input : inputs_of(x)) {
+    if (!inputs.emplace_back(retyped(input, depth + 1))) return {};
+  }
+  return is_cast(node) ? inputs[0] : emit(graph_, node.op, inputs, type);
 }
 
 bool ExactIntegers::is_known_below(Tensor x, int bits) {

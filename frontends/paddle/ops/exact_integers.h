@@ -1,7 +1,9 @@
-// A program's integers are computed in f64, which is exact below 2^53. A step in which one leaves
-// that range, or would wrap around in Paddle, is refused on the host before its results are used.
+// A program's integer ops are first written in f64, like its others. Those that have an integer
+// form are then written again in i64, which is exact over all 64 bits. The rest are exact below
+// 2^53: a step in which one leaves that range is refused on the host before its results are used.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -20,6 +22,10 @@ class ExactIntegers {
   ExactIntegers(Graph& graph, int bits) : graph_(graph), bits_(bits) {}
 
   int bits() const { return bits_; }
+  // The same integers, computed in i64 from ones that are exact. A null tensor if some op on the
+  // way has no such form, or the graph will run without i64.
+  Tensor in_64_bits(Tensor x) { return bits_ < kDoubleBits ? Tensor{} : retyped(x, 0); }
+
   // Whether the graph alone shows that `x` is below 2^bits in size.
   bool is_known_below(Tensor x, int bits);
   // Refuses a step that uses `result` while an element of `x` is NaN, or 2^bits or more in size.
@@ -44,12 +50,15 @@ class ExactIntegers {
   };
 
   double bound_of(int id) const;
+  Tensor retyped(Tensor x, int depth);
+  Tensor retyped_op(Tensor x, int depth);
 
   Graph& graph_;
   int bits_;
   // For each node so far, a size that no element exceeds.
   std::vector<double> bounds_;
   std::vector<Check> checks_;
+  std::map<int, Tensor> retyped_;
 };
 
 }  // namespace lockstep::ops

@@ -23,9 +23,9 @@ Value with_dims(Value x, const Dims& dims, const Op& op) {
   check_dims(dims);
   if (x.as<SparseGradient>() != nullptr) x = value_of(op.scope().tensor(x));
   if (const auto* tensor = x.as<Tensor>()) return value_of(reshape(*tensor, dims));
-  const TensorType to{x.type.dtype, dims, x.type.batched};
+  const TensorType to{x.type.dtype, dims, x.type.extent};
   if (to.elements() != x.type.elements() ||
-      (to.batched && (dims.empty() || dims[0] != x.type.dims[0]))) {
+      (to.batched() && (dims.empty() || dims[0] != x.type.dims[0]))) {
     throw InputError("cannot reshape {} to {}", to_string(x.type), to_string(to));
   }
   return {x.content, to};
@@ -65,9 +65,9 @@ void lower_reshape(Op& op) {
   for (size_t axis = 0; axis < target.size(); ++axis) {
     if (target[axis] != 0) continue;
     if (x.folded || axis >= x.type.dims.size()) throw InputError("dim {} cannot be copied", axis);
-    if (axis > 0 || !x.type.batched) target[axis] = x.type.dims[axis];
+    if (axis > 0 || !x.type.batched()) target[axis] = x.type.dims[axis];
   }
-  if (x.type.batched && !target.empty()) {
+  if (x.type.batched() && !target.empty()) {
     op.set("Out", reshape_rows(op, x, target));
     return;
   }
@@ -95,7 +95,7 @@ Value squeezed(const Op& op, const Value& x, const Dims& axes) {
   Dims dims = x.type.dims;
   for (const int64_t named : axes) {
     const int axis = normal_axis(named, x.type.rank());
-    if (dims[axis] == 1 && (axis > 0 || !x.type.batched)) dims[axis] = 0;
+    if (dims[axis] == 1 && (axis > 0 || !x.type.batched())) dims[axis] = 0;
   }
   std::erase(dims, 0);
   return with_dims(x, dims, op);
@@ -214,7 +214,7 @@ void lower_slice(Op& op) {
   }
   for (size_t i = 0; i < axes.size(); ++i) {
     const int axis = normal_axis(axes[i], x.type.rank());
-    if (axis == 0 && x.type.batched) {
+    if (axis == 0 && x.type.batched()) {
       if (spans_the_batch(op, starts[i], ends[i])) continue;
       throw InputError("it takes some of the batch's rows, whose number varies by step and rank");
     }

@@ -66,7 +66,7 @@ std::optional<double> known_element(Scope& scope, const std::string& name, int r
 
 void lower_masked_select(Op& op) {
   const Tensor x = op.moved("X");
-  if (!x.type().batched || x.rank() != 3 || op.value("Mask").type.dims != x.dims()) {
+  if (!x.type().batched() || x.rank() != 3 || op.value("Mask").type.dims != x.dims()) {
     throw InputError("X and Mask must both hold one matrix for each row of the batch");
   }
   const int64_t width = x.dim(2);

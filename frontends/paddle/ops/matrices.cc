@@ -9,7 +9,7 @@ namespace {
 
 // By loops, since a matmul would round integers to FP32 or less.
 Tensor multiply_integers(const Op& op, Tensor x, Tensor y, bool transpose_x, bool transpose_y) {
-  if (x.rank() < 2 || y.rank() < 2 || (y.rank() == 2 && y.type().batched) ||
+  if (x.rank() < 2 || y.rank() < 2 || (y.rank() == 2 && y.type().batched()) ||
       x.dim(transpose_x ? -2 : -1) != y.dim(transpose_y ? -1 : -2)) {
     throw InputError("cannot multiply the integers {} and {}; cast them to floats",
                      to_string(x.type()), to_string(y.type()));

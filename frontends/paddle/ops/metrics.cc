@@ -90,7 +90,7 @@ void lower_auc(Op& op) {
     throw InputError("num_thresholds is {}, not from 1 to {}", thresholds, kMaxThresholds);
   }
   const Tensor scores = op.in("Predict");
-  if (scores.rank() != 2 || !scores.type().batched) {
+  if (scores.rank() != 2 || !scores.type().batched()) {
     throw InputError("Predict must be a matrix with the batch's rows");
   }
   const Tensor score = slice(scores, 1, scores.dim(1) - 1, scores.dim(1));

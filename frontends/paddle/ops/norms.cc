@@ -24,7 +24,7 @@ void lower_batch_norm(Op& op) {
   if (frozen) return op.set("Y", y);
   Tensor kept = op.scalar("MomentumTensor", "momentum", 0.9);
   // Paddle passes a channel's only element through, and learns nothing from it.
-  if (x.type().batched && x.type().elements() == x.dim(0) * x.dim(channel)) {
+  if (x.type().batched() && x.type().elements() == x.dim(0) * x.dim(channel)) {
     const Tensor alone = equals(global_rows(op.graph()), 1);
     y = select(alone, x, y);
     kept = select(alone, constant(op.graph(), 1), kept);
@@ -58,7 +58,7 @@ void lower_data_norm(Op& op) {
   const Tensor size = op.in("BatchSize");
   const Tensor total = op.in("BatchSum");
   const Tensor squares = op.in("BatchSquareSum");
-  if (x.rank() != 2 || !x.type().batched || size.dims() != Dims{x.dim(1)} ||
+  if (x.rank() != 2 || !x.type().batched() || size.dims() != Dims{x.dim(1)} ||
       total.dims() != size.dims() || squares.dims() != size.dims()) {
     throw InputError("X must be a batch of vectors, and each statistic one such vector");
   }

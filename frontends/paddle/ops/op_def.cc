@@ -96,16 +96,29 @@ void Op::refuse_inputs(const std::vector<std::string_view>& parameters) const {
   }
 }
 
+Tensor Op::checked_integers(Tensor result) const {
+  ExactIntegers& integers = scope_.integers();
+  const Tensor whole = integers.in_64_bits(result);
+  if (whole) {
+    result = cast(whole, DType::kF64);
+    // Later integer ops read `whole`, and never its cast.
+    if (result_type_ == ElementType::kInt32) integers.require_below(result, kInt32Bits, whole);
+    return result;
+  }
+  for (const Tensor x : operands_) integers.require_below(x, kDoubleBits, result);
+  integers.require_below(result, result_type_ == ElementType::kInt32 ? kInt32Bits : kDoubleBits,
+                         result);
+  // It is exact now, so later ops may go on in i64.
+  return integers.bits() < kDoubleBits ? result : cast(cast(result, DType::kI64), DType::kF64);
+}
+
 void Op::set(std::string_view parameter, Value value, size_t place) {
   const auto found = outputs.find(parameter);
   if (found == outputs.end() || place >= found->second.size()) return;
   const std::string& name = found->second[place];
   check_dims(value.type.dims);
   if (const auto* result = value.as<Tensor>(); result != nullptr && !operands_.empty()) {
-    ExactIntegers& integers = scope_.integers();
-    for (const Tensor x : operands_) integers.require_below(x, kDoubleBits, *result);
-    const int bits = result_type_ == ElementType::kInt32 ? kInt32Bits : kDoubleBits;
-    integers.require_below(*result, bits, *result);
+    value = value_of(checked_integers(*result));
   }
   // A single number has no axes in Paddle 2.6, and one before that.
   const Variable* declared = program_.find(name);

@@ -27,8 +27,8 @@ class Op : public SourceOp {
   bool has(std::string_view parameter) const { return inputs.contains(parameter); }
   Value value(std::string_view parameter) const;
   std::vector<Value> values(std::string_view parameter) const;
-  // An op that gives integers or FP64 gets its inputs in f64. If it gives integers, the step is
-  // refused unless they and the result are exact.
+  // An op that gives integers or FP64 gets its inputs in f64. If it gives integers, the result
+  // is exact, or the step is refused.
   Tensor in(std::string_view parameter) const { return operand(value(parameter)); }
   // For an op that only moves or picks elements, and so cannot make a rounded integer look exact.
   Tensor moved(const Value& value) const;
@@ -61,6 +61,8 @@ class Op : public SourceOp {
   const std::vector<std::string>& names(std::string_view parameter) const;
   const Value& read(const std::string& name) const;
   Tensor operand(const Value& value) const;
+  // The result in i64 if it can be, and otherwise with the checks that keep f64 exact.
+  Tensor checked_integers(Tensor result) const;
   bool is_wide() const;
   ElementType type_of(const std::string& name) const;
 

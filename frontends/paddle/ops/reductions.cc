@@ -18,7 +18,7 @@ void bound_partial_sums(const Op& op, Tensor x, const std::vector<int>& axes) {
 void set_sum(Op& op, Tensor x, const std::vector<int>& axes) {
   bound_partial_sums(op, x, axes);
   const Tensor total = sum(x, axes, op.flag("keep_dim"));
-  const bool over_rows = x.type().batched && !total.type().batched;
+  const bool over_rows = x.type().batched() && !total.type().batched();
   op.set("Out", over_rows && op.row_sum_scale() != 1 ? total * op.row_sum_scale() : total);
 }
 

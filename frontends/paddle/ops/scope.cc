@@ -120,7 +120,7 @@ Value Scope::first_value(const std::string& name) {
         name);
   }
   const InputSlot& slot = environment_.slots[found->second];
-  TensorType type{DType::kF32, slot.row_dims, true};
+  TensorType type{DType::kF32, slot.row_dims, Extent::rows()};
   type.dims.insert(type.dims.begin(), graph_.row_capacity());
   if (slot.is_float) {
     const Tensor values = reshape(slot_values(found->second), type.dims);
@@ -182,7 +182,7 @@ Tensor Scope::look_up(Tensor table, const std::vector<Bag>& bags, const LookupOp
   const Tensor by_bag = reshape(rows, {rows.dim(0), std::ssize(bags), -1});
   Tensor seen = slice(by_bag, 2, kCounterColumns, by_bag.dim(2));
   if (training_) {
-    const TensorType column{DType::kF32, {rows.dim(0), std::ssize(bags), 1}, true};
+    const TensorType column{DType::kF32, {rows.dim(0), std::ssize(bags), 1}, Extent::rows()};
     // The backward pass reads these, so they may be computed after the lookup.
     const auto count = [this, column](const std::string& name) {
       return broadcast(reshape(tensor(read(name)), {-1, 1, 1}), column);

@@ -125,10 +125,13 @@ class Scope {
   Tensor tensor(const Value& value);
   // The same in f64. An integer is exact, or else is the rounding of one of 2^53 or more.
   Tensor exact(const Value& value);
-  // Empty unless `value` holds the input's integers as they came.
-  std::optional<Words> words(const Value& value);
+
   // Of two integers in f64. It has the divisor's sign.
   Tensor remainder(Tensor x, Tensor divisor);
+  // Without its fraction.
+  Tensor quotient(Tensor x, Tensor divisor);
+  // The same integers. A step that uses them is refused unless they fit an int32.
+  Tensor narrowed(Tensor x);
   // A stored variable as it is at the start of the step.
   Tensor stored(const std::string& name);
   // The bag for a lookup of `column` in `table`.
@@ -145,6 +148,8 @@ class Scope {
   Tensor joined(const std::vector<Member>& members);
   void split(Tensor whole, const std::vector<Member>& members, const SourceOp& producer);
   Tensor slot_values(int slot);
+  // In i64, or a null tensor if the operands have no such form.
+  Tensor whole_quotient(Tensor x, Tensor divisor);
   bool has_words() const;
   Words slot_words(int slot, int begin, int end);
   Tensor widened_input(Tensor rounded);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/emit.h"
+#include "frontends/paddle/ops/op_def.h"
 #include "frontends/paddle/ops/scope.h"
 
 namespace lockstep::ops {
@@ -42,7 +43,7 @@ Scope::Words Scope::slot_words(int slot, int begin, int end) {
   const BatchSchema& schema = graph_.schema();
   const int64_t rows = graph_.row_capacity();
   const Tensor all = emit(graph_, primitive::Input{primitive::Input::Section::kIdWords}, {},
-                          {DType::kF64, {rows, schema.id_columns()}, true});
+                          {DType::kF64, {rows, schema.id_columns()}, Extent::rows()});
   const int64_t first = schema.sparse_column(word_fields_.at(environment_.slots[slot].name));
   const Tensor pairs =
       reshape(slice(all, 1, first + 2 * int64_t{begin}, first + 2 * int64_t{end}), {rows, -1, 2});
@@ -64,18 +65,49 @@ Tensor Scope::exact_column_values(const Ids::Column& first, int end) {
   Tensor x;
   if (has_words()) {
     const Words words = slot_words(first.slot, first.position, end);
-    x = words.high + words.low;
+    x = cast(integer_map(ScalarOp::kAdd, {words.high, words.low}), DType::kF64);
   } else {
     x = widened_input(slice(slot_values(first.slot), 1, first.position, end));
   }
   if (first.modulus != 0) {
     x = remainder(x, constant(graph_, static_cast<double>(first.modulus), {DType::kF64}));
   }
-  if (first.is_narrowed) integers_.require_below(x, kInt32Bits, x);
+  if (first.is_narrowed) x = narrowed(x);
   return x;
 }
 
+Tensor Scope::narrowed(Tensor x) {
+  // A copy, so that the check holds only where the result is used.
+  const Tensor whole = integers_.in_64_bits(x);
+  const Tensor copy = whole ? integer_map(ScalarOp::kCopy, {whole}) : map(ScalarOp::kCopy, {x});
+  integers_.require_below(x, kInt32Bits, copy);
+  return whole ? cast(copy, DType::kF64) : copy;
+}
+
+Tensor Scope::whole_quotient(Tensor x, Tensor divisor) {
+  const Tensor a = integers_.in_64_bits(x);
+  const Tensor b = integers_.in_64_bits(divisor);
+  if (!a || !b) return {};
+  const Tensor quotient = integer_map(ScalarOp::kDiv, {a, b});
+  if (const Node& known = node_of(divisor);
+      !known.is<primitive::Constant>() || known.as<primitive::Constant>()->value == 0) {
+    integers_.require_below(1 / divisor, kDoubleBits, quotient);
+  }
+  return quotient;
+}
+
+Tensor Scope::quotient(Tensor x, Tensor divisor) {
+  const Tensor whole = whole_quotient(x, divisor);
+  return whole ? cast(whole, DType::kF64) : truncated(x / divisor);
+}
+
 Tensor Scope::remainder(Tensor x, Tensor divisor) {
+  if (const Tensor quotient = whole_quotient(x, divisor)) {
+    // It has the divisor's sign, as in Python.
+    const Tensor rest = x - cast(quotient, DType::kF64) * divisor;
+    const Tensor differs = select(divisor < 0, rest > 0, rest < 0);
+    return cast(integers_.in_64_bits(rest + differs * divisor), DType::kF64);
+  }
   const Tensor whole = map(ScalarOp::kFloor, {x / divisor}) * divisor;
   const Tensor rest = x - whole;
   for (const Tensor part : {x, whole}) integers_.require_below(part, kDoubleBits, rest);
@@ -96,21 +128,6 @@ Tensor Scope::exact(const Value& value) {
     return exact_column_values(first, end);
   };
   return reshape(join_runs(*this, *ids, part), value.type.dims);
-}
-
-std::optional<Scope::Words> Scope::words(const Value& value) {
-  const auto* ids = value.as<Ids>();
-  if (ids == nullptr || value.folded || !has_words() ||
-      std::ranges::any_of(ids->columns, is_changed)) {
-    return std::nullopt;
-  }
-  const auto half = [&](Tensor Words::* which) {
-    const auto part = [&](const Ids::Column& first, int end) {
-      return slot_words(first.slot, first.position, end).*which;
-    };
-    return reshape(join_runs(*this, *ids, part), value.type.dims);
-  };
-  return Words{half(&Words::high), half(&Words::low)};
 }
 
 Tensor Scope::integer_values(const Integers& integers) {

@@ -18,7 +18,7 @@ TensorType filled_type(const Op& op, Dims dims) {
   check_dims(dims);
   const ElementType type = op.result_type();
   if (type == ElementType::kOther) throw InputError("its dtype is not supported; use float32");
-  return {op.number_for_result(0).type().dtype, dims, batched};
+  return {op.number_for_result(0).type().dtype, dims, batched ? Extent::rows() : Extent()};
 }
 
 void fill(Op& op, const Dims& dims) {
@@ -29,7 +29,7 @@ void fill(Op& op, const Dims& dims) {
     return;
   }
   const double value = op.in_result_type(fill_value(op));
-  if (is_integer(op.result_type()) && std::abs(value) < kLargestKnownInteger && !type.batched &&
+  if (is_integer(op.result_type()) && std::abs(value) < kLargestKnownInteger && !type.batched() &&
       type.elements() == 1) {
     op.set("Out", Value{Integers{{static_cast<int64_t>(value)}}, type});
     return;
@@ -40,7 +40,7 @@ void fill(Op& op, const Dims& dims) {
 Dims shape_of(const Value& value) {
   if (value.folded) throw InputError("its input's axis 0 is a multiple of the batch");
   Dims dims = value.type.dims;
-  if (value.type.batched) dims[0] = Integers::kRows;
+  if (value.type.batched()) dims[0] = Integers::kRows;
   return dims;
 }
 

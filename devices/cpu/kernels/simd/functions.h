@@ -43,6 +43,20 @@ LOCKSTEP_INLINE float exponential(float x) {
   return static_cast<float>(e.scale * (1 + e.excess));
 }
 
+// For a softmax, in float throughout: within 3 units in the last place, up to x = 88. It is 0 where
+// the result would be denormal.
+LOCKSTEP_INLINE float quick_exponential(float x) {
+  constexpr float kRounding = 0x1.8p23F;
+  const float shifted = x * 1.44269504F + kRounding;
+  const float n = shifted - kRounding;
+  const float r = x - n * 0.693359375F + n * 2.12194440e-4F;
+  const float series =
+      1 +
+      r * (1 + r * (0.5F + r * (1.0F / 6 + r * (1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720))))));
+  const auto scale = __builtin_bit_cast(float, (__builtin_bit_cast(uint32_t, shifted) + 127) << 23);
+  return x < -87 ? 0 : series * scale;
+}
+
 LOCKSTEP_INLINE float hyperbolic_tangent(float x) {
   const Exponential e(2.0 * x);
   const double less_one = e.scale * e.excess + (e.scale - 1);
