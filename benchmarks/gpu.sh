@@ -6,6 +6,7 @@
 #   launches              each launch's time in the four main cases
 #   exported              the jobs that benchmarks/paddle_deepfm.py wrote to folders in EXPORTED
 #   files                 whole runs from files
+#   long, catalogue       the longest sequences, and 10 million items
 #   tables, keys          the kinds of table, and 100 million keys, which take 22 GB in TMPDIR
 #   memory, copies, adult the strategies; the last needs LOCKSTEP_TEST_DATA
 #   recovery              a checkpoint's pause, a kill and a freeze, on two ranks
@@ -28,7 +29,8 @@ measure() {
   case $1 in
     steps)
       limited python3 benchmarks/steps.py --peer "${PEER:?}" --chart "$folder/step-times.svg" \
-        "${cases[@]}" deepfm:2048 dlrm:2048
+        "${cases[@]}" deepfm:2048 dlrm:2048 dcnv2:8192 mmoe:4096 din:4096 sasrec:256 hstu:128 \
+        twotower:8192
       ;;
     launches)
       limited build/lockstep bench --device cuda --rounds 1 --profile build/profile "${cases[@]}"
@@ -39,6 +41,7 @@ measure() {
         limited build/lockstep bench --device cuda --ids-of deepfm "${jobs[@]/%/:512}" "${jobs[@]/%/:8192}"
       ;;
     files) limited python3 benchmarks/files.py ;;
+    long | catalogue) limited python3 benchmarks/sequence_sizes.py "$1" ;;
     tables) limited python3 benchmarks/tables.py steps ;;
     keys) limited python3 benchmarks/tables.py keys ;;
     memory | copies) limited python3 benchmarks/strategies.py "$1" ;;
@@ -50,7 +53,7 @@ measure() {
   esac
 }
 
-parts=(steps launches exported files tables keys memory copies adult recovery)
+parts=(steps launches exported files long catalogue tables keys memory copies adult recovery)
 (($# > 0)) || set -- "${parts[@]}"
 for part in "$@"; do [[ " ${parts[*]} " == *" $part "* ]] || usage 2; done
 mkdir -p "$folder"
