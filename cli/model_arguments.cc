@@ -122,6 +122,7 @@ Job load_job_of_model(const std::string& model, JobOptions options) {
 std::string parameter_file(const std::string& model, const Job& job) {
   if (is_folder(model)) return OutputFolder(model).model();
   if (job.has_warm_start()) return model_file_at(job.warm_start());
+  if (job.has_torch()) return job.torch().params();
   if (job.paddle().has_params()) return {};
   throw InputError(
       "{} names no saved parameters; give the output folder of a run, or set "
@@ -263,7 +264,7 @@ void ModelArguments::score(const std::function<void(Scorer&)>& use) {
     load_saved_values(*state, setup->program());
     if (!parameters.empty())
       load_model(*state, *open_newest_model(parameters),
-                 !job.has_paddle() && !is_part && group.leads());
+                 job.has_model() && !is_part && group.leads());
     // Rank 0 alone has the rows to predict.
     const int readers = mode == Mode::kPredict ? 1 : group.size();
     if (group.rank() < readers && !has_default_files) {

@@ -113,6 +113,7 @@ Tensors input_gradients(Tensor y, Tensor g, std::map<int, std::vector<SliceGradi
       node_of(y).op, [&](const Map& op) { return scalar_gradient(op.op, x, y, g); },
       [&](const Reduce& op) { return Tensors{reduce_gradient(op.reduction, x[0], y, g)}; },
       [&](const Reshape&) { return Tensors{reshape(g, x[0].dims())}; },
+      [&](const Regroup&) { return Tensors{regroup(g, x[0].dims(), x[0].type().extent)}; },
       [&](const Broadcast&) { return Tensors{broadcast_gradient(x[0], g)}; },
       [&](const Transpose& op) {
         std::vector<int> inverse(op.permutation.size());

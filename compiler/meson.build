@@ -4,7 +4,7 @@ units = {
   'compiler/lower': ['form_kernels', 'inline_stages', 'levels', 'lower', 'lower_products',
     'lower_rows', 'lower_sequences', 'lower_stages', 'lowered', 'merge_stages', 'pad_in_place',
     'recompute_stages', 'substitute'],
-  'compiler/nn': ['functions', 'optimizers'],
+  'compiler/nn': ['functions', 'optimizers', 'row_array', 'row_layers'],
   'compiler/passes': ['analysis', 'buckets', 'consensus', 'entries', 'lookups', 'loss_scaling',
     'matmuls', 'probes', 'repeats', 'rewriter', 'routing', 'sharding', 'simplify', 'state_storage',
     'step_limits', 'table_placement', 'tables'],

@@ -71,6 +71,8 @@ class Program {
   virtual std::vector<Target> targets() const { return {Target{}}; }
   // Saved tensors, by state name, that replace the initializers' values.
   virtual std::map<std::string, HostTensor> saved_values() const { return {}; }
+  // For each further name that a model file must give a parameter, its first.
+  virtual std::map<std::string, std::string> aliases() const { return {}; }
   // Rows a step in each lane, if the program fixes that.
   virtual int64_t lane_batch_size() const { return 0; }
 
@@ -80,7 +82,8 @@ class Program {
   // reads only the fields that the layer needs. Throws InputError if there is no such layer.
   virtual std::unique_ptr<Program> up_to_layer(const std::string& /*name*/) const {
     throw InputError(
-        "--layer is for presets and lists of layers; a Paddle program has paddle.scores");
+        "--layer is for presets and lists of layers. An imported model gives what it was exported "
+        "with");
   }
 };
 

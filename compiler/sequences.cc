@@ -28,6 +28,33 @@ TensorType with_width(Tensor like, int64_t width) {
   return {DType::kF32, {like.dim(0), width}, like.type().extent};
 }
 
+// `lanes` may be a null tensor.
+Tensor log_sums_of(Tensor queries, Tensor positive, Tensor positive_ids, const Negatives& negatives,
+                   Tensor lanes) {
+  if (queries.dim(1) > kMaxCandidateWidth) {
+    throw InputError("a softmax takes vectors of up to {} values, and these have {}",
+                     kMaxCandidateWidth, queries.dim(1));
+  }
+  const Tensor keys = negatives.vectors;
+  const Tensors shared{queries, keys, positive_ids, negatives.ids,
+                       broadcast(negatives.bias, with_width(keys, 1))};
+  const auto inputs_with = [=](const Tensors& own) {
+    Tensors inputs = shared;
+    inputs.insert(inputs.end(), own.begin(), own.end());
+    if (lanes) inputs.push_back(lanes);
+    return inputs;
+  };
+  const Tensor mean_key =
+      emit(*queries.graph, primitive::CandidateSoftmax{}, inputs_with({positive}), queries.type());
+  const Tensor log_sums = second_result(mean_key, positive.type());
+  return with_gradient(log_sums, {queries, keys, positive}, [=](Tensor g) {
+    return Tensors{
+        g * mean_key,
+        emit(*g.graph, primitive::CandidateGradient{}, inputs_with({log_sums, g}), keys.type()),
+        g * map(ScalarOp::kExp, {positive - log_sums})};
+  });
+}
+
 }  // namespace
 
 Tensor index_of(Graph& graph, IndexOf what, Extent list) {
@@ -113,33 +140,38 @@ Tensor attention(Tensor projections, const AttentionRule& rule, Tensor bias, Ten
 Tensor candidate_loss(Tensor queries, Tensor positive, Tensor positive_ids,
                       const Negatives& negatives) {
   Graph& graph = *queries.graph;
-  if (queries.dim(1) > kMaxCandidateWidth) {
-    throw InputError("a softmax takes vectors of up to {} values, and these have {}",
-                     kMaxCandidateWidth, queries.dim(1));
-  }
-  const Tensor keys = negatives.vectors;
   Tensor lanes;
-  if (keys.type().extent.is_rows() && graph.list_sizes().lanes > 1) {
+  if (negatives.vectors.type().extent.is_rows() && graph.list_sizes().lanes > 1) {
     lanes =
         index_of(graph, IndexOf::kLane, graph.declare(ListSpec{.kind = ListSpec::Kind::kLanes}));
   }
-  const Tensors shared{queries, keys, positive_ids, negatives.ids,
-                       broadcast(negatives.bias, with_width(keys, 1))};
-  const auto inputs_with = [=](const Tensors& own) {
-    Tensors inputs = shared;
-    inputs.insert(inputs.end(), own.begin(), own.end());
-    if (lanes) inputs.push_back(lanes);
-    return inputs;
+  return log_sums_of(queries, positive, positive_ids, negatives, lanes) - positive;
+}
+
+Tensor log_sum_of_products(Tensor queries, Tensor own, Tensor keys, Tensor bias) {
+  const auto ids = [](Tensor like, double id) {
+    return constant(*like.graph, id, {DType::kU32, {like.dim(0)}, like.type().extent});
   };
-  const Tensor mean_key =
-      emit(graph, primitive::CandidateSoftmax{}, inputs_with({positive}), queries.type());
-  const Tensor log_sums = second_result(mean_key, positive.type());
-  return with_gradient(log_sums - positive, {queries, keys, positive}, [=](Tensor g) {
-    return Tensors{
-        g * mean_key,
-        emit(*g.graph, primitive::CandidateGradient{}, inputs_with({log_sums, g}), keys.type()),
-        g * (map(ScalarOp::kExp, {positive - log_sums}) - 1)};
-  });
+  return log_sums_of(queries, own, ids(queries, 0), {keys, ids(keys, 1), bias}, {});
+}
+
+Extent repeats_of_rows(Graph& graph, int64_t count) {
+  if (count == 1) return Extent::rows();
+  if (count > INT32_MAX / graph.row_capacity())
+    throw InputError("a batch would have over 2^31 vectors; lower data.batch_size");
+  return graph.declare(ListSpec{.kind = ListSpec::Kind::kRepeats, .max_length = count});
+}
+
+Tensor regroup(Tensor x, const Dims& dims, Extent extent) {
+  if (x.type().extent == extent) return reshape(x, dims);
+  return emit(*x.graph, primitive::Regroup{}, {x}, {x.type().dtype, dims, extent});
+}
+
+Tensor rolled_rows(Tensor matrix, int shift) {
+  Graph& graph = *matrix.graph;
+  const Tensor index = emit(graph, primitive::Index{IndexOf::kLaterRow, {.shift = shift}}, {},
+                            {DType::kU32, {graph.row_capacity()}, Extent::rows()});
+  return emit(graph, primitive::Gather{}, {matrix, index}, matrix.type());
 }
 
 Tensors gather_gradient(Tensor y, Tensor gradient) {
@@ -148,6 +180,7 @@ Tensors gather_gradient(Tensor y, Tensor gradient) {
     case IndexOf::kRow: return {reduce_tokens(Reduction::kSum, gradient)};
     case IndexOf::kPosition: return {segments(gradient, {.by_position = true})};
     case IndexOf::kLastToken: return {gathered(gradient, IndexOf::kRowIfLast, index.bag.extent)};
+    case IndexOf::kLaterRow: return {rolled_rows(gradient, -index.bag.shift)};
     default: throw_bug("only gradients gather by that index");
   }
 }

@@ -50,6 +50,17 @@ struct Negatives {
 Tensor candidate_loss(Tensor queries, Tensor positive, Tensor positive_ids,
                       const Negatives& negatives);
 
+// [queries, 1]: the log of the denominator of that softmax, with `own` as the positive logit. No
+// key is left out, and the bias gets no gradient.
+Tensor log_sum_of_products(Tensor queries, Tensor own, Tensor keys, Tensor bias);
+
+// A list with `count` tokens for each row. With a count of 1, the rows themselves.
+Extent repeats_of_rows(Graph& graph, int64_t count);
+// The same elements in the same order, for the rows or another list of their repeats.
+Tensor regroup(Tensor x, const Dims& dims, Extent extent);
+// Each row of the matrix gets the one that is `shift` later among the rank's, going round.
+Tensor rolled_rows(Tensor matrix, int shift);
+
 // The gradients of the inputs of `y`, a Gather or a SegmentReduce.
 Tensors gather_gradient(Tensor y, Tensor gradient);
 Tensors segment_gradient(Tensor y, Tensor gradient);

@@ -17,8 +17,15 @@ int columns_before(const std::vector<SparseField>& fields, size_t end, bool ragg
 
 }  // namespace
 
-void BatchSchema::make_weight_optional() {
-  for (DenseField& field : dense) field.may_be_absent |= field.is_weight;
+void BatchSchema::prepare_for_scoring() {
+  const auto only_trains = [](const auto& field) {
+    return field.source && field.source->only_trains;
+  };
+  for (DenseField& field : dense) {
+    field.may_be_absent |= field.is_weight;
+    field.unread |= only_trains(field);
+  }
+  for (SparseField& field : sparse) field.unread |= only_trains(field);
 }
 
 int BatchSchema::dense_columns() const { return dense_column(static_cast<int>(dense.size())); }

@@ -2,10 +2,33 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace lockstep {
+
+// A column whose numbers an imported model takes as they are written: one, or a list.
+struct NumberColumn {
+  int length = 1;
+  bool is_list = false;
+  bool integers = false;
+  // Fills a shorter list, at its end or its start. A longer one is a bad row, or loses its start.
+  int64_t padding = 0;
+  bool pads_start = false;
+  bool keeps_last = false;
+  // Only the loss reads it.
+  bool only_trains = false;
+};
+
+// An id that follows from one integer x of such a column: multiplier * x + offset, and then the
+// remainder of that if there is a modulus.
+struct IdTerm {
+  int position = 0;
+  int64_t multiplier = 1;
+  int64_t offset = 0;
+  int64_t modulus = 0;
+};
 
 // Consecutive columns of the batch's float matrix. Labels, and integers that the program uses as
 // values, are dense fields too.
@@ -23,6 +46,8 @@ struct DenseField {
   bool may_be_absent = false;
   // Files need not have it, and it reads as zeros.
   bool unread = false;
+  // If the width is twice its length, the second half holds what the floats of the first lose.
+  std::optional<NumberColumn> source;
 };
 
 // Ids that index a table.
@@ -59,7 +84,13 @@ struct SparseField {
   bool as_written = false;
   // Files need not have it, and it reads as empty or as zeros.
   bool unread = false;
+  // Its ids are then these terms. A ragged field leaves out those that are `skipped_id`.
+  std::optional<NumberColumn> source;
+  std::vector<IdTerm> terms;
+  int64_t skipped_id = -1;
 
+  // Whether a column that it reads holds several values.
+  bool reads_list() const { return source ? source->is_list : ragged; }
   // The u32 words that an id takes in the batch: the id, or a key's low and then high half; then
   // the bits of its f32 weight. Id columns, offsets and counts of ragged ids all count words.
   int words() const { return (keyed ? 2 : 1) + (weighted ? 1 : 0); }
@@ -80,8 +111,8 @@ struct BatchSchema {
   // Columns or slots whose text stays with each row, on the host.
   std::vector<std::string> kept;
 
-  // For files that are only scored.
-  void make_weight_optional();
+  // For files that are only scored, which need not have what only the loss reads.
+  void prepare_for_scoring();
   int dense_columns() const;
   int id_columns() const;
   int ragged_slots() const;

@@ -19,8 +19,7 @@ std::vector<ListLayout> place_lists(std::span<const ListSpec> lists, const ListS
   int64_t at = 2 * next_batch_offset(layout, ragged_id_capacity);
   for (const ListSpec& list : lists) {
     const int64_t capacity = sizes.capacity_of(list, layout.row_capacity);
-    const int64_t words =
-        list.kind == ListSpec::Kind::kTokens ? layout.row_capacity + 1 : capacity * list.words;
+    const int64_t words = list.is_by_row() ? layout.row_capacity + 1 : capacity * list.words;
     const int64_t end = round_up(at + kAlignment + 4 * words, kAlignment);
     placed.push_back({list, capacity, at, at + kAlignment, end});
     at = end;

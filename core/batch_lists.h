@@ -19,6 +19,8 @@ struct ListSpec {
     kDrawn,
     // For each row, the number of its lane among the rank's.
     kLanes,
+    // `max_length` tokens for each row, which stand for no ids.
+    kRepeats,
   };
   Kind kind = Kind::kTokens;
   // The sequence's place among the ragged slots, and the words of each id.
@@ -28,6 +30,7 @@ struct ListSpec {
   int64_t max_length = 0;
   int held = 0;
 
+  bool is_by_row() const { return kind == Kind::kTokens || kind == Kind::kRepeats; }
   // Of a row that has so many ids.
   constexpr int64_t tokens_of(int64_t ids) const {
     return ids <= held ? 0 : (ids - held < max_length ? ids - held : max_length);

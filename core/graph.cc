@@ -45,7 +45,7 @@ bool inputs_fit(const Graph& graph, const Node& node) {
       [&](const OneOf<Input, Constant, Iota, BagSize, Index> auto&) { return node.inputs.empty(); },
       [&](const State& op) { return type == graph.states().at(op.index).type; },
       [&](const Random&) { return node.inputs.empty() || input(0).elements() == 1; },
-      [&](const OneOf<Reshape, Transpose> auto&) {
+      [&](const OneOf<Reshape, Regroup, Transpose> auto&) {
         return input(0).elements() == type.elements() && input(0).dtype == type.dtype;
       },
       [&](const Slice& op) {
@@ -140,12 +140,11 @@ bool Node::is_effect() const {
       op, [](const OneOf<Assign, UpdateRows, Output> auto&) { return true; },
       [](const Communicate& collective) { return collective.ordered; },
       [&](const TableCall&) { return type.elements() == 0; },
-      [](const OneOf<Input, State, Constant, Iota, Random, BagSize, Reshape, Slice, Transpose,
-                     Broadcast, Concat, Map, Reduce, Matmul, SliceMatmul, Lookup, CustomGradient,
-                     ListEntries, SecondResult, Stack, ScatterRows, Index, Gather, SegmentReduce,
-                     Attention, AttentionGradient, CandidateSoftmax, CandidateGradient> auto&) {
-        return false;
-      });
+      [](const OneOf<Input, State, Constant, Iota, Random, BagSize, Reshape, Regroup, Slice,
+                     Transpose, Broadcast, Concat, Map, Reduce, Matmul, SliceMatmul, Lookup,
+                     CustomGradient, ListEntries, SecondResult, Stack, ScatterRows, Index, Gather,
+                     SegmentReduce, Attention, AttentionGradient, CandidateSoftmax,
+                     CandidateGradient> auto&) { return false; });
 }
 
 Graph::Graph(BatchSchema schema, int64_t row_capacity, ListSizes list_sizes)

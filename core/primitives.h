@@ -49,6 +49,8 @@ enum class IndexOf : uint8_t {
   // For the ids of a bag.
   kTableRow,
   kFingerprint,  // the id itself if it has one word
+  // For rows: the one that comes `shift` later among the rank's, going round.
+  kLaterRow,
 };
 
 // The index of what does not exist.
@@ -131,6 +133,11 @@ struct Random {
 
 struct Reshape {
   bool operator==(const Reshape&) const = default;
+};
+
+// A Reshape between the rows and a list of their repeats, or between two such lists.
+struct Regroup {
+  bool operator==(const Regroup&) const = default;
 };
 
 struct Slice {
@@ -339,13 +346,14 @@ struct Output {
 
 using Primitive =
     std::variant<primitive::Input, primitive::State, primitive::Constant, primitive::Iota,
-                 primitive::Random, primitive::BagSize, primitive::Reshape, primitive::Slice,
-                 primitive::Transpose, primitive::Broadcast, primitive::Concat, primitive::Map,
-                 primitive::Reduce, primitive::Matmul, primitive::SliceMatmul, primitive::Lookup,
-                 primitive::CustomGradient, primitive::Communicate, primitive::ListEntries,
-                 primitive::SecondResult, primitive::Stack, primitive::Index, primitive::Gather,
-                 primitive::SegmentReduce, primitive::Attention, primitive::AttentionGradient,
-                 primitive::CandidateSoftmax, primitive::CandidateGradient, primitive::ScatterRows,
-                 primitive::UpdateRows, primitive::TableCall, primitive::Assign, primitive::Output>;
+                 primitive::Random, primitive::BagSize, primitive::Reshape, primitive::Regroup,
+                 primitive::Slice, primitive::Transpose, primitive::Broadcast, primitive::Concat,
+                 primitive::Map, primitive::Reduce, primitive::Matmul, primitive::SliceMatmul,
+                 primitive::Lookup, primitive::CustomGradient, primitive::Communicate,
+                 primitive::ListEntries, primitive::SecondResult, primitive::Stack,
+                 primitive::Index, primitive::Gather, primitive::SegmentReduce,
+                 primitive::Attention, primitive::AttentionGradient, primitive::CandidateSoftmax,
+                 primitive::CandidateGradient, primitive::ScatterRows, primitive::UpdateRows,
+                 primitive::TableCall, primitive::Assign, primitive::Output>;
 
 }  // namespace lockstep

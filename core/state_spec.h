@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -75,6 +76,8 @@ struct StateSpec {
   int counted_columns = 0;
   // Of a table that grows: training neither adds keys to it nor evicts any.
   bool frozen = false;
+  // Of a constant, which has these values in place of the initializer's.
+  std::shared_ptr<const HostTensor> values;
 
   bool operator==(const StateSpec&) const = default;
 };

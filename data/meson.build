@@ -6,7 +6,7 @@ units = {
     'row_transform', 'shared_work', 'unpacking'],
   'data/formats': ['category', 'cell_items', 'column_names', 'column_row', 'decimal',
     'decoding_format', 'delimited', 'delimiters', 'field_splitter', 'header', 'json_cells',
-    'json_lines', 'label_rule', 'libffm', 'libsvm', 'multislot', 'pairs', 'parquet_rows',
+    'json_lines', 'label_rule', 'libffm', 'libsvm', 'multislot', 'number_columns', 'pairs', 'parquet_rows',
     'parquet_table', 'parquet_text', 'printed_list', 'rounded_ids', 'row_format', 'slot_parser',
     'slot_row', 'time_text', 'total_row', 'values'],
   'data/input': ['chunk_stream', 'deal', 'decompress', 'filter', 'input_file', 'label_mix',

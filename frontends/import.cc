@@ -2,12 +2,14 @@
 
 #include "frontends/layers/presets.h"
 #include "frontends/paddle/import.h"
+#include "frontends/torch/import.h"
 #include "proto/job.pb.h"
 
 namespace lockstep {
 
 std::unique_ptr<Program> import_program(const Job& job, const TrainerSettings& settings, int rank,
                                         int ranks) {
+  if (job.has_torch()) return import_torch(job, watched_by(job, settings));
   return job.has_paddle() ? import_paddle(job, settings, rank, ranks)
                           : import_preset(job, watched_by(job, settings));
 }

@@ -11,4 +11,5 @@ units = {
   'frontends/paddle/ops': ['activations', 'arithmetic', 'collectives', 'embeddings',
     'exact_integers', 'layout', 'loss_scaling', 'losses', 'masks', 'matrices', 'metrics', 'norms',
     'op_def', 'reductions', 'scope', 'scope_integers', 'source_program', 'sources', 'updates'],
+  'frontends/torch': ['import', 'module', 'ops'],
 }

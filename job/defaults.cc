@@ -87,11 +87,11 @@ void fill_defaults(Job& job) {
       data.mutable_csv();
     }
   }
+  if (!job.has_paddle() && !job.has_optimizer()) job.mutable_optimizer()->mutable_adam();
   if (!job.has_model()) return;
   if (data.has_criteo()) fill_criteo_columns(data);
   if (data.has_libsvm() || data.has_libfm()) fill_libsvm_slots(data);
   if ((data.has_criteo() || data.has_libffm()) && !ranks_items(job.model())) fill_label_name(data);
-  if (!job.has_optimizer()) job.mutable_optimizer()->mutable_adam();
   fill_model_defaults(*job.mutable_model());
 }
 

@@ -22,6 +22,7 @@
 #include "job/set_field.h"
 #include "job/statistics.h"
 #include "job/table_logs.h"
+#include "job/torch_graph.h"
 #include "job/trainer_settings.h"
 #include "job/validate.h"
 #include "job/warm_start.h"
@@ -199,6 +200,7 @@ std::vector<JobProblem> resolve(Job& job, const std::string& folder, const JobOp
   if (data.has_items()) data.set_items(absolute_path(data.items(), folder));
   if (data.has_validation()) data.set_validation(absolute_path(data.validation(), folder));
   if (job.has_paddle()) resolve_paddle_paths(*job.mutable_paddle(), folder, problems);
+  if (job.has_torch()) resolve_torch(*job.mutable_torch(), folder, problems);
   if (is_url(job.store())) job.set_store(absolute_path(job.store(), folder));
   if (job.has_warm_start()) job.set_warm_start(absolute_path(job.warm_start(), folder));
   if (job.has_partitions()) {
@@ -230,7 +232,8 @@ std::vector<std::string> describe(const std::vector<JobProblem>& problems,
 // A file that is missing leaves the others readable.
 bool hinders_reading(const JobProblem& problem) {
   const std::string& field = problem.field;
-  return (field.starts_with("data") || field.starts_with("paddle") || field == "model") &&
+  return (field.starts_with("data") || field.starts_with("paddle") || field == "torch" ||
+          field == "model") &&
          !field.starts_with("data.train") && !field.starts_with("data.eval");
 }
 

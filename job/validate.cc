@@ -88,6 +88,10 @@ void check_first_weights(JobProblems& problems, const Job& job) {
   if (job.has_paddle() && !job.pretrained().empty()) {
     problems.add("pretrained", "is for presets. Put the vectors in the program's paddle.params.");
   }
+  if (job.has_torch() && !job.pretrained().empty()) {
+    problems.add("pretrained",
+                 "is for presets. Load the vectors into the module before you export it.");
+  }
   std::set<std::string> tables;
   for (int i = 0; i < job.pretrained_size(); ++i) {
     const Pretrained& vectors = job.pretrained(i);
@@ -144,9 +148,10 @@ std::vector<JobProblem> validate_job(const Job& job, const std::set<std::string>
   check_metrics(problems, job);
   if (job.has_partitions()) validate_partitions(job, problems);
   validate_data(job, in_folders, problems);
-  if (job.has_model() == job.has_paddle()) {
-    problems.add("model",
-                 "give either a preset, such as model { deepfm {} }, or a paddle { } program.");
+  if (int{job.has_model()} + int{job.has_paddle()} + int{job.has_torch()} != 1) {
+    problems.add(
+        "model",
+        "give either a preset, such as model { deepfm {} }, or a paddle { } or torch { } program.");
   } else if (job.has_paddle() && !job.paddle().has_main_program()) {
     problems.add("paddle.main_program", "is missing. Name the ProgramDesc file.");
   }

@@ -48,9 +48,10 @@ class DataValidator {
     if (!check_sizes()) return;
     check_format();
     if (job_.has_paddle()) refuse_preset_fields();
-    if (!job_.has_model() || job_.has_paddle()) return;
+    if (job_.has_torch()) refuse_inputs();
+    if (job_.has_paddle() || !(job_.has_model() || job_.has_torch())) return;
     check_labels();
-    check_features();
+    if (job_.has_model()) check_features();
   }
 
  private:
@@ -76,7 +77,7 @@ class DataValidator {
     }
     if (!data_.has_lanes()) return;
     problems_.check_range("data.lanes", data_.lanes(), 1, kMaxLanes);
-    if (job_.has_model() && data_.lanes() > data_.batch_size()) {
+    if (!job_.has_paddle() && data_.lanes() > data_.batch_size()) {
       problems_.add("data.lanes",
                     fmt::format("is {}, but each lane must give a row to a batch of {}. Lower "
                                 "it, or raise data.batch_size.",
@@ -158,7 +159,7 @@ class DataValidator {
   }
 
   void check_labels() {
-    if (data_.label().empty() && !ranks_items(job_.model())) {
+    if (data_.label().empty() && job_.has_model() && !ranks_items(job_.model())) {
       problems_.add("data.label", R"(is missing. Write label { name: "COLUMN" }.)");
     }
     for (int i = 0; i < data_.label_size(); ++i) {
@@ -392,6 +393,24 @@ class DataValidator {
     refuse("data.libsvm", is_libsvm());
     refuse("data.libffm", data_.has_libffm());
     refuse("data.dense.standardize", std::ranges::any_of(data_.dense(), &Data::Dense::standardize));
+  }
+
+  // The module says which columns it reads, and how.
+  void refuse_inputs() {
+    const auto refuse = [&](const char* field, bool given) {
+      if (given)
+        problems_.add(field, "is for presets. A module from PyTorch reads its own columns.");
+    };
+    refuse("data.dense", !data_.dense().empty());
+    refuse("data.sparse", !data_.sparse().empty());
+    refuse("data.bucket", !data_.bucket().empty());
+    refuse("data.time", !data_.time().empty());
+    refuse("data.cross", !data_.cross().empty());
+    refuse("data.sequence", !data_.sequence().empty());
+    refuse("data.weight", data_.has_weight());
+    refuse("data.negative_sample_rate", data_.negative_sample_rate() < 1);
+    if (!has_columns(data_))
+      problems_.add("data", "must be CSV, JSON Lines or Parquet for a module from PyTorch.");
   }
 
   bool is_libsvm() const { return data_.has_libsvm() || data_.has_libfm(); }

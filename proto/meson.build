@@ -12,6 +12,7 @@ message_names = [
   'piece',
   'strategy',
   'tensorboard',
+  'torch_graph',
   'paddle_data_feed',
   'paddle_job',
   'paddle_program',

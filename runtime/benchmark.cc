@@ -98,12 +98,16 @@ BenchmarkResult run_benchmark(Job job, Device& device, const BenchmarkOptions& s
   const bool stacked = !settings.ids_of.empty() && job.has_paddle();
   if (stacked) take_slot_sizes(drawn, settings.ids_of);
   if (settings.growing) {
-    if (job.has_paddle()) {
-      throw InputError("--growing is for presets; name a Paddle job's in paddle.growing_table");
+    if (!job.has_model()) {
+      throw InputError("--growing is for presets; name an imported model's in its growing_table");
     }
     for (SparseField& field : drawn.sparse) field.keyed = !field.holds_times;
     for (Data::Sparse& sparse : *job.mutable_data()->mutable_sparse()) sparse.clear_rows();
     for (Data::Sequence& sequence : *job.mutable_data()->mutable_sequence()) sequence.clear_rows();
+  }
+  std::vector<int> bag_sizes(settings.bag_sizes.begin(), settings.bag_sizes.end());
+  for (const SparseField& field : drawn.sparse) {
+    if (job.has_torch()) bag_sizes.push_back(static_cast<int>(field.terms.size()));
   }
   const JobSetup setup(job, device.kind());
   const Program& program = setup.program();
@@ -114,9 +118,8 @@ BenchmarkResult run_benchmark(Job job, Device& device, const BenchmarkOptions& s
     throw InputError("bench times one batch at a time; add --set trainer.thread_num=1");
   }
   const BatchLayout layout(program.schema(), options.compile.row_capacity);
-  Rounds source(
-      [&](uint64_t seed) { return SyntheticRows(drawn, seed, stacked, settings.bag_sizes); },
-      layout, device, settings.rounds + 1);
+  Rounds source([&](uint64_t seed) { return SyntheticRows(drawn, seed, stacked, bag_sizes); },
+                layout, device, settings.rounds + 1);
   BenchmarkResult result{.threads = setup.set_cpu_threads(alone)};
   count_ids(source.front(), program.schema(), layout, result);
 

@@ -24,6 +24,9 @@ void write_list(const ListLayout& list, const std::byte* batch, const BatchLayou
       if (row < rows) count += counter.in_row(row);
     }
     expect(count <= list.capacity, "a batch's tokens fit its plan");
+  } else if (list.spec.kind == ListSpec::Kind::kRepeats) {
+    for (int64_t row = 0; row <= layout.row_capacity; ++row)
+      data[row] = count = std::min(row, rows) * list.spec.max_length;
   } else if (list.spec.kind == ListSpec::Kind::kDrawn) {
     count = list.capacity;
     expect(std::ssize(values.drawn) == count * list.spec.words, "a step has its drawn ids");

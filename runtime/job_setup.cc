@@ -204,7 +204,7 @@ FeedOptions JobSetup::feed_options(Mode mode, Device& device) const {
   FeedOptions options;
   options.files = {files.begin(), files.end()};
   options.schema = program_->schema();
-  if (!trains) options.schema.make_weight_optional();
+  if (!trains) options.schema.prepare_for_scoring();
   // Ranking leaves out a row's whole history, however long.
   for (SparseField& field : options.schema.sparse)
     field.is_cut = field.max_length > 0 && (trains || !program_->retrieval());

@@ -20,6 +20,10 @@ void State::declare(const std::vector<StateSpec>& specs, const CompileOptions& o
     }
   }
   write_first_values(allocated, options, group_.device(), memory_);
+  for (const StateSpec& spec : allocated) {
+    if (spec.values)
+      memory_.copy(memory_.data(spec.name), spec.values->data.data(), spec.type.bytes());
+  }
 }
 
 std::vector<StateView> State::views() const {

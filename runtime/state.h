@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -42,6 +43,9 @@ class State {
   void let_ranks_differ() { ranks_differ_ = group_.size() > 1; }
   bool ranks_differ() const { return ranks_differ_; }
 
+  // For each further name that a model file gives a parameter, its first.
+  std::map<std::string, std::string>& aliases() { return aliases_; }
+
   // Sorted by name. Tables that grow are among them only while the tables' listing is open.
   std::vector<StateView> views() const;
   // These block, and no step may be in flight. `offset` is in bytes of the whole tensor. Of a
@@ -53,6 +57,7 @@ class State {
   HostGroup group_;
   StateMemory memory_;
   Tables tables_;
+  std::map<std::string, std::string> aliases_;
   bool ranks_differ_ = false;
 };
 

@@ -15,12 +15,18 @@ namespace {
 
 class LiveModel final : public TensorFile {
  public:
-  LiveModel(GatheredState& state, int rules, std::function<void()> tick)
+  LiveModel(GatheredState& state, const std::map<std::string, std::string>& aliases, int rules,
+            std::function<void()> tick)
       : TensorFile("the model"), state_(state), tick_(std::move(tick)) {
     std::map<std::string, StoredTensor> tensors;
     for (int64_t i = 0; i < std::ssize(state.views()); ++i) {
       const StateView& view = state.views()[i];
       if (view.role == StateRole::kParameter) tensors[view.name] = {view.type, i};
+    }
+    for (const auto& [alias, name] : aliases) {
+      for (const char* suffix : {"", "/keys"}) {
+        if (tensors.contains(name + suffix)) tensors[alias + suffix] = tensors.at(name + suffix);
+      }
     }
     set_tensors(std::move(tensors));
     TensorMetadata metadata = model_metadata();
@@ -163,7 +169,8 @@ void require_model_fits(const Plan& plan, const TensorFile& file) {
 
 void read_model(State& state, int rules, const std::function<void()>& tick,
                 const std::function<void(const TensorFile&)>& reader) {
-  GatheredState::gather(state, [&](GatheredState& all) { reader(LiveModel(all, rules, tick)); });
+  GatheredState::gather(
+      state, [&](GatheredState& all) { reader(LiveModel(all, state.aliases(), rules, tick)); });
 }
 
 void save_model(State& state, const std::string& path, int rules,

@@ -62,6 +62,7 @@ StepLoop::StepLoop(const Program& program, StepLoopOptions options, State& state
     options_.hogwild.threads = 1;
   }
   state.declare(plan.states, options_.compile);
+  state.aliases() = program.aliases();
   if (plan.for_one_rank) state.let_ranks_differ();
   if (options_.executor.profile) profile_ = std::make_unique<Profile>(group_.device());
   for (const std::string& name : options_.hogwild.totals) {

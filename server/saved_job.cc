@@ -13,6 +13,7 @@
 #include "job/filter_scripts.h"
 #include "job/live_changes.h"
 #include "job/moved_paths.h"
+#include "job/torch_graph.h"
 #include "proto/job.pb.h"
 #include "store/recorded_files.h"
 #include "store/report.h"
@@ -38,6 +39,7 @@ Job identity_of(Job job) {
   job.clear_debug();
   job.clear_metrics();
   if (job.has_paddle()) job.mutable_paddle()->clear_program_checksum();
+  if (job.has_torch()) *job.mutable_torch() = torch_identity(job.torch());
   job.mutable_data()->clear_cache();
   job.mutable_data()->clear_read_timeout_seconds();
   // A bad row must not be the end of a job.

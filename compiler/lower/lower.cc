@@ -101,6 +101,12 @@ int Lowering::lower(const SecondResult&) { return second_results_.at(input(0)); 
 
 int Lowering::lower(const Reshape&) { return input(0); }
 
+int Lowering::lower(const Regroup&) {
+  // A CPU leaves the tail of a list undefined, and sums over all the rows.
+  const bool needs_tail = options_.device == DeviceKind::kCpu && node_->type.extent.is_rows();
+  return needs_tail ? copy_of(input(0), node_->type) : input(0);
+}
+
 int Lowering::lower(const CustomGradient&) { throw_bug("a gradient rule outlived simplify"); }
 
 int Lowering::lower(const Communicate& op) {

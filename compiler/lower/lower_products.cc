@@ -36,7 +36,7 @@ bool Lowering::has_zero_tail(int id) const {
     return has_gate(matmul->epilogue) ||
            (!has_bias(matmul->epilogue) && has_zero_tail(node.inputs[0]));
   }
-  if (node.is<Reshape>()) return has_zero_tail(node.inputs[0]);
+  if (node.is<Reshape, Regroup>()) return has_zero_tail(node.inputs[0]);
   return node.is<Constant, Random, BagSize, Slice, Transpose, Broadcast, Concat, Map, Reduce,
                  SliceMatmul, Lookup, Gather, SegmentReduce, Attention, AttentionGradient>();
 }

@@ -42,6 +42,7 @@ class Lowering {
   int lower(const primitive::State& op);
   int lower(const primitive::SecondResult& op);
   int lower(const primitive::Reshape& op);
+  int lower(const primitive::Regroup& op);
   static int lower(const primitive::CustomGradient& op);
   int lower(const primitive::Communicate& op);
   int lower(const primitive::Assign& op);

@@ -26,10 +26,10 @@ bool only_pads(const Lowered& lowered, const Operation& operation) {
 }
 
 // Whether every access to the buffer would still be right if its rows were further apart.
-bool can_spread_rows(const Lowered& lowered, int buffer) {
+bool can_spread_rows(const Lowered& lowered, int buffer, Extent extent) {
   for (const Operation& operation : lowered.operations) {
     if (std::ranges::count(operation.uses(), buffer, &BufferUse::buffer) == 0) continue;
-    if (operation.task || !operation.batched()) return false;
+    if (operation.task || operation.extent != extent) return false;
     for (const Stage& stage : operation.stages) {
       const auto is_fixed = [&](const Access& at) {
         return at.operand == buffer &&
@@ -55,7 +55,8 @@ void pad_in_place(Lowered& lowered) {
     const auto producer = std::find_if(operations.begin(), pad, [&](const Operation& operation) {
       return !operation.stages.empty() && operation.stages[0].stores[0].at.operand == plain;
     });
-    if (producer == pad || producer->stages[0].reduces() || !can_spread_rows(lowered, plain)) {
+    if (producer == pad || producer->stages[0].reduces() ||
+        !can_spread_rows(lowered, plain, pad->extent)) {
       continue;
     }
     producer->stages.push_back(std::move(pad->stages[1]));

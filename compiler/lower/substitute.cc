@@ -62,6 +62,10 @@ std::optional<CoordinateMap> map_coordinates(Stage& consumer, size_t load, const
 std::optional<Stage> substitute(Stage consumer, Stage producer) {
   if (consumer.expr.terms.size() + producer.expr.terms.size() > kMaxInlinedTerms)
     return std::nullopt;
+  // Lookups find their ids by the row, so they cannot move to a stage that counts other rows.
+  const auto goes_by_row = [](const Load& load) { return load.width > 0; };
+  if (consumer.dims[0] != producer.dims[0] && std::ranges::any_of(producer.loads, goes_by_row))
+    return std::nullopt;
   producer.coalesce(0);
   const int buffer = producer.stores[0].at.operand;
   for (;;) {

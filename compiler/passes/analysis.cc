@@ -18,7 +18,9 @@ Tensor find_output(Graph& graph, const std::string& name) {
 
 bool is_cast(const Node& node) { return node.as<Map>() && node.as<Map>()->op == ScalarOp::kCopy; }
 
-bool only_moves(const Node& node) { return node.is<Reshape, Slice, Transpose, Broadcast>(); }
+bool only_moves(const Node& node) {
+  return node.is<Reshape, Regroup, Slice, Transpose, Broadcast>();
+}
 
 bool is_partial(const Graph& graph, const Node& node) {
   return match(
@@ -27,9 +29,9 @@ bool is_partial(const Graph& graph, const Node& node) {
         return graph[node.inputs[0]].type.batched() && !node.type.batched();
       },
       // ScatterRows and UpdateRows sum over rows too, but they get the rows of all ranks.
-      [](const OneOf<Input, State, Constant, Iota, Random, BagSize, Reshape, Slice, Transpose,
-                     Broadcast, Concat, Map, SliceMatmul, Lookup, CustomGradient, Communicate,
-                     ListEntries, Stack, Index, Gather, Attention, AttentionGradient,
+      [](const OneOf<Input, State, Constant, Iota, Random, BagSize, Reshape, Regroup, Slice,
+                     Transpose, Broadcast, Concat, Map, SliceMatmul, Lookup, CustomGradient,
+                     Communicate, ListEntries, Stack, Index, Gather, Attention, AttentionGradient,
                      CandidateSoftmax, CandidateGradient, ScatterRows, UpdateRows, TableCall,
                      Assign, Output> auto&) { return false; });
 }

@@ -39,7 +39,7 @@ std::vector<int> find_gradient_inputs(const Graph& graph) {
   std::vector<int> gradient_inputs(graph.size(), -1);
   for (int id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (node.is<Reshape, Transpose, Slice>()) {
+    if (node.is<Reshape, Regroup, Transpose, Slice>()) {
       forward[id] = forward[node.inputs[0]];
     }
     if (forward[id] || !trains[id] || !node.is<Matmul, SliceMatmul>()) continue;

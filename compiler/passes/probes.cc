@@ -14,7 +14,7 @@ namespace {
 using namespace primitive;
 
 bool is_as_finite_as_its_input(const Node& node) {
-  return node.is<Reshape, Transpose, Broadcast, CustomGradient>();
+  return node.is<Reshape, Regroup, Transpose, Broadcast, CustomGradient>();
 }
 
 std::vector<int> find_ends(Graph& graph, bool updates) {

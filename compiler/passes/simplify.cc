@@ -3,6 +3,7 @@
 #include "compiler/passes/analysis.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
+#include "compiler/sequences.h"
 
 namespace lockstep {
 namespace {
@@ -22,6 +23,12 @@ bool is_widened(Tensor x) {
 Tensor fold_reshape(Tensor x, const Dims& dims) {
   if (is_widened(x)) return cast(fold_reshape(input_of(x, 0), dims), x.type().dtype);
   return reshape(node_of(x).as<Reshape>() ? input_of(x, 0) : x, dims);
+}
+
+Tensor fold_regroup(Tensor x, const TensorType& type) {
+  if (is_widened(x)) return cast(fold_regroup(input_of(x, 0), type), x.type().dtype);
+  if (node_of(x).is<Reshape, Regroup>()) return fold_regroup(input_of(x, 0), type);
+  return regroup(x, type.dims, type.extent);
 }
 
 Tensor flatten_rows(Tensor x) { return fold_reshape(x, {x.dim(0), -1}); }
@@ -128,6 +135,7 @@ Graph simplify(const Graph& graph) {
       return constant(rewriter.graph(), number->value, node.type);
     }
     if (node.as<Reshape>()) return fold_reshape(x, node.type.dims);
+    if (node.as<Regroup>()) return fold_regroup(x, node.type);
     if (const auto* op = node.as<Slice>()) {
       return fold_slice(x, op->axis, op->begin, op->begin + node.type.dims[op->axis]);
     }

@@ -57,7 +57,8 @@ void refuse_conflicts(const Graph& graph, const CompileOptions& options) {
   }
   if (options.micro_batches > 1 && !graph.lists().empty()) {
     throw InputError(
-        "strategy.micro_batches and a model with sequences or a softmax cannot be combined; drop "
+        "strategy.micro_batches and a model with sequences, a softmax or a matmul for each of a "
+        "row's vectors cannot be combined; drop "
         "strategy.micro_batches, and lower data.batch_size to save memory");
   }
   if (!graph.for_one_rank()) return;

@@ -56,7 +56,7 @@ size_t most_kept_at_once(const Graph& graph, const std::vector<bool>& live) {
   std::vector<int> origin(graph.size());
   for (int id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    const bool is_view = node.is<Reshape, CustomGradient>();
+    const bool is_view = node.is<Reshape, Regroup, CustomGradient>();
     origin[id] = is_view ? origin[node.inputs[0]] : id;
     if (!live[id] || is_view) continue;
     for (const int input : node.inputs) {

@@ -18,6 +18,12 @@ namespace {
 // The entry that holds the size of an unpacked file's text, and no rows.
 constexpr ChunkId kTextSize = {.index = -1};
 
+std::string describe_source(const std::optional<NumberColumn>& source) {
+  if (!source) return "";
+  return fmt::format("n{} {} {}{}{}{}", source->length, source->padding, source->is_list,
+                     source->integers, source->pads_start, source->keeps_last);
+}
+
 std::string describe_rules(Data data, const BatchSchema& schema) {
   data.clear_train();
   data.clear_eval();
@@ -32,6 +38,7 @@ std::string describe_rules(Data data, const BatchSchema& schema) {
     text += fmt::format("d{:?}{} {}{}{}", f.name, f.width, f.log1p, f.is_label, f.is_weight);
     if (f.may_be_absent) text += '?';
     if (f.unread) text += '-';
+    text += describe_source(f.source);
   }
   for (const SparseField& f : schema.sparse) {
     text += fmt::format("s{:?}{} {}{}{}{}{}{}", f.name, f.rows, f.width, f.ragged, f.strict,
@@ -39,6 +46,9 @@ std::string describe_rules(Data data, const BatchSchema& schema) {
     if (f.max_length > 0 || f.unread)
       text +=
           fmt::format("q{:?}{} {}{}{}", f.parallel_to, f.max_length, f.targets, f.is_cut, f.unread);
+    text += describe_source(f.source);
+    for (const auto& [position, multiplier, offset, modulus] : f.terms)
+      text += fmt::format("t{} {} {} {} {}", position, multiplier, offset, modulus, f.skipped_id);
   }
   for (const LineSlot& slot : schema.line_slots) {
     text += fmt::format("l{:?}{}{}", slot.name, slot.is_float, slot.is_lod);

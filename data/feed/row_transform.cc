@@ -239,7 +239,8 @@ void RowTransform::apply(ParsedRows& rows, size_t max_words, const std::string& 
 }
 
 std::span<const uint32_t> RowTransform::words_of(const Source& source, const uint32_t* row) const {
-  if (!source.field.ragged) return {row + source.place, static_cast<size_t>(source.field.words())};
+  if (!source.field.ragged)
+    return {row + source.place, static_cast<size_t>(source.field.width) * source.field.words()};
   const uint32_t* ends = row + input_shape_.dense + input_shape_.ids;
   const uint32_t* ids = ends + input_shape_.ragged;
   return {ids + (source.place == 0 ? 0 : ends[source.place - 1]), ids + ends[source.place]};

@@ -70,6 +70,12 @@ ColumnRules::ColumnRules(const Data& data, BatchSchema fields, bool labels_optio
     for (const std::string& name : sequence.name())
       several.emplace(name, Values{sequence.separator()});
   }
+  const auto add_list = [&](const auto& field) {
+    if (field.source && field.source->is_list)
+      several.emplace(field.name, Values{Data::Sparse().separator()});
+  };
+  std::ranges::for_each(schema.dense, add_list);
+  std::ranges::for_each(schema.sparse, add_list);
   for (const Data::Time& time : data.time()) {
     for (const std::string& name : time.name()) times.try_emplace(name, time);
   }
@@ -78,13 +84,15 @@ ColumnRules::ColumnRules(const Data& data, BatchSchema fields, bool labels_optio
     if (seen.emplace(name, is_optional).second) (is_optional ? optional : needed).push_back(name);
   };
   for (const DenseField& field : schema.dense) {
-    if (values_in(field) > 1 && !several.contains(field.name)) refuse_input(field.name);
+    if (!field.source && values_in(field) > 1 && !several.contains(field.name))
+      refuse_input(field.name);
     if (field.is_weight && field.name.empty()) continue;
     use(field.name,
         field.is_weight ? predicting || field.may_be_absent : predicting && field.is_label);
   }
   for (const SparseField& field : schema.sparse) {
-    if (field.width > 1 || field.strict || (field.ragged && !several.contains(field.name))) {
+    if (!field.source &&
+        (field.width > 1 || field.strict || (field.ragged && !several.contains(field.name)))) {
       refuse_input(field.name);
     }
     use(field.name, predicting && field.is_group);
@@ -117,6 +125,15 @@ ColumnRowWriter::ColumnRowWriter(const ColumnRules& rules, std::vector<std::stri
   };
   for (const auto& [name, value] : beside) values_beside_.push_back(value);
   for (const std::string& name : rules.schema.kept) kept_.push_back(column_of(name));
+  const auto numbers_of = [&](size_t column, const auto& field) {
+    auto found = std::ranges::find(numbers_, column, &NumberSource::column);
+    if (found == numbers_.end()) {
+      found = numbers_.insert(
+          found,
+          {column, *field.source, field.source->is_list ? separator_of(column, field.name) : ""});
+    }
+    return found;
+  };
   size_t next_word = 0;
   for (const DenseField& field : rules.schema.dense) {
     const size_t column = column_of(field.name);
@@ -125,8 +142,10 @@ ColumnRowWriter::ColumnRowWriter(const ColumnRules& rules, std::vector<std::stri
     if (rules.predicting && !is_input) continue;
     if (field.is_label && field.may_be_absent) masked_labels_.push_back(word);
     const auto time = is_input ? rules.times.find(field.name) : rules.times.end();
-    if (field.is_weight && field.may_be_absent &&
-        (field.name.empty() || !columns.find(field.name))) {
+    if (field.source) {
+      numbers_of(column, field)->dense.emplace_back(field, word);
+    } else if (field.is_weight && field.may_be_absent &&
+               (field.name.empty() || !columns.find(field.name))) {
       absent_weight_ = word;
     } else if (field.is_label && rules.positive.contains(field.name)) {
       labels_.push_back({column, word, rules.positive.at(field.name), field.may_be_absent});
@@ -141,6 +160,18 @@ ColumnRowWriter::ColumnRowWriter(const ColumnRules& rules, std::vector<std::stri
   for (const SparseField& field : rules.schema.sparse) {
     const size_t column = column_of(field.name);
     types_[column].as_written |= field.as_written;
+    if (field.source) {
+      const auto source = numbers_of(column, field);
+      if (field.ragged) {
+        bags_.push_back({.column = column,
+                         .field = field,
+                         .numbers = static_cast<size_t>(source - numbers_.begin())});
+      } else {
+        source->sparse.emplace_back(field, next_word);
+        next_word += static_cast<size_t>(field.width) * field.words();
+      }
+      continue;
+    }
     if (field.ragged) {
       BagColumn bag = {column, field, separator_of(column, field.name)};
       const std::string& weights = rules.several.at(field.name).weights;
@@ -174,6 +205,7 @@ bool ColumnRowWriter::append(Cells cells, Scratch& scratch, ParsedRows& rows) co
   if (shares_columns_) std::copy_n(rows.words.data(), shape_.fixed_words(), row);
   if (read_labels(cells, row, scratch, rows) && read_dense(cells, row, scratch) &&
       complete(row, scratch) && read_sparse(cells, row, scratch) &&
+      (numbers_.empty() || read_numbers(cells, row, scratch)) &&
       (bags_.empty() || read_bags(cells, scratch, rows.words))) {
     rows.starts.push_back(start);
     if (!kept_.empty()) append_kept(cells, rows.words);
@@ -372,6 +404,36 @@ bool ColumnRowWriter::read_sparse(Cells cells, uint32_t* row, Scratch& scratch) 
   return true;
 }
 
+bool ColumnRowWriter::passes(size_t column, const std::string& fault, Scratch& scratch) const {
+  if (!fault.empty()) scratch.reason = fmt::format("column {}: {}", quote(names_[column]), fault);
+  return fault.empty();
+}
+
+bool ColumnRowWriter::read_numbers(Cells cells, uint32_t* row, Scratch& scratch) const {
+  scratch.numbers.resize(numbers_.size());
+  for (size_t i = 0; i < numbers_.size(); ++i) {
+    const auto& [column, rule, separator, dense, sparse] = numbers_[i];
+    CellNumbers& numbers = scratch.numbers[i];
+    if (!rule.is_list) {
+      scratch.items.assign(1, trim(cells[column]));
+    } else if (!split(column, cells, separator, false, scratch)) {
+      return false;
+    }
+    if (!passes(column, numbers.read(rule, scratch.items, decimal_mark_, types_[column].float_bits),
+                scratch))
+      return false;
+    for (const auto& [field, word] : dense) {
+      if (!passes(column, numbers.write(field, row + word), scratch)) return false;
+    }
+    for (const auto& [field, word] : sparse) {
+      scratch.id_words.clear();
+      if (!passes(column, numbers.append(field, scratch.id_words), scratch)) return false;
+      std::ranges::copy(scratch.id_words, row + word);
+    }
+  }
+  return true;
+}
+
 bool ColumnRowWriter::read_bags(Cells cells, Scratch& scratch, std::vector<uint32_t>& words) const {
   const size_t first_id = words.size();
   scratch.ids = 0;
@@ -408,6 +470,8 @@ bool ColumnRowWriter::read_times(const BagColumn& bag, Scratch& scratch,
 
 bool ColumnRowWriter::read_bag(const BagColumn& bag, Cells cells, Scratch& scratch,
                                std::vector<uint32_t>& words) const {
+  if (bag.field.source)
+    return passes(bag.column, scratch.numbers[bag.numbers].append(bag.field, words), scratch);
   if (!split(bag.column, cells, bag.separator, false, scratch)) return false;
   scratch.ids += scratch.items.size();
   if (scratch.ids > kMaxIdsInRow) {

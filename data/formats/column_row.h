@@ -11,6 +11,7 @@
 #include "data/formats/cell_items.h"
 #include "data/formats/field_splitter.h"
 #include "data/formats/label_rule.h"
+#include "data/formats/number_columns.h"
 #include "data/formats/row_format.h"
 #include "data/formats/time_text.h"
 #include "data/formats/values.h"
@@ -77,6 +78,9 @@ class ColumnRowWriter {
     std::vector<std::string_view> cells;
     // Of the row, so far.
     size_t ids = 0;
+    // For each column of numbers.
+    std::vector<CellNumbers> numbers;
+    std::vector<uint32_t> id_words;
   };
 
   // `types` is empty, or has one for each name. Every row also has the columns `beside` its file.
@@ -135,6 +139,16 @@ class ColumnRowWriter {
     bool is_shared = false;
     // Of a sequence of times.
     std::optional<TimeRule> time;
+    // Its place among the columns of numbers, if the field has a source.
+    size_t numbers = 0;
+  };
+  // A column of numbers, and the fields that it fills from a word of the row on.
+  struct NumberSource {
+    size_t column;
+    NumberColumn rule;
+    std::string separator;
+    std::vector<std::pair<DenseField, size_t>> dense;
+    std::vector<std::pair<SparseField, size_t>> sparse;
   };
 
   Number number_of(std::string_view text) const;
@@ -149,6 +163,9 @@ class ColumnRowWriter {
   bool read_other(const OtherColumn& other, Cells cells, uint32_t* row, Scratch& scratch) const;
   bool complete(uint32_t* row, Scratch& scratch) const;
   bool read_sparse(Cells cells, uint32_t* row, Scratch& scratch) const;
+  bool read_numbers(Cells cells, uint32_t* row, Scratch& scratch) const;
+  // Whether there is no fault.
+  bool passes(size_t column, const std::string& fault, Scratch& scratch) const;
   bool read_bags(Cells cells, Scratch& scratch, std::vector<uint32_t>& words) const;
   bool read_bag(const BagColumn& bag, Cells cells, Scratch& scratch,
                 std::vector<uint32_t>& words) const;
@@ -175,6 +192,7 @@ class ColumnRowWriter {
   std::vector<SparseColumn> sparse_;
   std::vector<SparseColumn> keyed_;
   std::vector<BagColumn> bags_;
+  std::vector<NumberSource> numbers_;
   std::vector<size_t> kept_;
   bool shares_columns_ = false;
   const Log1pTable& log1p_ = log1p_table();

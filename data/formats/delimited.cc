@@ -240,7 +240,7 @@ class DelimitedFormat final : public RowFormat {
     std::map<size_t, std::string> single;
     for (const SparseField& field : rules_.schema.sparse) {
       const std::optional<size_t> column = names.find(field.name);
-      if (column && !field.ragged && !field.is_group) single.emplace(*column, field.name);
+      if (column && !field.reads_list() && !field.is_group) single.emplace(*column, field.name);
     }
     FieldSplitter splitter(header.dialect, head.substr(header.bytes));
     std::map<size_t, int> arrays;
@@ -272,7 +272,7 @@ class DelimitedFormat final : public RowFormat {
     if (mark == DecimalMark::kUnknown && header.dialect.delimiter == ";" &&
         rules_.edition != kFirstRules) {
       for (const SparseField& field : rules_.schema.sparse) {
-        if (const auto column = names.find(field.name); column && !field.ragged)
+        if (const auto column = names.find(field.name); column && !field.reads_list())
           columns.push_back(*column);
       }
       if (find_decimal_mark(header.dialect, rows, columns) == DecimalMark::kComma)

@@ -278,10 +278,11 @@ HeaderQuery header_query(const Data& data, const ColumnRules& rules) {
   query.dialect.backslash_escapes = csv.backslash_escapes();
   query.encoding = data.encoding();
   for (const SparseField& field : rules.schema.sparse) {
-    if (field.ragged) query.separators.push_back(rules.several.at(field.name).separator);
+    if (field.reads_list()) query.separators.push_back(rules.several.at(field.name).separator);
   }
-  for (const Data::Dense& dense : data.dense()) {
-    if (dense.width() > 1) query.separators.push_back(dense.separator());
+  for (const DenseField& field : rules.schema.dense) {
+    if (rules.several.contains(field.name))
+      query.separators.push_back(rules.several.at(field.name).separator);
   }
   query.columns.assign(csv.columns().begin(), csv.columns().end());
   if (data.has_criteo()) {

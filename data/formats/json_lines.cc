@@ -19,12 +19,13 @@ namespace {
 std::map<std::string, std::string> list_columns(const ColumnRules& rules) {
   std::map<std::string, std::string> lists;
   for (const DenseField& field : rules.schema.dense) {
-    if (field.width > (field.marks_missing ? kRawWords : 1)) {
+    if (field.source ? field.source->is_list
+                     : field.width > (field.marks_missing ? kRawWords : 1)) {
       lists.emplace(field.name, rules.several.at(field.name).separator);
     }
   }
   for (const SparseField& field : rules.schema.sparse) {
-    if (!field.ragged) continue;
+    if (!field.reads_list()) continue;
     const ColumnRules::Values& values = rules.several.at(field.name);
     lists.emplace(field.name, values.separator);
     if (!values.weights.empty()) lists.emplace(values.weights, values.separator);

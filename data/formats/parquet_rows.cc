@@ -19,7 +19,7 @@ std::vector<int> needed_columns(const ParquetTable& table, const ColumnRules& ru
   std::vector<std::string> single;
   for (const SparseField& field : rules.schema.sparse) {
     if (beside.find(field.name)) continue;
-    if (!field.ragged && !(field.is_group && rules.predicting)) single.push_back(field.name);
+    if (!field.reads_list() && !(field.is_group && rules.predicting)) single.push_back(field.name);
   }
   const std::vector<int> places = table.find(single);
   for (size_t i = 0; i < single.size(); ++i) {

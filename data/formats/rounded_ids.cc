@@ -87,7 +87,7 @@ void require_full_ids(const ColumnRules& rules, const Header& header, std::strin
   for (const SparseField& field : rules.schema.sparse) {
     const std::optional<size_t> place = names.find(field.name);
     if (!place || (field.is_group && rules.predicting)) continue;
-    columns.push_back({*place, field.ragged ? rules.several.at(field.name).separator : ""});
+    columns.push_back({*place, field.reads_list() ? rules.several.at(field.name).separator : ""});
   }
   std::vector<std::string_view> ids;
   std::string decoded;

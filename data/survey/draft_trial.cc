@@ -26,7 +26,7 @@ Trial try_draft(const std::string& job_text, const std::vector<std::string>& fil
   Trial trial;
   FeedOptions options = {
       .files = files, .schema = schema_from_job(job), .batch_size = kBatchRows, .held_batches = 1};
-  if (held_out) options.schema.make_weight_optional();
+  if (held_out) options.schema.prepare_for_scoring();
   options.on_rejected = [&](const RejectedRow& row) {
     if (trial.first_bad_row.empty()) trial.first_bad_row = row.place + ": " + row.reason;
   };

@@ -15,7 +15,8 @@ struct Indexer {
     kLastToken,
     kLane,
     kTableRow,
-    kFingerprint
+    kFingerprint,
+    kLaterRow
   };
   static constexpr unsigned kNothing = ~0U;
 
@@ -37,8 +38,11 @@ struct Indexer {
     return back > bounds[1] - bounds[0] ? kNothing : of_id(bounds[1] - back, bounds[1] - back);
   }
 
-  // Of a live row, or a drawn id.
-  LOCKSTEP_INLINE unsigned of_element(unsigned element) const {
+  // Of one of `count` live rows, or drawn ids.
+  LOCKSTEP_INLINE unsigned of_element(unsigned element, unsigned count) const {
+    if (what == kLaterRow) {
+      return (element + count - static_cast<int>(skipped) % static_cast<int>(count)) % count;
+    }
     if (what == kLane) return list[element];
     if (what != kLastToken) return of_id(element * stride, element);
     return list[element + 1] > list[element] ? list[element + 1] - 1 : kNothing;
@@ -54,7 +58,7 @@ struct Indexer {
   const unsigned* ids;
   unsigned stride;
   unsigned id_words;
-  // The ids after the one that a row's last token reads.
+  // The ids after the one that a row's last token reads. For rows, minus the shift.
   unsigned skipped;
   unsigned max_length;
   unsigned first_row;

@@ -13,8 +13,7 @@ struct IndexRecipe {
     const BatchAccess& batch = spec.batch;
     const bool is_list = bag.extent.is_list();
     const bool is_drawn = is_list && kernel.list.spec.kind == ListSpec::Kind::kDrawn;
-    by_token = is_list && kernel.list.spec.kind == ListSpec::Kind::kTokens &&
-               kernel.what != IndexOf::kLastToken;
+    by_token = is_list && kernel.list.spec.is_by_row() && kernel.what != IndexOf::kLastToken;
     live_at = by_token || is_drawn ? kernel.list.count_at : 0;
     int64_t stride = batch.id_columns;
     words_at = batch.layout.ids + int64_t{4} * bag.column;

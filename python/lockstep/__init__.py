@@ -7,6 +7,7 @@ Each call runs the `lockstep` program that comes with this package.
 """
 
 from lockstep._errors import InputError, LockstepError, RunError, StoppedError
+from lockstep._importing import from_torch
 from lockstep._model import Model, load
 from lockstep._training import fit, run
 
@@ -17,6 +18,7 @@ __all__ = [
     "RunError",
     "StoppedError",
     "fit",
+    "from_torch",
     "load",
     "run",
 ]

@@ -373,7 +373,44 @@ def items_of(cell: Any, separator: str | None, first: bool) -> list[Any]:
     ]
 
 
+def numbers_of(spec: Json, row: Row) -> list[Any]:
+    """A column of a model from PyTorch: its values as they are, padded to their length."""
+    rule, items = spec["numbers"], items_of(row[spec["column"]], spec.get("separator"), False)
+    while "separator" in spec and items and is_missing(printed(items[-1]), False):
+        items.pop()
+    if any(is_missing(printed(item), False) for item in items):
+        raise ValueError(f"{spec['column']}: a value is missing")
+    if len(items) > rule["length"] and not rule["keeps_last"]:
+        raise ValueError(f"{spec['column']}: the model takes {rule['length']} values")
+    values: list[Any] = [number_of(item) for item in items]
+    if rule["integers"]:
+        if any(map(is_rounded_id, items)) or any(value % 1 for value in values):
+            raise ValueError(f"{spec['column']}: a value is not an exact integer")
+        texts = map(text_of, items)
+        values = [
+            int(t) if t.lstrip("-").isdigit() else int(v)
+            for t, v in zip(texts, values, strict=True)
+        ]
+    padding = [rule["padding"]] * (rule["length"] - len(values))
+    return (padding + values if rule["pads_start"] else values + padding)[-rule["length"] :]
+
+
+def ids_of_terms(spec: Json, row: Row) -> list[tuple[int, float]]:
+    values, bag = numbers_of(spec, row), []
+    for position, multiplier, offset, modulus in spec["terms"]:
+        key = (values[position] * multiplier + offset + 2**63) % 2**64 - 2**63
+        key = key % modulus if modulus else key
+        if spec["rows"] is not None and not 0 <= key < spec["rows"]:
+            raise ValueError(f"{spec['column']}: the id {key} is outside its table")
+        if key != spec.get("skips"):
+            bag.append((key % 2**64, 1.0))
+    return bag
+
+
 def dense_values(spec: Json, row: Row) -> Any:
+    if "numbers" in spec:
+        exact = np.array(numbers_of(spec, row), np.float64)
+        return np.concatenate([exact, exact - exact.astype(np.float32)])[: spec["shape"][1]]
     first = spec.get("rules", 1) == 1
     items = items_of(row[spec["column"]], spec.get("separator"), first)
     values = np.array([raw_value(spec, item, first) for item in items])
@@ -420,6 +457,8 @@ def weighted_keys(part: Json, row: Row, spec: Json) -> list[tuple[int, float]]:
 
 def bag_of(spec: Json, row: Row) -> list[tuple[int, float]]:
     """A row's ids and weights. Several parts make a cross."""
+    if "terms" in spec:
+        return ids_of_terms(spec, row)
     bag = []
     for choice in itertools.product(*(weighted_keys(part, row, spec) for part in spec["parts"])):
         keys, weights = zip(*choice, strict=True)
@@ -436,7 +475,7 @@ def input_of(spec: Json, rows: list[Row]) -> Any:
     if spec["kind"] == "dense":
         return np.array([dense_values(spec, row) for row in rows], np.float32)
     bags = [bag_of(spec, row) for row in rows]
-    if spec["parts"][0].get("sequence"):
+    if "parts" in spec and spec["parts"][0].get("sequence"):
         bags = [bag[-spec["shape"][1] :] for bag in bags]
     length = max(spec["shape"][1], 1, *map(len, bags))
     padded = [bag + [(0, 0.0)] * (length - len(bag)) for bag in bags]

@@ -81,7 +81,18 @@ void describe_time(Json& place, const Data& data, const std::string& column) {
   }
 }
 
+void describe_numbers(Json& input, const std::string& column, const NumberColumn& source) {
+  input["column"] = column;
+  input["numbers"] = {{"length", source.length},
+                      {"integers", source.integers},
+                      {"padding", source.padding},
+                      {"pads_start", source.pads_start},
+                      {"keeps_last", source.keeps_last}};
+  if (source.is_list) input["separator"] = Data::Sparse().separator();
+}
+
 void describe_dense(Json& input, const Data& data, const DenseField& field) {
+  if (field.source) return describe_numbers(input, field.name, *field.source);
   input["column"] = field.name;
   input["log1p"] = field.log1p;
   describe_time(input, data, field.name);
@@ -162,6 +173,12 @@ Json describe_part(const Data& data, const BatchSchema& schema, const SparseFiel
 void describe_ids(Json& input, const Data& data, const BatchSchema& schema,
                   const SparseField& field) {
   input["rows"] = field.keyed ? Json() : Json(field.rows);
+  if (field.source) {
+    for (const auto& [position, multiplier, offset, modulus] : field.terms)
+      input["terms"].push_back({position, multiplier, offset, modulus});
+    if (field.ragged && field.skipped_id >= 0) input["skips"] = field.skipped_id;
+    return describe_numbers(input, field.name, *field.source);
+  }
   input["wraps"] = field.signed_modulo || (!field.keyed && !field.strict);
   if (field.signed_modulo) input["signed"] = true;
   const auto cross = std::ranges::find(data.cross(), field.name, cross_name);

@@ -79,7 +79,11 @@ SavedModel::SavedModel(const Program& program, std::string path) : path_(std::mo
 TensorSource SavedModel::tensor(const StateSpec& spec) const {
   TensorSource source{spec.name, {DType::kF32, spec.type.dims}};
   TensorType saved = spec.type;
-  if (file_ && spec.role == StateRole::kParameter) {
+  if (spec.values) {
+    source.fill = [values = spec.values](int64_t offset, std::span<std::byte> chunk) {
+      bytes_of (*values)(offset, chunk);
+    };
+  } else if (file_ && spec.role == StateRole::kParameter) {
     saved = file_->at(spec.name).type;
     source.fill = bytes_of(*file_, file_->at(spec.name));
   } else if (const auto found = brought_.find(spec.name); found != brought_.end()) {

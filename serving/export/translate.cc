@@ -100,6 +100,11 @@ class Translator {
   ServedTokens& tokens_of(Extent extent) {
     if (!tokens_.contains(extent)) {
       const ListSpec& list = graph_.lists()[extent.list()];
+      if (list.kind == ListSpec::Kind::kRepeats) {
+        const Value one = out_.floats({1}, {1, 1});
+        return tokens_.try_emplace(extent, out_, out_.expand(one, {kAnySize, list.max_length}))
+            .first->second;
+      }
       const int field = field_at(list.column, true);
       const Value present =
           out_.input(ServedInput::Kind::kWeights, field, "weights/" + schema_.sparse[field].name,
@@ -256,6 +261,7 @@ class Translator {
 
   Value translate(const Gather&) {
     const Index& index = *graph_[node_->inputs[1]].as<Index>();
+    if (index.what == IndexOf::kLaterRow) refuse(kMixesRows);
     ServedTokens& tokens = tokens_of(index.bag.extent);
     if (index.what == IndexOf::kLastToken) return tokens.last(whole_input(0));
     return tokens.spread(whole_input(0), index.what == IndexOf::kPosition);
@@ -292,6 +298,8 @@ class Translator {
   Value translate(const primitive::Random&) { refuse("draws random numbers"); }
   Value translate(const OneOf<CustomGradient, Broadcast> auto&) { return input(0); }
   Value translate(const Reshape&) { return out_.reshape(whole_input(0), served_dims(node_->type)); }
+
+  Value translate(const Regroup&) { return out_.regroup(whole_input(0), served_dims(node_->type)); }
 
   Value translate(const Slice& op) {
     const int64_t end = op.begin + node_->type.dims[op.axis];

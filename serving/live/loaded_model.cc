@@ -20,6 +20,7 @@ constexpr int64_t kRankedRows = 8;
 std::string table_of(const SparseField& field, const std::vector<std::string>& tables,
                      bool is_preset) {
   if (!field.keyed || field.is_group) return "";
+  if (field.source) return field.table;
   if (!is_preset) return tables.size() == 1 ? tables.front() : "";
   const auto found = std::ranges::find_if(tables, [&](const std::string& table) {
     const std::string input = table.substr(table.find('/') + 1);
@@ -67,7 +68,7 @@ LoadedModel::LoadedModel(Job job, const TensorFile* parameters, ModelVersion ver
       batcher_([this](std::span<Batcher::Work* const> batch) { score_batch(batch); },
                Predictor::kMostRows) {
   load_saved_values(state_, setup_.program());
-  if (parameters != nullptr) load_model(state_, *parameters, !job_.has_paddle() && !ranker_);
+  if (parameters != nullptr) load_model(state_, *parameters, job_.has_model() && !ranker_);
   if (ranker_) ranker_->refresh();
 }
 

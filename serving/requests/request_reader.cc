@@ -15,7 +15,7 @@ namespace lockstep {
 namespace {
 
 BatchSchema for_scoring(BatchSchema schema) {
-  schema.make_weight_optional();
+  schema.prepare_for_scoring();
   return schema;
 }
 
@@ -81,17 +81,21 @@ void RequestReader::list_columns() {
   std::set<std::string> numbers;
   std::set<std::string> single;
   std::set<std::string> sequences;
+  std::set<std::string> integers;
   for (const DenseField& field : rules.schema.dense) {
+    if (field.source && field.source->integers) integers.insert(field.name);
     if (!rules.times.contains(field.name)) numbers.insert(field.name);
     if (!rules.several.contains(field.name)) single.insert(field.name);
   }
   for (const SparseField& field : rules.schema.sparse) {
     numbers.erase(field.name);
+    if (field.source) integers.insert(field.name);
     if (field.max_length > 0) sequences.insert(field.name);
-    if (!field.ragged) single.insert(field.name);
+    if (!field.reads_list()) single.insert(field.name);
   }
   for (const std::string& name : rules.needed) {
-    inputs_.push_back({name, numbers.contains(name) ? "FP64" : "BYTES"});
+    inputs_.push_back(
+        {name, integers.contains(name) ? "INT64" : (numbers.contains(name) ? "FP64" : "BYTES")});
     takes_lists_.push_back(!single.contains(name));
     is_sequence_.push_back(sequences.contains(name));
   }

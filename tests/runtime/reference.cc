@@ -75,7 +75,9 @@ class Reference {
     const ListSpec& list = list_of(tokens);
     for (int64_t row = std::ssize(starts) - 1; row < rows_.count; ++row) {
       int first = 0;
-      const int64_t ids = row < 0 ? 0 : std::ssize(words_of(row, list.column, true, first));
+      const bool has_ids = row >= 0 && list.kind == ListSpec::Kind::kTokens;
+      const int64_t ids =
+          has_ids ? std::ssize(words_of(row, list.column, true, first)) : list.max_length;
       starts.push_back(
           row < 0 ? 0 : starts.back() + std::clamp<int64_t>(ids - list.held, 0, list.max_length));
     }
@@ -249,7 +251,7 @@ class Reference {
     });
   }
 
-  Values compute(const Reshape&) const { return input(0); }
+  Values compute(const OneOf<Reshape, Regroup> auto&) const { return input(0); }
   Values compute(const CustomGradient&) const { return input(0); }
   Values compute(const Communicate& op) const {
     expect(!op.ordered, "the reference has one rank");
@@ -272,6 +274,8 @@ class Reference {
       for_each_id(element, op.bag, [&](int64_t own, Estimate) { id = own; });
       return id;
     }
+    if (op.what == IndexOf::kLaterRow)
+      return ((element + op.bag.shift) % rows_.count + rows_.count) % rows_.count;
     if (op.what == IndexOf::kLastToken) {
       const std::vector<int64_t>& starts = starts_of(op.bag.extent);
       return starts[element] == starts[element + 1] ? -1 : starts[element + 1] - 1;

@@ -142,7 +142,7 @@ void check_pretrained(const Job& job, const Program& program, CheckReport& repor
 // Nothing if the job does not say what its rows hold.
 std::optional<BatchSchema> check_program(const Job& job, bool has_begun, CheckReport& report) {
   std::optional<BatchSchema> schema;
-  if (!job.has_paddle()) schema = schema_from_job(job);
+  if (!job.has_paddle() && !job.has_torch()) schema = schema_from_job(job);
   if (!report.problems.empty() && schema) return schema;
   try {
     const JobSetup setup(job, DeviceKind::kCpu);
@@ -214,7 +214,7 @@ void check_files(const Job& job, const BatchSchema& schema, CheckReport& report)
   const auto check_list = [&](std::string_view list, const auto& files) {
     if (files.empty()) return;
     BatchSchema fields = schema;
-    if (&files == &data.eval()) fields.make_weight_optional();
+    if (&files == &data.eval()) fields.prepare_for_scoring();
     FileCheck check(data, fields);
     for (const std::string& path : files) check.read(path);
     check.report(list, report);

@@ -35,10 +35,11 @@ BatchSchema plain_schema(const Data& data, const BatchSchema& schema) {
     if (field.is_label) taken.insert(field.name);
     if (field.name.empty() || field.unread || !numbers.insert(field.name).second) continue;
     plain.dense.push_back({.name = field.name,
-                           .width = field.width,
+                           .width = field.source ? field.source->length : field.width,
                            .is_label = field.is_label,
                            .is_weight = field.is_weight,
-                           .may_be_absent = field.may_be_absent || field.is_weight});
+                           .may_be_absent = field.may_be_absent || field.is_weight,
+                           .source = field.source});
   }
   for (const auto& [input, column] : derived_inputs(data)) {
     taken.insert(input);
@@ -52,7 +53,10 @@ BatchSchema plain_schema(const Data& data, const BatchSchema& schema) {
                             .width = field.width,
                             .ragged = field.ragged,
                             .keyed = true,
-                            .weighted = field.weighted});
+                            .weighted = field.weighted,
+                            .source = field.source,
+                            .terms = field.terms,
+                            .skipped_id = field.skipped_id});
   }
   for (const Data::Cross& cross : data.cross()) {
     for (const std::string& name : cross.name()) {

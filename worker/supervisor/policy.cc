@@ -37,7 +37,8 @@ void check_files(const control::Policy& policy, const Job& job) {
   for (const std::string& path :
        {paddle.main_program(), paddle.startup_program(), paddle.trainer_desc(),
         paddle.data_feed_desc(), paddle.params(), job.warm_start(), job.partitions().folder(),
-        job.store(), job.data().items(), job.data().validation()}) {
+        job.torch().program(), job.torch().params(), job.store(), job.data().items(),
+        job.data().validation()}) {
     check_tree(policy, path);
   }
 }

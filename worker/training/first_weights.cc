@@ -99,6 +99,24 @@ MatchedTensors load_with_vectors(const JobSetup& setup, const RankContext& conte
   return tensors;
 }
 
+// All but the tables that grow, which start empty.
+void load_module_weights(const Torch& torch, const RankContext& context, State& state) {
+  read_together(context.group, [&] {
+    const SafetensorsReader file = open_model(torch.params());
+    for (const std::string& name :
+         load_matching(state, {&file}, false, chore_tick(context)).fresh) {
+      const auto grows = [&](const auto& entry) {
+        const TableLayout& layout = entry.second->layout();
+        return layout.grows &&
+               std::ranges::count(layout.states[0].parts, name, &StatePart::name) > 0;
+      };
+      if (std::ranges::any_of(state.tables().all(), grows)) continue;
+      throw InputError("{} lacks {}, or has it in another shape; export the module again",
+                       torch.params(), quote(name));
+    }
+  });
+}
+
 // A checkpoint of release 0.1.0 has none, but its job could not change, so any base has them.
 Job settings_before(const Job& job, const RankContext& context, const Ledger& ledger) {
   std::string settings = ledger.settings();
@@ -124,6 +142,8 @@ void load_first_weights(const JobSetup& setup, const RankContext& context, State
   if (job.has_partitions())
     position.mutable_ledger()->set_settings(live_settings(job).SerializeAsString());
   load_saved_values(state, setup.program());
+  if (job.has_torch() && (!job.has_warm_start() || job.warm_start_partial()))
+    load_module_weights(job.torch(), context, state);
   const std::vector<Pretrained> vectors(job.pretrained().begin(), job.pretrained().end());
   if (!job.has_warm_start()) {
     if (!vectors.empty()) load_with_vectors(setup, context, state, vectors, nullptr, false);
@@ -133,7 +153,7 @@ void load_first_weights(const JobSetup& setup, const RankContext& context, State
   const std::unique_ptr<TensorFile> model =
       naming_warm_start([&] { return open_newest_model(model_file_at(job.warm_start())); });
   if (!job.warm_start_partial() && vectors.empty()) {
-    return naming_warm_start([&] { load_model(state, *model, !job.has_paddle()); });
+    return naming_warm_start([&] { load_model(state, *model, job.has_model()); });
   }
   const MatchedTensors tensors =
       load_with_vectors(setup, context, state, vectors, model.get(), false);

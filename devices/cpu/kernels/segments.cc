@@ -9,7 +9,7 @@
 
 namespace lockstep::cpu {
 
-static_assert(static_cast<int>(IndexOf::kFingerprint) == math::Indexer::kFingerprint);
+static_assert(static_cast<int>(IndexOf::kLaterRow) == math::Indexer::kLaterRow);
 
 Routine prepare(const IndexKernel& kernel, const KernelSpec& spec, Processor) {
   return [&kernel, &spec, recipe = IndexRecipe(kernel, spec)](Operands operands) {
@@ -32,7 +32,7 @@ Routine prepare(const IndexKernel& kernel, const KernelSpec& spec, Processor) {
     const int64_t live = batch.count_at(recipe.live_at);
     std::fill(result + live, result + spec.operands[IndexKernel::kResult].elements, kNone);
     if (!recipe.by_token) {
-      for (int64_t i = 0; i < live; ++i) result[i] = indexer.of_element(i);
+      for (int64_t i = 0; i < live; ++i) result[i] = indexer.of_element(i, live);
       return;
     }
     for (int64_t row = 0; row < batch.rows(); ++row) {

@@ -23,7 +23,7 @@ KernelSource write_source(const IndexKernel& kernel, const KernelSpec& spec) {
            fmt::join(recipe.numbers, "U, "));
   out.line("const u32 count = {};", out.count_at(recipe.live_at));
   out.open_grid_loop(recipe.by_token ? "count" : "0", std::to_string(count));
-  out.line("o{}[t] = t < count ? indexer.of_element(t) : ~0U;", IndexKernel::kResult);
+  out.line("o{}[t] = t < count ? indexer.of_element(t, count) : ~0U;", IndexKernel::kResult);
   out.close();
   if (recipe.by_token) {
     // A warp for each row.

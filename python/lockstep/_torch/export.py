@@ -1,0 +1,248 @@
+"""Writes a module as a job."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from lockstep._errors import InputError
+from lockstep._torch.conversion import Broken, Converted, Converter
+from lockstep._torch.graph import Graph, Json, Unsupported
+from lockstep._torch.known import TRACED_ROWS
+from lockstep._torch.registry import Context
+from lockstep._torch.tracing import Function, batch_of, hidden_gradients, trace, working_copy
+from lockstep._torch.values import MIXES_ROWS, Rows
+
+_MOVES = ("reshape", "transpose", "expand", "slice", "take", "concat", "to_floats")
+# Scores that are made of probabilities by these ops are taken to be probabilities.
+_MIXES = (*_MOVES, "add", "sub", "mul", "div", "sum", "select", "matmul", "stop_gradient")
+_HEADING = "# Written by lockstep.from_torch, with checksum {}.\n"
+
+
+def _checked_example(example: Mapping[str, Any], labels: Sequence[str]) -> dict[str, Any]:
+    batch = {name: torch.as_tensor(it).detach().cpu() for name, it in example.items()}
+    if len({len(it) if it.dim() else 0 for it in batch.values()} - {0}) != 1 or any(
+        it.numel() == 0 or it.dim() == 0 for it in batch.values()
+    ):
+        raise InputError("each tensor of `example` must have the same number of rows, on axis 0")
+    for name in labels:
+        if name not in batch or batch[name][0].numel() != 1:
+            raise InputError(
+                f"the label {name!r} must be in `example`, with one value for each row"
+            )
+    return {name: it.float() if it.is_floating_point() else it for name, it in batch.items()}
+
+
+def _columns(example: Mapping[str, Any]) -> list[Json]:
+    return [
+        {
+            "name": name,
+            "length": it[0].numel(),
+            "is_list": it.dim() > 1,
+            "integers": not it.is_floating_point(),
+        }
+        for name, it in example.items()
+    ]
+
+
+def _stored(module: Any) -> tuple[list[Json], list[Any], dict[str, int]]:
+    """The distinct tensors of the state_dict, their values, and the number of each name."""
+    entries: list[Json] = []
+    values, numbers, by_identity = [], {}, {}
+    for name, it in module.state_dict(keep_vars=True).items():
+        if (
+            not torch.is_tensor(it)
+            or it.device.type != "cpu"
+            or (it.is_floating_point() and it.dtype != torch.float32)
+        ):
+            raise InputError(
+                f"{name} is not a float32 or integer tensor on the CPU; call module.float().cpu()"
+            )
+        if id(it) in by_identity:
+            entries[by_identity[id(it)]]["other_name"].append(name)
+        else:
+            by_identity[id(it)] = len(entries)
+            integers = not it.is_floating_point()
+            entries.append(
+                {
+                    "name": name,
+                    "dims": it.shape,
+                    "integers": integers,
+                    "trains": it.requires_grad,
+                    "other_name": [],
+                }
+            )
+            values.append((it.long() if integers else it).detach().contiguous())
+        numbers[name] = by_identity[id(it)]
+    return entries, values, numbers
+
+
+def _try_eagerly(module: Any, batch: dict[str, Any], loss: Function, score: Function) -> list[str]:
+    """The user's own errors pass through as they are."""
+    with torch.random.fork_rng([]), torch.enable_grad():
+        scores = score(working_copy(module, False), dict(batch))
+        value = loss(working_copy(module, True), dict(batch))
+    if not torch.is_tensor(value) or value.numel() != 1 or not value.requires_grad:
+        raise InputError("`loss` must give a tensor of one number, which has a gradient")
+    if not torch.is_tensor(scores) or scores.shape[:1] != (TRACED_ROWS[0],):
+        raise InputError("`score` must give one tensor, with the rows on axis 0")
+    return hidden_gradients(value, module)
+
+
+def _behind(graph: Graph, node: int, ops: Sequence[str]) -> list[int]:
+    """The nodes that only these ops lead from, in order."""
+    found, seen, waiting = [], set(), [node]
+    while waiting:
+        if (number := waiting.pop()) not in seen:
+            seen.add(number)
+            own = graph.nodes[number]
+            waiting += reversed(own.inputs[own.op == "select" :]) if own.op in ops else []
+            found += [] if own.op in ops else [number]
+    return found
+
+
+def _is_probability(graph: Graph, scores: int) -> bool:
+    return all(
+        graph.nodes[it].op in ("sigmoid", "softmax", "full")
+        for it in _behind(graph, scores, _MIXES)
+    )
+
+
+def _training_scores(context: Context, labels: Sequence[str]) -> int | None:
+    """What the loss compares with the labels, if it does so for each in turn."""
+    graph, nodes, found = context.graph, [], []
+    for predicted, target in context.predictions:
+        sources = _behind(graph, target.node, ("reshape", "concat", "to_floats"))
+        names = [graph.columns[it]["name"] for it in graph.named_by("column", sources)]
+        if (
+            len(names) == len(sources) == math.prod(predicted.dims)
+            and predicted.rows == {0: Rows()}
+            and set(names) <= set(labels) - set(found)
+        ):
+            nodes.append(graph.add("reshape", [predicted.node], [len(names)]))
+            found += names
+    if not labels or set(found) != set(labels):
+        return None
+    return graph.add("take", [graph.add("concat", nodes, [0])], [0, *map(found.index, labels)])
+
+
+class _Conversion:
+    def __init__(
+        self,
+        module: Any,
+        example: Mapping[str, Any],
+        traces: Mapping[bool, Any],
+        live_padding: set[int],
+    ) -> None:
+        tensors, self.weights, numbers = _stored(module)
+        self.graph = Graph(_columns(example), tensors)
+        self.contexts = {it: Context(self.graph, self.weights, live_padding, []) for it in traces}
+        self.steps: dict[bool, Converted] = {}
+        self.faults: list[str] = []
+        for training, programs in traces.items():
+            try:
+                self.steps[training] = Converter(self.contexts[training], numbers, *programs).run()
+            except Unsupported as error:
+                self.faults.append(str(error))
+        self.needed = self.graph.needed(
+            node for it in self.steps.values() for node in (it.result.node, *it.writes.values())
+        )
+        self.faults += self.graph.faults(self.needed)
+        if False in self.steps and self.steps[False].writes:
+            self.faults.append("`score` changes the module's buffers, which only `loss` may do")
+        is_paired = any(self.graph.nodes[it].op == "other_row" for it in self.needed)
+        if not self.faults and is_paired:
+            self.faults.append(f"the module {MIXES_ROWS}")
+
+    def tables_with_live_padding(self) -> set[int]:
+        """A padding row stays zeros only if all reads of its table skip that one row."""
+        lookups = [self.graph.lookups[it] for it in self.graph.named_by("lookup", self.needed)]
+        whole = set(self.graph.named_by("tensor", self.needed))
+        paddings = {(it["table"], it["padding"]) for it in lookups}
+        tables = [table for table, _ in paddings]
+        return {
+            table
+            for table, padding in paddings
+            if padding >= 0 and (table in whole or tables.count(table) > 1)
+        }
+
+
+def _job_text(example: Mapping[str, Any], labels: Sequence[str], are_logits: bool) -> str:
+    lines = ["data {", '  # train: "train.csv"']
+    for name in labels:
+        is_binary = ((example[name] >= 0) & (example[name] <= 1)).all()
+        lines.append(
+            f"  label {{ name: {json.dumps(name, ensure_ascii=False)}{'' if is_binary else ' numeric: true'} }}"
+        )
+    logits = " scores_are_logits: true" if are_logits and labels else ""
+    lines += [
+        "  batch_size: 512",
+        "}",
+        f'torch {{ program: "graph.json" params: "params.safetensors"{logits} }}',
+    ]
+    return "\n".join([*lines, "optimizer { adam { learning_rate: 0.001 } }", ""])
+
+
+def _with_heading(job: str) -> str:
+    return _HEADING.format(hashlib.sha256(job.encode()).hexdigest()[:16]) + job
+
+
+def _write(folder: Path, graph: Json, weights: Sequence[Any], job: str) -> Path:
+    digest = hashlib.sha256()
+    for it in weights:
+        digest.update(it.numpy().reshape(-1).data)
+    folder.mkdir(parents=True, exist_ok=True)
+    named = {it["name"]: values for it, values in zip(graph["tensor"], weights, strict=True)}
+    save_file(named, folder / "params.safetensors")
+    text = json.dumps(graph | {"weights_checksum": digest.hexdigest()}, separators=(",", ":"))
+    (folder / "graph.json").write_text(text + "\n")
+    path = folder / "job.pbtxt"
+    # A job that somebody has edited stays.
+    before = path.read_text(encoding="utf-8", errors="replace") if path.exists() else None
+    if before is None or before == _with_heading(before.partition("\n")[2]):
+        path.write_text(_with_heading(job), encoding="utf-8")
+    return path
+
+
+def write_job(
+    module: Any,
+    example: Mapping[str, Any],
+    loss: Function,
+    score: Function,
+    labels: Sequence[str],
+    folder: Path,
+) -> Path:
+    example = _checked_example(example, labels)
+    _stored(module)
+    batches = [batch_of(example, rows) for rows in TRACED_ROWS]
+    faults = _try_eagerly(module, batches[0], loss, score)
+    traces = {}
+    for training, function in [(True, loss), (False, score)]:
+        try:
+            traces[training] = [trace(module, function, batch, training) for batch in batches]
+        except Unsupported as error:
+            faults.append(str(error))
+    done = _Conversion(module, example, traces, set())
+    if live_padding := done.tables_with_live_padding():
+        done = _Conversion(module, example, traces, live_padding)
+    if faults := list(dict.fromkeys(faults + done.faults)):
+        raise InputError("\n  ".join(["the module cannot be imported:", *faults]))
+    training, scores = done.steps[True], done.steps[False].result
+    if (
+        isinstance(scores, Broken)
+        or scores.is_partial
+        or list(scores.rows) != [0]
+        or scores.rows[0].outer > 1
+    ):
+        raise InputError("`score` must give as many values for each row, whatever the batch size")
+    results = {"loss": training.result.node}
+    if (predicted := _training_scores(done.contexts[True], labels)) is not None:
+        results["scores"] = predicted
+    steps = {"training": (results, training.writes), "scoring": ({"scores": scores.node}, {})}
+    job = _job_text(example, labels, not _is_probability(done.graph, scores.node))
+    return _write(folder, done.graph.to_json(steps), done.weights, job)

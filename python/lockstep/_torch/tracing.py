@@ -1,0 +1,153 @@
+"""Traces a function of the module with torch.export, into ops that change nothing in place."""
+
+import contextlib
+import copy
+import itertools
+import linecache
+import logging
+import operator
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.fx import traceback as fx_traceback
+
+from lockstep._torch.graph import Unsupported
+
+Function = Callable[[Any, dict[str, Any]], Any]
+# Names in the traced module begin so.
+PREFIX = "module."
+_LIBRARIES = tuple(str(Path(it).parent) for it in (torch.__file__, __file__, contextlib.__file__))
+# These stay whole. Their parts would be slower, or have other gradients at their kinks.
+_KEPT = (
+    "bilinear binary_cross_entropy binary_cross_entropy_with_logits bucketize clamp_max clamp_min "
+    "elu embedding_bag floor_divide layer_norm linalg_vector_norm linear logsumexp matmul mse_loss "
+    "roll scaled_dot_product_attention select_scatter silu softplus"
+)
+
+
+@torch.library.custom_op("lockstep::stop_gradient", mutates_args=())  # type: ignore[untyped-decorator]
+def _stop_gradient(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+_stop_gradient.register_fake(torch.clone)
+
+
+def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The first frame that is neither PyTorch's nor ours."""
+    for frame, line in frames:
+        name = frame.f_code.co_filename
+        if (
+            "site-packages" in name
+            and not name.startswith(_LIBRARIES[:2])
+            or not name.startswith(_LIBRARIES)
+        ):
+            code = linecache.getline(name, line).strip()
+            return f"{Path(name).name}:{line}" + (f" ({code[:80]})" if code else "")
+    return "the module"
+
+
+class _Lines(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Notes the user's line on each node. PyTorch's own note lacks the frames of functions."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with fx_traceback.annotate({"line": _users_line(traceback.walk_stack(sys._getframe()))}):
+            return function(*args, **(kwargs or {}))
+
+
+class _Traced(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, module: Any, function: Function) -> None:
+        super().__init__()
+        self.module = module
+        self.function = (function,)
+
+    def forward(self, batch: dict[str, Any]) -> Any:
+        with _Lines():
+            return self.function[0](self.module, batch)
+
+
+def working_copy(module: Any, training: bool) -> Any:
+    """Shares the parameters. Whatever else a call changes stays as it was in the user's module."""
+    shared = {id(it): it for it in module.parameters()}
+    return copy.deepcopy(module, shared).train(training)
+
+
+def batch_of(example: Mapping[str, Any], rows: int) -> dict[str, Any]:
+    return {name: it[torch.arange(rows) % len(it)] for name, it in example.items()}
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(None):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _stop_gradients(graph: Any) -> None:
+    """Decomposing a graph drops detach() and no_grad(), so they first become an op of ours."""
+    stop = torch.ops.lockstep.stop_gradient.default
+    for node in list(graph.nodes):
+        if node.target is torch.ops.aten.detach.default:
+            node.target = stop
+        region = node.args[0] if node.target is operator.getitem else None
+        name = getattr(getattr(region, "target", None), "__name__", "")
+        if (
+            name == "wrap_with_set_grad_enabled"
+            and region
+            and not region.args[0]
+            and torch.is_tensor(node.meta.get("val"))
+        ):
+            with graph.inserting_after(node):
+                stopped = graph.call_function(stop, (node,))
+            stopped.meta = dict(node.meta)
+            node.replace_all_uses_with(stopped, lambda user, stopped=stopped: user is not stopped)
+
+
+def trace(module: Any, function: Function, batch: dict[str, Any], training: bool) -> Any:
+    traced = _Traced(working_copy(module, training), function)
+    try:
+        with _quietly(), torch.enable_grad(), fx_traceback.preserve_node_meta():
+            program = torch.export.export(traced, (batch,), strict=False)
+            _stop_gradients(program.graph)
+            program.graph_module.recompile()
+            table = torch.export.default_decompositions()
+            for op in (getattr(torch.ops.aten, name) for name in _KEPT.split()):
+                for overload in (getattr(op, name) for name in op.overloads()):
+                    if overload in table:
+                        table.pop(overload)
+            return program.run_decompositions(table)
+    except Exception as error:
+        place = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+        reason = next(iter(str(error).strip().splitlines()), "")
+        raise Unsupported(
+            f"{place}: torch.export cannot trace it: {type(error).__name__}: {reason}"
+        ) from error
+
+
+def hidden_gradients(loss: Any, module: Any) -> list[str]:
+    """What changes the gradients of an eager loss, and a trace does not show."""
+    found, seen, waiting = [], set(), [loss.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [it for it, _ in node.next_functions]
+            if kind := getattr(node, "_forward_cls", None):
+                code = kind.backward.__code__
+                found.append(
+                    f"{Path(code.co_filename).name}:{code.co_firstlineno}: {kind.__name__} has a "
+                    "backward of its own. Write it with detach(), as in 2 * x.detach() - x"
+                )
+    for name, it in itertools.chain(module.named_modules(), module.named_parameters()):
+        if any(getattr(it, hooks, None) for hooks in ("_backward_hooks", "_backward_pre_hooks")):
+            found.append(f"{name or 'the module'}: has a hook on its gradient")
+    return found
