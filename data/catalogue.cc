@@ -4,12 +4,14 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/random.h"
 #include "base/text/encoding.h"
 #include "base/text/other_formats.h"
 #include "core/lists.h"
 #include "data/batch_ids.h"
 #include "data/feed/feed.h"
+#include "data/formats/column_names.h"
 #include "data/formats/delimiters.h"
 #include "data/formats/field_splitter.h"
 #include "data/formats/values.h"
@@ -24,8 +26,7 @@ std::vector<std::string> names_in(const FileSample& sample) {
   return map_each(sample.columns, [](const auto& column) { return column.name; });
 }
 
-// Sets the file's format in `data`, and gives the names of its columns, of which there is one at
-// least.
+// Sets the file's format in `data`, and gives the names of its columns.
 std::vector<std::string> columns_of(const std::string& path, Data& data) {
   data.mutable_csv()->Clear();
   if (is_parquet_file(path)) return names_in(sample_parquet(path, {}, 0));
@@ -44,13 +45,18 @@ std::vector<std::string> columns_of(const std::string& path, Data& data) {
     header.assign(splitter.fields().begin(), splitter.fields().end());
     data.mutable_csv()->set_delimiter(delimiter);
   }
-  const std::string name(header.empty() ? "" : trim(header.front()));
-  if (name.empty() || parse_float(name)) {
-    throw InputError(
-        "{} must begin with a header, whose first name is that of the items' ids, and not {}", path,
-        quote(name));
-  }
   return map_each(header, [](const std::string& each) { return std::string(trim(each)); });
+}
+
+std::string id_column(const std::string& path, const std::vector<std::string>& columns,
+                      const SparseField& item) {
+  for (const std::string& name : {item.name, item.table}) {
+    const std::optional<size_t> found = ColumnNames(columns).find(name);
+    if (found && !name.empty()) return columns[*found];
+  }
+  if (columns.size() == 1 && !columns[0].empty() && !parse_float(columns[0])) return columns[0];
+  throw InputError("{} must begin with a header that names the column of the items' ids {}", path,
+                   quote(item.name));
 }
 
 }  // namespace
@@ -63,9 +69,7 @@ CatalogueFile::CatalogueFile(std::string file, const Data& job_data, BatchSchema
   data.clear_max_bad_rows();
   data.clear_validation_fraction();
   schema.line_slots.clear();
-  const std::vector<std::string> columns = columns_of(path, data);
-  std::string& name = schema.sparse[item].name;
-  if (std::ranges::count(columns, name) == 0) name = columns.at(0);
+  schema.sparse[item].name = id_column(path, columns_of(path, data), schema.sparse[item]);
   for (SparseField& field : schema.sparse) field.as_written = !has_columns(job_data);
 } catch (const InputError& error) {
   throw InputError("the catalogue: {}", Lines(error.what()));
@@ -74,14 +78,19 @@ CatalogueFile::CatalogueFile(std::string file, const Data& job_data, BatchSchema
 Catalogue::Catalogue(const std::string& path, const Data& job_data, SparseField item)
     : keyed_(item.keyed) {
   constexpr int64_t kBatchRows = 8192;
-  CatalogueFile file(path, job_data,
-                     {.sparse = {{.name = item.name, .rows = item.rows, .keyed = item.keyed}}}, 0);
+  CatalogueFile file(
+      path, job_data,
+      {.sparse =
+           {{.name = item.name, .rows = item.rows, .keyed = item.keyed, .table = item.table}}},
+      0);
   file.schema.kept = {file.schema.sparse[0].name};
   Feed feed(without_transforms(file.data),
             {.files = {path}, .schema = file.schema, .batch_size = kBatchRows});
   const FieldIds ids(file.schema, 0);
   for (Batch batch = feed.next(); batch.rows > 0; feed.commit(), batch = feed.next()) {
     for (int64_t row = 0; row < batch.rows; ++row) {
+      if (is_missing(batch.kept[row]))
+        throw InputError("the catalogue {} has no id in row {}; remove that row", path, size() + 1);
       ids.append(batch.data, feed.layout(), row, ids_);
       name_ends_.push_back((names_ += batch.kept[row]).size());
     }
@@ -95,11 +104,17 @@ Catalogue::Catalogue(const std::string& path, const Data& job_data, SparseField 
   const auto twice = std::ranges::adjacent_find(sorted_, [&](uint32_t a, uint32_t b) {
     return ids_[a] == ids_[b] && (keyed_ || name(a) == name(b));
   });
-  if (twice == sorted_.end()) return;
-  throw InputError(
-      "the catalogue {} has the item {} twice, in rows {} and {}. Its first column must name each "
-      "item once",
-      path, quote(name(*twice)), twice[0] + 1, twice[1] + 1);
+  if (twice != sorted_.end()) {
+    throw InputError("the catalogue {} has the item {} twice, in rows {} and {}; remove one", path,
+                     quote(name(*twice)), twice[0] + 1, twice[1] + 1);
+  }
+  const auto shared =
+      std::ranges::adjacent_find(sorted_, {}, [&](uint32_t at) { return ids_[at]; });
+  if (shared == sorted_.end()) return;
+  log_warning(
+      "the model cannot tell items apart that share a row of its table, as {} and {} do. Remove "
+      "the table's `rows`, so that it grows",
+      quote(name(shared[0])), quote(name(shared[1])));
 }
 
 Catalogue::Catalogue(const SparseField& item) : keyed_(item.keyed) {

@@ -93,6 +93,7 @@ void fill_defaults(Job& job) {
   if (data.has_libsvm() || data.has_libfm()) fill_libsvm_slots(data);
   if ((data.has_criteo() || data.has_libffm()) && !ranks_items(job.model())) fill_label_name(data);
   fill_model_defaults(*job.mutable_model());
+  share_lengths(job);
 }
 
 }  // namespace lockstep

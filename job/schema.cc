@@ -119,21 +119,17 @@ void add_sequences(const Job& job, BatchSchema& schema) {
            .holds_times = sequence.times()});
     }
   }
-  // Sets that overlap are one set, which is as long as its shortest member.
+  // Sets that overlap are one set.
   for (const std::vector<std::string>& set : parallel_sequences(job.model())) {
     std::set<std::string> joined;
     for (const std::string& name : set) {
       if (places.contains(name)) joined.insert(schema.sparse[places.at(name)].parallel_to);
     }
-    std::vector<SparseField*> members;
-    int64_t length = kMaxSequenceLength;
+    std::string first;
     for (SparseField& field : schema.sparse) {
-      if (joined.contains(field.parallel_to))
-        length = std::min(length, members.emplace_back(&field)->max_length);
-    }
-    for (SparseField* field : members) {
-      field->parallel_to = members.front()->name;
-      field->max_length = length;
+      if (!joined.contains(field.parallel_to)) continue;
+      if (first.empty()) first = field.name;
+      field.parallel_to = first;
     }
   }
   for (const std::string& name : next_item_sequences(job.model())) {

@@ -38,6 +38,10 @@ void add_layer_sequences(const Model& model, std::vector<std::vector<std::string
   }
 }
 
+bool has_any(const Data::Sequence& sequence, const std::vector<std::string>& names) {
+  return std::ranges::find_first_of(sequence.name(), names) != sequence.name().end();
+}
+
 void check_tables(const Data& data, JobProblems& problems) {
   std::map<std::string, int64_t> rows_of_table;
   const auto check = [&](const std::string& entry, const auto& input) {
@@ -59,6 +63,21 @@ void check_tables(const Data& data, JobProblems& problems) {
     check(fmt::format("data.sparse[{}]", i), data.sparse(i));
   for (int i = 0; i < data.sequence_size(); ++i)
     check(fmt::format("data.sequence[{}]", i), data.sequence(i));
+}
+
+void check_lengths(const Job& job, JobProblems& problems) {
+  const auto& all = job.data().sequence();
+  for (const std::vector<std::string>& set : parallel_sequences(job.model())) {
+    const Data::Sequence* first = nullptr;
+    for (int i = 0; i < all.size(); ++i) {
+      if (!has_any(all[i], set)) continue;
+      if (first == nullptr) first = &all[i];
+      if (all[i].max_length() == first->max_length()) continue;
+      problems.add(fmt::format("data.sequence[{}].max_length", i),
+                   fmt::format("is {}, but a parallel sequence has {}. Make them equal.",
+                               all[i].max_length(), first->max_length()));
+    }
+  }
 }
 
 void check_ranking(const Job& job, JobProblems& problems) {
@@ -88,6 +107,9 @@ void check_ranking(const Job& job, JobProblems& problems) {
   refuse(data.label().empty() && data.negative_sample_rate() < 1, "data.negative_sample_rate",
          "needs a label. Remove it.");
   if (model.has_two_tower()) {
+    const Model::TwoTower& towers = model.two_tower();
+    refuse(!towers.item().empty() && std::ranges::count(towers.user(), towers.item(0)) > 0,
+           "model.two_tower.user", "has the item's id, which it is to predict. Remove that.");
     refuse(softmax.has_negatives(), "model.softmax.negatives",
            "is for sasrec and hstu. The negatives of two_tower are the batch's other items.");
     refuse(data.label_size() > 1 || std::ranges::any_of(data.label(), &Data::Label::numeric),
@@ -177,8 +199,21 @@ std::vector<std::vector<std::string>> parallel_sequences(const Model& model) {
   return sets;
 }
 
+void share_lengths(Job& job) {
+  auto& all = *job.mutable_data()->mutable_sequence();
+  for (const std::vector<std::string>& set : parallel_sequences(job.model())) {
+    const auto stated = std::ranges::find_if(
+        all, [&](const Data::Sequence& it) { return it.has_max_length() && has_any(it, set); });
+    for (Data::Sequence& it : all) {
+      if (stated != all.end() && !it.has_max_length() && has_any(it, set))
+        it.set_max_length(stated->max_length());
+    }
+  }
+}
+
 void validate_sequences(const Job& job, JobProblems& problems) {
   check_tables(job.data(), problems);
+  check_lengths(job, problems);
   check_ranking(job, problems);
   check_sizes(job.model(), problems);
 }

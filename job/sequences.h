@@ -27,6 +27,9 @@ bool ranks_items(const Model& model);
 // The sets of sequences that some part of the model reads side by side. They may overlap.
 std::vector<std::vector<std::string>> parallel_sequences(const Model& model);
 
+// A sequence without a `max_length` takes that of a parallel one.
+void share_lengths(Job& job);
+
 // Whether names fit the inputs is found when the model is built.
 void validate_sequences(const Job& job, JobProblems& problems);
 

@@ -100,9 +100,10 @@ std::vector<RankQuery> CatalogueRanker::queries_of(const Batch& batch, const Bat
     if (has_targets && schema_.sparse[retrieval_.item].ragged && !ids.empty()) ids.pop_back();
     for (const uint64_t id : ids) catalogue_->find(id, query.left_out);
     std::ranges::sort(query.left_out);
-    // A target that is left out is never recommended.
-    if (!found.empty() && !std::ranges::binary_search(query.left_out, found[0]))
-      query.target = found[0];
+    // A target that is left out is never recommended. Of items that share a row, it counts as the
+    // last.
+    if (!found.empty() && !std::ranges::binary_search(query.left_out, found.back()))
+      query.target = found.back();
   }
   return queries;
 }

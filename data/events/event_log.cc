@@ -2,11 +2,11 @@
 
 #include <fcntl.h>
 #include <google/protobuf/text_format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <filesystem>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -15,6 +15,7 @@
 #include "data/batch_ids.h"
 #include "data/feed/feed.h"
 #include "data/formats/category.h"
+#include "data/formats/rounded_ids.h"
 #include "data/formats/time_text.h"
 #include "data/survey/sample.h"
 #include "data/survey/time_style.h"
@@ -28,8 +29,8 @@ constexpr size_t kBufferedBytes = size_t{64} << 20;
 
 // The user's name follows it in a part's file.
 struct EventRecord {
+  long double time;
   uint64_t user;
-  double time;
   uint32_t item;
   uint32_t name_bytes;
 };
@@ -37,22 +38,23 @@ struct EventRecord {
 class TimeColumn {
  public:
   TimeColumn(const SampledColumn& column, DecimalMark mark)
-      : name_(column.name),
-        mark_(mark),
-        are_numbers_(column.holds_numbers()),
-        rule_(style_of(column)) {}
+      : mark_(mark), are_numbers_(column.holds_numbers()), rule_(style_of(column)) {}
 
   // NaN if it is missing. Only the order matters, so numbers may count anything.
-  double read(std::string_view text) const {
+  long double read(std::string_view text, const char*& fault) const {
     if (is_missing(text)) return std::nan("");
+    if (const auto integer = are_numbers_ ? parse_whole_text<int64_t>(text) : std::nullopt)
+      return *integer;
     const ExactNumber time = are_numbers_ ? parse_exact_number(text, mark_) : rule_.read(text);
-    if (time.fault != nullptr)
-      throw InputError("column {}: {} {}", quote(name_), quote(text), time.fault);
+    fault = is_rounded_id(text) ? "lost its last digits in a spreadsheet" : time.fault;
     return time.value;
   }
 
  private:
-  static Data::Time style_of(const SampledColumn& column) {
+  // Values that are no times become bad rows.
+  static Data::Time style_of(SampledColumn column) {
+    constexpr int kMostStrays = 20;
+    for (int i = 0; i < kMostStrays && column.counts.erase(stray_among_times(column)) > 0;) ++i;
     const std::optional<Data::Time> style = time_style_of(column, /*fewest=*/1);
     if (style || column.holds_numbers()) return style.value_or(Data::Time());
     throw InputError(
@@ -61,7 +63,6 @@ class TimeColumn {
         quote(column.name));
   }
 
-  std::string name_;
   DecimalMark mark_;
   bool are_numbers_;
   TimeRule rule_;
@@ -80,25 +81,37 @@ Data reading_of(const FileSample& sample, const EventLogRequest& request) {
   return data;
 }
 
+// Ids that are one number are one key, and no program prints one fraction in two ways.
+void require_one_spelling(const std::string& first, const std::string& other) {
+  const std::optional<double> number =
+      first == other ? std::nullopt : parse_whole_text<double>(first);
+  if (!number || *number == std::floor(*number)) return;
+  throw InputError(
+      "the log has the ids {} and {}, which are one number. Write a letter before them, as in v{}",
+      quote(first), quote(other), printable(other));
+}
+
+Descriptor unnamed_file_in(const std::string& folder) {
+  std::string path = folder + "/.events-XXXXXX";
+  Descriptor file(mkostemp(path.data(), O_CLOEXEC));
+  if (!file) throw InputError("cannot write in {}: {}", folder, last_system_error());
+  unlink(path.c_str());
+  return file;
+}
+
 }  // namespace
 
-EventLog::EventLog(const EventLogRequest& request, const std::string& folder)
-    : folder_(folder + "/.events") {
-  try {
-    read(request);
-  } catch (...) {
-    std::error_code ignored;
-    std::filesystem::remove_all(folder_, ignored);
-    throw;
+EventLog::EventLog(const EventLogRequest& request, const std::string& folder) : folder_(folder) {
+  read(request);
+  int64_t falls = 0;
+  for (const Part& part : parts_) {
+    for (const User& user : users_in(part)) {
+      if (!std::ranges::is_sorted(user.events, std::greater(), &Event::time)) return;
+      falls += user.events.front().time > user.events.back().time ? 1 : 0;
+    }
   }
+  has_newest_first_ = falls > 0;
 }
-
-EventLog::~EventLog() {
-  std::error_code ignored;
-  std::filesystem::remove_all(folder_, ignored);
-}
-
-std::string EventLog::part_path(size_t part) const { return fmt::format("{}/{}", folder_, part); }
 
 void EventLog::read(const EventLogRequest& request) {
   const std::vector<std::string> files = expand_path(request.files, ".");
@@ -120,14 +133,16 @@ void EventLog::read(const EventLogRequest& request) {
   std::optional<TimeColumn> times;
   if (!request.time.empty()) times.emplace(sample.columns[sample.named[2]], sample.decimal_mark);
 
-  std::filesystem::remove_all(folder_);
-  std::filesystem::create_directories(folder_);
-  parts_ = 1 + sample.estimated_file_rows / kEventsInPart;
-  std::vector<std::string> buffers(parts_);
+  constexpr int64_t kMostParts = 512;
+  parts_.resize(std::min(1 + sample.estimated_file_rows / kEventsInPart, kMostParts));
+  for (Part& part : parts_) part.file = unnamed_file_in(folder_);
+  std::vector<std::string> buffers(parts_.size());
   const auto flush = [&](size_t part) {
-    write_all(open_for_writing(part_path(part), O_APPEND), buffers[part], part_path(part));
+    write_all(parts_[part].file, buffers[part], folder_);
+    parts_[part].bytes += buffers[part].size();
     buffers[part].clear();
   };
+  int64_t bad_times = 0;
   Feed feed(reading_of(sample, request), {.files = files, .schema = schema, .batch_size = 8192});
   const std::array<FieldIds, 2> fields{{{schema, 0}, {schema, 1}}};
   const uint64_t missing = category_key("");
@@ -138,50 +153,68 @@ void EventLog::read(const EventLogRequest& request) {
       keys.clear();
       for (const FieldIds& field : fields) field.append(batch.data, feed.layout(), row, keys);
       const std::string* texts = batch.kept + row * std::ssize(schema.kept);
-      const double time = times ? times->read(texts[2]) : 0;
-      if (keys[0] == missing || keys[1] == missing || std::isnan(time)) {
+      const char* fault = nullptr;
+      const long double time = times ? times->read(texts[2], fault) : 0;
+      if (fault != nullptr && ++bad_times + feed.counts().rejected > request.max_bad_rows) {
+        throw InputError(
+            "{}: the event of {} and {}: the time {} {}. Fix it, or skip it with --max-bad-rows",
+            request.files, quote(texts[0]), quote(texts[1]), quote(texts[2]), fault);
+      }
+      if (fault != nullptr || keys[0] == missing || keys[1] == missing || std::isnan(time)) {
         ++skipped_;
         continue;
       }
       const auto [place, is_new] = places.try_emplace(keys[1], items_.size());
       if (is_new) items_.push_back({texts[1]});
-      ++items_[place->second].events;
+      require_one_spelling(items_[place->second].name, texts[1]);
       ++events_;
-      const EventRecord record{keys[0], time, place->second,
+      const EventRecord record{time, keys[0], place->second,
                                static_cast<uint32_t>(texts[0].size())};
-      const size_t part = record.user % parts_;
+      const size_t part = record.user % parts_.size();
       buffers[part].append(reinterpret_cast<const char*>(&record), sizeof record).append(texts[0]);
-      if (buffers[part].size() > kBufferedBytes / parts_) flush(part);
+      if (buffers[part].size() > kBufferedBytes / parts_.size()) flush(part);
     }
   }
   feed.finish_epoch();
   skipped_ += feed.counts().rejected;
-  for (size_t part = 0; part < parts_; ++part) flush(part);
+  for (size_t part = 0; part < parts_.size(); ++part) flush(part);
 }
 
-void EventLog::for_each_user(
-    const std::function<void(const std::string&, uint64_t, std::span<const Event>)>& visit) const {
-  struct User {
-    std::string name;
-    uint64_t key;
-    std::vector<Event> events;
-  };
-  for (size_t part = 0; part < parts_; ++part) {
-    const std::string path = part_path(part);
-    const std::string bytes = ReadableFile(path, status_of(path)).read(0, status_of(path).bytes);
-    std::vector<User> users;
-    std::unordered_map<uint64_t, size_t> places;
-    EventRecord record{};
-    for (size_t at = 0; at < bytes.size(); at += sizeof record + record.name_bytes) {
-      std::memcpy(&record, bytes.data() + at, sizeof record);
-      const auto [place, is_new] = places.try_emplace(record.user, users.size());
-      if (is_new)
-        users.push_back({bytes.substr(at + sizeof record, record.name_bytes), record.user});
-      users[place->second].events.push_back({record.item, record.time});
-    }
-    for (User& user : users) {
+std::vector<EventLog::User> EventLog::users_in(const Part& part) const {
+  std::string bytes(part.bytes, '\0');
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t got =
+        pread(part.file.get(), &bytes[done], bytes.size() - done, static_cast<off_t>(done));
+    if (got <= 0) throw InputError("cannot read in {}: {}", folder_, last_system_error());
+    done += got;
+  }
+  std::vector<User> users;
+  std::unordered_map<uint64_t, size_t> places;
+  EventRecord record{};
+  for (size_t at = 0; at < bytes.size(); at += sizeof record + record.name_bytes) {
+    std::memcpy(&record, bytes.data() + at, sizeof record);
+    const std::string name = bytes.substr(at + sizeof record, record.name_bytes);
+    const auto [place, is_new] = places.try_emplace(record.user, users.size());
+    if (is_new) users.push_back({name, record.user});
+    require_one_spelling(users[place->second].name, name);
+    users[place->second].events.push_back({record.item, record.time});
+  }
+  return users;
+}
+
+void EventLog::for_each_user(const Visitor& visit) const {
+  std::vector<bool> is_had(items_.size());
+  for (const Part& part : parts_) {
+    for (User& user : users_in(part)) {
+      if (has_newest_first_) std::ranges::reverse(user.events);
       std::ranges::stable_sort(user.events, {}, &Event::time);
-      visit(user.name, user.key, user.events);
+      std::vector<Event> firsts;
+      for (const Event& event : user.events) {
+        if (!is_had[event.item]) firsts.push_back(event);
+        is_had[event.item] = true;
+      }
+      for (const Event& event : firsts) is_had[event.item] = false;
+      visit(user.name, user.key, firsts);
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/file.h"
 #include "data/survey/sample_text.h"
 
 namespace lockstep {
@@ -26,20 +27,19 @@ class EventLog {
  public:
   struct Item {
     std::string name;
-    int64_t events = 0;
   };
   struct Event {
     // In items().
     uint32_t item;
-    // Only its order counts.
-    double time;
+    // Only its order counts. A double would round nanoseconds.
+    long double time;
   };
 
-  // Reads the whole log. The files go into `folder`, and are removed with the log.
+  using Visitor =
+      std::function<void(const std::string& user, uint64_t key, std::span<const Event>)>;
+
+  // Reads the whole log. The files are in `folder`, without names, so that none outlives it.
   EventLog(const EventLogRequest& request, const std::string& folder);
-  ~EventLog();
-  EventLog(const EventLog&) = delete;
-  EventLog& operator=(const EventLog&) = delete;
 
   // As the log names them.
   const std::string& user_column() const { return user_column_; }
@@ -50,16 +50,28 @@ class EventLog {
   // Rows that lack a user, an item or a time, or are bad.
   int64_t skipped() const { return skipped_; }
 
-  // Events at one time keep the log's order.
-  void for_each_user(const std::function<void(const std::string& user, uint64_t key,
-                                              std::span<const Event>)>& visit) const;
+  // Gives only a user's first event with each item. Events at one time keep the log's order, or
+  // its reverse if the log has the newest first.
+  void for_each_user(const Visitor& visit) const;
 
  private:
+  struct User {
+    std::string name;
+    uint64_t key;
+    std::vector<Event> events;
+  };
+  struct Part {
+    Descriptor file;
+    size_t bytes = 0;
+  };
+
   void read(const EventLogRequest& request);
-  std::string part_path(size_t part) const;
+  // With their events in the log's order.
+  std::vector<User> users_in(const Part& part) const;
 
   std::string folder_;
-  size_t parts_ = 1;
+  std::vector<Part> parts_;
+  bool has_newest_first_ = false;
   std::string user_column_;
   std::string item_column_;
   std::vector<Item> items_;

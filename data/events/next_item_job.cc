@@ -2,18 +2,22 @@
 
 #include <fcntl.h>
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/random.h"
+#include "data/formats/printed_list.h"
 #include "data/survey/draft_text.h"
 #include "job/limits.h"
+#include "job/rules.h"
 
 namespace lockstep {
 namespace {
@@ -22,6 +26,8 @@ using Events = std::span<const EventLog::Event>;
 
 constexpr std::array kJobFiles{"job.pbtxt",      "items.csv", "train.csv",
                                "validation.csv", "eval.csv",  "histories.csv"};
+// Ends the names of files until all are whole.
+constexpr const char* kUnfinished = ".unfinished";
 constexpr int64_t kLongestWindow = 200;
 // A user needs a pair to train on, beside the two events that are held out.
 constexpr size_t kFewestToValidate = 4;
@@ -39,7 +45,9 @@ std::string csv_cell(std::string_view text) {
 class RowWriter {
  public:
   RowWriter(std::string path, const std::string& header)
-      : path_(std::move(path)), file_(open_for_writing(path_, O_TRUNC)), text_(header + '\n') {}
+      : path_(std::move(path)),
+        file_(open_for_writing(path_ + kUnfinished, O_TRUNC)),
+        text_(header + '\n') {}
 
   void add(const std::string& first, const std::string& second) {
     text_ += fmt::format("{},{}\n", csv_cell(first), csv_cell(second));
@@ -76,6 +84,7 @@ struct LogShape {
     int64_t could_validate = 0;
     log.for_each_user([&](const std::string&, uint64_t, Events events) {
       ++users;
+      firsts += std::ssize(events);
       ++users_by_length[std::min<size_t>(events.size() - 1, kLongestWindow)];
       could_validate += events.size() >= kFewestToValidate ? 1 : 0;
     });
@@ -84,11 +93,13 @@ struct LogShape {
       --window;
     window = round_up(window, 10);
     // Enough to choose an epoch by, at the cost of few events.
-    const auto wanted = static_cast<double>(std::clamp<int64_t>(log.events() / 50, 1000, 20'000));
+    const auto wanted = static_cast<double>(std::clamp<int64_t>(firsts / 50, 1000, 20'000));
     validated_share = could_validate == 0 ? 0 : wanted / static_cast<double>(could_validate);
   }
 
   int64_t users = 0;
+  // The events that are no repeats.
+  int64_t firsts = 0;
   int64_t window = kLongestWindow;
   double validated_share = 0;
 };
@@ -101,6 +112,15 @@ struct WrittenRows {
   std::vector<int64_t> counts;
 };
 
+std::string list_of(const EventLog& log, Events events, const std::string& separator) {
+  std::vector<std::string_view> names;
+  for (const EventLog::Event& event : events) names.push_back(log.items()[event.item].name);
+  const std::string joined = fmt::format("{}", fmt::join(names, separator));
+  // As one name in brackets would be read as a list of what is in them.
+  const bool is_misread = printed_list(joined, kNewestRules) || joined.ends_with("...");
+  return is_misread ? nlohmann::json(names).dump() : joined;
+}
+
 WrittenRows write_rows(const EventLog& log, const LogShape& shape, const std::string& separator,
                        const std::string& folder) {
   const std::string header = csv_cell(log.user_column()) + ',' + csv_cell(log.item_column());
@@ -111,11 +131,7 @@ WrittenRows write_rows(const EventLog& log, const LogShape& shape, const std::st
   WrittenRows written{.counts = std::vector<int64_t>(log.items().size())};
   log.for_each_user([&](const std::string& user, uint64_t key, Events events) {
     const auto add = [&](RowWriter& to, Events part) {
-      std::string list;
-      for (const EventLog::Event& event : part.last(std::min(part.size(), kLongestHistory))) {
-        list.append(list.empty() ? "" : separator).append(log.items()[event.item].name);
-      }
-      to.add(user, list);
+      to.add(user, list_of(log, part.last(std::min(part.size(), kLongestHistory)), separator));
     };
     if (events.size() > 1) add(eval, events);
     events = events.first(events.size() - 1);
@@ -184,7 +200,7 @@ model {{
 optimizer {{ adam {{ learning_rate: 0.002 beta2: 0.98 }} }}
 epochs: {epochs}
 {stopping})",
-      fmt::arg("events", log.events()), fmt::arg("users", shape.users),
+      fmt::arg("events", shape.firsts), fmt::arg("users", shape.users),
       fmt::arg("items", log.items().size()),
       fmt::arg("validation", stops ? "  # The event before it, of some users, for early "
                                      "stopping.\n  validation: \"validation.csv\"\n"
@@ -216,20 +232,25 @@ std::string write_next_item_job(const EventLogRequest& request, const std::strin
     const WrittenRows rows = write_rows(log, shape, separator, folder);
     if (rows.train == 0) {
       throw InputError(
-          "no user in {} has three events: two to train on, and one to hold out. Check --user and "
+          "no user in {} has three items: two to train on, and one to hold out. Check --user and "
           "--item",
           request.files);
     }
     write_catalogue(log, rows.counts, folder + "/items.csv");
-    replace_file(folder + "/job.pbtxt", job_text(log, shape, rows, separator), false);
-    return fmt::format("wrote {}/job.pbtxt, for {} events of {} users and {} items{}", folder,
-                       log.events(), shape.users, log.items().size(),
-                       log.skipped() == 0
-                           ? ""
-                           : fmt::format("; {} rows were bad, or lacked a user, an item or a time",
-                                         log.skipped()));
+    replace_file(folder + "/job.pbtxt" + kUnfinished, job_text(log, shape, rows, separator), false);
+    for (const char* name : kJobFiles)
+      std::filesystem::rename(folder + '/' + name + kUnfinished, folder + '/' + name);
+    std::string summary = fmt::format("wrote {}/job.pbtxt, for {} events of {} users and {} items",
+                                      folder, shape.firsts, shape.users, log.items().size());
+    if (const int64_t repeats = log.events() - shape.firsts; repeats > 0)
+      summary += fmt::format("; {} more repeat an item that their user has had", repeats);
+    if (log.skipped() > 0)
+      summary +=
+          fmt::format("; {} rows were bad, or lacked a user, an item or a time", log.skipped());
+    return summary;
   } catch (...) {
-    for (const char* name : kJobFiles) std::filesystem::remove(folder + '/' + name, error);
+    for (const char* name : kJobFiles)
+      std::filesystem::remove(folder + '/' + name + kUnfinished, error);
     throw;
   }
 }

@@ -206,7 +206,7 @@ bool ColumnRowWriter::append(Cells cells, Scratch& scratch, ParsedRows& rows) co
   if (read_labels(cells, row, scratch, rows) && read_dense(cells, row, scratch) &&
       complete(row, scratch) && read_sparse(cells, row, scratch) &&
       (numbers_.empty() || read_numbers(cells, row, scratch)) &&
-      (bags_.empty() || read_bags(cells, scratch, rows.words))) {
+      (bags_.empty() || read_lists(cells, scratch, rows.words))) {
     rows.starts.push_back(start);
     if (!kept_.empty()) append_kept(cells, rows.words);
     if (rows.on_cells) rows.on_cells(names_, cells);
@@ -434,7 +434,30 @@ bool ColumnRowWriter::read_numbers(Cells cells, uint32_t* row, Scratch& scratch)
   return true;
 }
 
-bool ColumnRowWriter::read_bags(Cells cells, Scratch& scratch, std::vector<uint32_t>& words) const {
+bool ColumnRowWriter::read_lists(Cells cells, Scratch& scratch,
+                                 std::vector<uint32_t>& words) const {
+  const size_t first_id = words.size();
+  const auto ends = [&] { return &words[first_id - bags_.size()]; };
+  if (!read_bags(cells, {}, scratch, words)) return false;
+  if (std::string reason; parallel_.passes(ends(), reason)) return true;
+  const std::vector<size_t> lengths = parallel_.longest(ends(), bags_.size());
+  words.resize(first_id);
+  return read_bags(cells, lengths, scratch, words) && parallel_.passes(ends(), scratch.reason);
+}
+
+// What could be padding, or a stray separator, is a missing value if a parallel sequence goes on.
+void ColumnRowWriter::fit_sequence(const BagColumn& bag, std::string_view cell, size_t length,
+                                   Scratch& scratch) const {
+  std::vector<std::string_view>& items = scratch.items;
+  const ColumnType& type = types_[bag.column];
+  while (type.is_padded && items.size() > length && items.back().empty()) items.pop_back();
+  if (type.is_list || items.size() + 1 != length) return;
+  cell = trim(cell);
+  if (items.empty() ? cell != "[]" : cell.ends_with(bag.separator)) items.emplace_back();
+}
+
+bool ColumnRowWriter::read_bags(Cells cells, std::span<const size_t> lengths, Scratch& scratch,
+                                std::vector<uint32_t>& words) const {
   const size_t first_id = words.size();
   scratch.ids = 0;
   for (size_t i = 0; i < bags_.size(); ++i) {
@@ -444,12 +467,12 @@ bool ColumnRowWriter::read_bags(Cells cells, Scratch& scratch, std::vector<uint3
       const uint32_t count = words[ends + i] - begin;
       words.resize(words.size() + count);
       std::copy_n(words.data() + shape_.fixed_words() + begin, count, words.end() - count);
-    } else if (!read_bag(bags_[i], cells, scratch, words)) {
+    } else if (!read_bag(bags_[i], cells, lengths.empty() ? 0 : lengths[i], scratch, words)) {
       return false;
     }
     words[first_id - bags_.size() + i] = words.size() - first_id;
   }
-  return parallel_.passes(&words[first_id - bags_.size()], scratch.reason);
+  return true;
 }
 
 bool ColumnRowWriter::read_times(const BagColumn& bag, Scratch& scratch,
@@ -457,6 +480,7 @@ bool ColumnRowWriter::read_times(const BagColumn& bag, Scratch& scratch,
   for (const std::string_view item : scratch.items) {
     const ExactNumber time = bag.time->read(item);
     if (time.fault != nullptr) return refuse(bag.column, item, time.fault, scratch);
+    if (std::isnan(time.value)) return refuse(bag.column, item, "is a missing time", scratch);
     if (!(time.value >= 0 && time.value < 0x1p32)) {
       return refuse(bag.column, item,
                     "is not a time from 1970 to 2105; for milliseconds, give the column's `unit` "
@@ -468,11 +492,12 @@ bool ColumnRowWriter::read_times(const BagColumn& bag, Scratch& scratch,
   return true;
 }
 
-bool ColumnRowWriter::read_bag(const BagColumn& bag, Cells cells, Scratch& scratch,
+bool ColumnRowWriter::read_bag(const BagColumn& bag, Cells cells, size_t length, Scratch& scratch,
                                std::vector<uint32_t>& words) const {
   if (bag.field.source)
     return passes(bag.column, scratch.numbers[bag.numbers].append(bag.field, words), scratch);
   if (!split(bag.column, cells, bag.separator, false, scratch)) return false;
+  if (bag.field.max_length > 0) fit_sequence(bag, cells[bag.column], length, scratch);
   scratch.ids += scratch.items.size();
   if (scratch.ids > kMaxIdsInRow) {
     return refuse(bag.column, cells[bag.column],

@@ -53,6 +53,8 @@ struct ColumnType {
   int float_bits = 0;
   // See SparseField::as_written.
   bool as_written = false;
+  // Empty items at the end of its lists may only fill them up to one length.
+  bool is_padded = false;
 };
 
 // Any number of threads may share one.
@@ -166,8 +168,13 @@ class ColumnRowWriter {
   bool read_numbers(Cells cells, uint32_t* row, Scratch& scratch) const;
   // Whether there is no fault.
   bool passes(size_t column, const std::string& fault, Scratch& scratch) const;
-  bool read_bags(Cells cells, Scratch& scratch, std::vector<uint32_t>& words) const;
-  bool read_bag(const BagColumn& bag, Cells cells, Scratch& scratch,
+  bool read_lists(Cells cells, Scratch& scratch, std::vector<uint32_t>& words) const;
+  // `lengths` is empty, or has what each sequence should come to.
+  bool read_bags(Cells cells, std::span<const size_t> lengths, Scratch& scratch,
+                 std::vector<uint32_t>& words) const;
+  void fit_sequence(const BagColumn& bag, std::string_view cell, size_t length,
+                    Scratch& scratch) const;
+  bool read_bag(const BagColumn& bag, Cells cells, size_t length, Scratch& scratch,
                 std::vector<uint32_t>& words) const;
   bool read_times(const BagColumn& bag, Scratch& scratch, std::vector<uint32_t>& words) const;
   void append_kept(Cells cells, std::vector<uint32_t>& words) const;

@@ -51,6 +51,16 @@ bool ParallelCheck::passes(const uint32_t* ends, std::string& reason) const {
   return true;
 }
 
+std::vector<size_t> ParallelCheck::longest(const uint32_t* ends, size_t slots) const {
+  std::vector<size_t> lengths(slots);
+  for (const auto& [first, other] : pairs_) {
+    lengths[first.slot] = std::max<size_t>(lengths[first.slot],
+                                           std::max(first.length_in(ends), other.length_in(ends)));
+  }
+  for (const auto& [first, other] : pairs_) lengths[other.slot] = lengths[first.slot];
+  return lengths;
+}
+
 void ParsedRows::note_label(std::string_view text) {
   if (label_values.size() < kMaxLabelValues && std::ranges::count(label_values, text) == 0) {
     label_values.emplace_back(text);

@@ -46,6 +46,8 @@ class ParallelCheck {
 
   // `ends` are the row's, of its ragged slots.
   bool passes(const uint32_t* ends, std::string& reason) const;
+  // For each ragged slot, the longest length among those that are parallel to it.
+  std::vector<size_t> longest(const uint32_t* ends, size_t slots) const;
 
  private:
   struct Sequence {

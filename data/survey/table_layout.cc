@@ -151,7 +151,8 @@ Header choose_columns(std::string_view head, const std::string& path, const Choi
   }
   format = is_criteo ? "criteo {}" : "csv {" + settings + (settings.empty() ? "}" : " }");
   query.needed = names;
-  query.headerless_cure = "If the file has no header, give --label the column's number.";
+  query.headerless_cure =
+      "If the file has no header, name columns by their numbers, as in --label 1.";
   return find_header(query, head, path);
 }
 

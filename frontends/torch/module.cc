@@ -104,6 +104,8 @@ void TorchModule::add_states(const Job& job, const Uses& training, const Uses& s
     if (!seen.insert(name).second || name.empty() || name.find('/') != std::string::npos)
       throw InputError("a tensor cannot have the name {}; rename it in the module", quote(name));
     StateSpec spec{name, type_of(tensor.dims(), tensor.integers() ? DType::kI64 : DType::kF32)};
+    if (!tensor.integers())
+      spec.initializer = {Initializer::Kind::kNormal, tensor.mean(), tensor.deviation()};
     const bool trains = tensor.trains() && !tensor.integers() && !is_frozen(job, name);
     const bool is_table = tables.contains(number) && spec.type.rank() == 2 && !tensor.integers() &&
                           !training.tensors.contains(number) && !scoring.tensors.contains(number);
@@ -114,8 +116,6 @@ void TorchModule::add_states(const Job& job, const Uses& training, const Uses& s
       place.grows = std::ranges::any_of(job.torch().growing_table(),
                                         [&](const auto& it) { return has_name(tensor, it); });
       spec.parts = {{name, place.grows ? spec.type.dims[0] = 1 : spec.type.dims[0]}};
-      if (place.grows)
-        spec.initializer = {Initializer::Kind::kNormal, tensor.mean(), tensor.deviation()};
       spec.frozen = place.grows && !trains;
     }
     // Each table that grows has first values of its own.

@@ -471,6 +471,22 @@ def bag_of(spec: Json, row: Row) -> list[tuple[int, float]]:
     return bag
 
 
+def in_line(specs: list[Json], row: Row) -> Row:
+    """With parallel sequences as lists. A cell's empty end is a missing value if others go on."""
+    parts = [part for spec in specs for part in spec.get("parts", []) if "sequence" in part]
+    lists = {it["column"]: items_of(row[it["column"]], it.get("separator"), False) for it in parts}
+    for part in parts:
+        name, cell = part["column"], row[part["column"]]
+        length = max(len(lists[it["column"]]) for it in parts if it["sequence"] == part["sequence"])
+        if len(lists[name]) + 1 == length and not isinstance(plain_object(cell), (list, tuple)):
+            text = printed(cell)
+            if text.endswith(part["separator"]) if lists[name] else text != "[]":
+                lists[name].append(None)
+        if len(lists[name]) != length:
+            raise ValueError(f"{name} is not as long as the sequences that are parallel to it")
+    return {**row, **lists}
+
+
 def input_of(spec: Json, rows: list[Row]) -> Any:
     if spec["kind"] == "dense":
         return np.array([dense_values(spec, row) for row in rows], np.float32)
@@ -507,6 +523,7 @@ class Model:
 
     def score(self, rows: list[Row]) -> Any:
         """Returns one row of scores for each row."""
+        rows = [in_line(self.description["inputs"], row) for row in rows]
         inputs = {spec["name"]: input_of(spec, rows) for spec in self.description["inputs"]}
         if self.description["format"] == "onnx":
             return self.session.run(["scores"], inputs)[0]

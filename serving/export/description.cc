@@ -161,7 +161,7 @@ Json describe_part(const Data& data, const BatchSchema& schema, const SparseFiel
   }
   for (const Data::Sequence& sequence : data.sequence()) {
     if (std::ranges::count(sequence.name(), field.name) == 0 || !field.ragged) continue;
-    part["sequence"] = true;
+    part["sequence"] = field.parallel_to;
     if (has_columns(data)) part["separator"] = sequence.separator();
     if (!field.holds_times || !has_columns(data)) continue;
     part["key"] = "seconds";

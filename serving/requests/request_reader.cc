@@ -25,12 +25,6 @@ void require_room(const ParsedRows& rows) {
                    kMaxInferWords >> 18);
 }
 
-// A sequence's missing values keep their places, but those at a list's end are padding.
-std::string_view without_padding(std::string_view list) {
-  const size_t last = list.find_last_not_of('\0');
-  return list.substr(0, last == std::string_view::npos ? 0 : last + 2);
-}
-
 int64_t rows_of(const InferRequest& request) {
   if (request.inputs.empty()) throw InputError("the request has no inputs");
   const InputColumn& longest = *std::ranges::max_element(request.inputs, {}, &InputColumn::rows);
@@ -80,7 +74,6 @@ void RequestReader::list_columns() {
   const ColumnRules& rules = rules_.value();
   std::set<std::string> numbers;
   std::set<std::string> single;
-  std::set<std::string> sequences;
   std::set<std::string> integers;
   for (const DenseField& field : rules.schema.dense) {
     if (field.source && field.source->integers) integers.insert(field.name);
@@ -90,14 +83,12 @@ void RequestReader::list_columns() {
   for (const SparseField& field : rules.schema.sparse) {
     numbers.erase(field.name);
     if (field.source) integers.insert(field.name);
-    if (field.max_length > 0) sequences.insert(field.name);
     if (!field.reads_list()) single.insert(field.name);
   }
   for (const std::string& name : rules.needed) {
     inputs_.push_back(
         {name, integers.contains(name) ? "INT64" : (numbers.contains(name) ? "FP64" : "BYTES")});
     takes_lists_.push_back(!single.contains(name));
-    is_sequence_.push_back(sequences.contains(name));
   }
 }
 
@@ -149,17 +140,15 @@ void RequestReader::read_columns(const Columns& columns, int64_t count, ParsedRo
   std::vector<bool> is_shared;
   std::vector<std::string_view> cells;
   ColumnRowWriter::Scratch scratch{.ascii = true};
-  const auto cell_of = [&](size_t i, int64_t row) {
-    const std::string_view cell = columns[i]->cell(row);
-    return is_sequence_[i] && columns[i]->is_list() ? without_padding(cell) : cell;
-  };
   for (size_t i = 0; i < columns.size(); ++i) {
     const InputColumn& column = *columns[i];
     if (column.is_list() && !takes_lists_[i]) column.refuse("must have one value in each row");
     names.push_back(inputs_[i].name);
-    types.push_back({column.is_list(), column.float_bits()});
+    types.push_back({.is_list = column.is_list(),
+                     .float_bits = column.float_bits(),
+                     .is_padded = column.is_list()});
     is_shared.push_back(column.rows() == 1);
-    cells.push_back(cell_of(i, 0));
+    cells.push_back(column.cell(0));
     scratch.ascii = scratch.ascii && column.is_all_ascii();
   }
   ColumnRowWriter writer(rules_.value(), std::move(names), {}, DecimalMark::kProbablyPoint,
@@ -168,7 +157,7 @@ void RequestReader::read_columns(const Columns& columns, int64_t count, ParsedRo
   for (int64_t row = 0; row < count; ++row) {
     if (row == 1) writer.share_columns(is_shared);
     for (size_t i = 0; i < columns.size(); ++i) {
-      if (columns[i]->rows() > 1) cells[i] = cell_of(i, row);
+      if (columns[i]->rows() > 1) cells[i] = columns[i]->cell(row);
     }
     if (!writer.append(cells, scratch, rows))
       throw InputError("row {}: {}", row + 1, scratch.reason);

@@ -46,7 +46,6 @@ class RequestReader {
   // For a job with named columns: which inputs take lists.
   std::optional<ColumnRules> rules_;
   std::vector<bool> takes_lists_;
-  std::vector<bool> is_sequence_;
   // For a job with slots. Whatever its format, a request's rows are read as MultiSlot lines.
   std::shared_ptr<const RowParser> line_parser_;
   std::vector<Slot> slots_;

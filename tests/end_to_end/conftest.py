@@ -98,6 +98,40 @@ def train_in_torch(torch_python):
 
 
 @pytest.fixture(scope="session")
+def site(lockstep, tmp_path_factory):
+    """A folder with the Python package, whose program is the one under test."""
+    folder = tmp_path_factory.mktemp("site")
+    shutil.copytree(ROOT / "python/lockstep", folder / "lockstep")
+    (folder / "lockstep/program/bin").mkdir(parents=True)
+    (folder / "lockstep/program/bin/lockstep").symlink_to(lockstep.path)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ask_torch(torch_python, site):
+    """Calls a function of torch_modules/__main__.py."""
+    path = os.pathsep.join([str(site), *filter(None, [os.environ.get("PYTHONPATH")])])
+    with subprocess.Popen(
+        [os.path.abspath(torch_python), "-B", "-m", "torch_modules"],
+        cwd=Path(__file__).parent,
+        env=os.environ | {"PYTHONPATH": path},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as peer:
+
+        def ask(*call):
+            print(json.dumps(call, default=str), file=peer.stdin, flush=True)
+            assert select.select([peer.stdout], [], [], 300)[0], "PyTorch took too long"
+            answer = json.loads(peer.stdout.readline())
+            assert "error" not in answer, answer["error"]
+            return answer["result"]
+
+        yield ask
+        peer.kill()
+
+
+@pytest.fixture(scope="session")
 def paddle_cases(request):
     """Jobs with real Paddle's results: recorded now, or earlier on a host that has Paddle."""
     if given := request.config.getoption("paddle_cases"):

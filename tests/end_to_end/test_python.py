@@ -26,19 +26,9 @@ QUICK = {"set": {"epochs": 3, "model.ensemble": 1}, "device": "cpu", "progress":
 
 
 @pytest.fixture(scope="module")
-def site(lockstep, tmp_path_factory):
-    """A folder with the package, whose program is the one under test."""
+def package(lockstep, site):
     if "parquet: available" not in lockstep("--version").stdout:
         pytest.skip("needs the Parquet module")
-    folder = tmp_path_factory.mktemp("site")
-    shutil.copytree(ROOT / "python/lockstep", folder / "lockstep")
-    (folder / "lockstep/program/bin").mkdir(parents=True)
-    (folder / "lockstep/program/bin/lockstep").symlink_to(lockstep.path)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def package(site):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)
         return importlib.import_module("lockstep")

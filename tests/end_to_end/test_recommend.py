@@ -91,6 +91,8 @@ def test_serve_gives_the_best_unseen_items(lockstep, device, host, trained):
     [
         ("item,kind\n", "has no items"),
         ("3,1\n4,1\n", "must begin with a header"),
+        ("count,title,kind\n3,1,1\n", "names the column of the items' ids"),
+        ("item,kind\n3,1\n,1\n", "no id in row 2"),
         ("item,kind\n3,1\n4,1\n3,2\n", 'the item "3" twice, in rows 1 and 3'),
     ],
 )
@@ -99,6 +101,12 @@ def test_a_bad_catalogue_is_named(lockstep, trained, tmp_path, text, words):
     files = trained[0] / "out", trained[0] / "rows.csv"
     message = lockstep("recommend", *files, "--items", path, status=2).stderr
     assert str(path) in message and words in message
+
+
+def test_a_catalogue_s_ids_are_found_by_name(lockstep, trained, tmp_path):
+    (path := tmp_path / "shop.csv").write_text(",Kind,Item\n0,1,777\n")
+    result = lockstep("recommend", trained[0] / "out", trained[0] / "rows.csv", "--items", path)
+    assert set(result.stdout.split()) == {"777"}
 
 
 def test_a_ranking_model_cannot_recommend(lockstep, tmp_path):
@@ -163,12 +171,57 @@ def test_init_turns_a_log_into_a_job_that_learns(lockstep, device, tmp_path, suf
     assert hits == pytest.approx(report["eval"]["hr@10"]) and hits > 0.9
 
 
-def test_init_reads_a_log_of_a_few_days(lockstep, tmp_path):
-    (log := tmp_path / "log.csv").write_text(
-        "u,i,t\na,z,2024-05-03\na,x,2024-05-01\na,y,2024-05-02"
+def init_from(lockstep, folder, events, *options, status=0):
+    (log := folder / "log.csv").write_text(
+        "u,i,t\n" + "".join(f"a,{it}\n" for it in events.split())
     )
-    lockstep("init", log, "--user=u", "--item=i", "--time=t", "--to", tmp_path / "job")
+    columns = "--user=u", "--item=i", "--time=t"
+    return lockstep("init", log, *columns, *options, "--to", folder / "job", status=status).stderr
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        "z,2024-05-03 x,2024-05-01 y,2024-05-02",
+        "z,2024-05-03 y,2024-05-03 x,2024-05-01",
+        "x,1 x,2 y,3 z,4 y,5 z,6",
+        f"x,{2**60 + 1} z,{2**60 + 3} y,{2**60 + 2}",
+    ],
+)
+def test_init_gives_each_item_once_in_the_order_of_time(lockstep, tmp_path, events):
+    init_from(lockstep, tmp_path, events)
     assert (tmp_path / "job/eval.csv").read_text() == "u,i\na,x|y|z\n"
+    assert len(list((tmp_path / "job").iterdir())) == 6
+
+
+@pytest.mark.parametrize(
+    ("events", "words"),
+    [
+        ("1.1,1 1.10,2 3,3", "are one number"),
+        ("x,1.77200E+12 y,1.77201E+12", "lost its last digits"),
+    ],
+)
+def test_init_refuses_what_it_cannot_tell_apart(lockstep, tmp_path, events, words):
+    assert words in init_from(lockstep, tmp_path, events, status=2)
+    assert not any((tmp_path / "job").iterdir())
+
+
+def test_a_bad_time_is_a_bad_row(lockstep, tmp_path):
+    events = (
+        " ".join(f"i{it},{2000 + it // 12}-{it % 12 + 1:02}-01" for it in range(240)) + " x,soon"
+    )
+    assert '"soon"' in init_from(lockstep, tmp_path, events, status=2)
+    assert "1 rows were bad" in init_from(lockstep, tmp_path, events, "--max-bad-rows=1")
+
+
+def test_an_item_in_brackets_is_no_list(lockstep, tmp_path):
+    (tmp_path / "log.csv").write_text("u,i\na,x\na,y\na,z\nb,[REC]\nb,x\n")
+    lockstep(
+        "init", tmp_path / "log.csv", "--user=u", "--item=i", "--to", job := tmp_path / "films"
+    )
+    lockstep.train(job / "job.pbtxt", output := tmp_path / "out")
+    best = lines_of(lockstep("recommend", output, job / "histories.csv"))[1]
+    assert set(best) - {""} == {"x", "y", "z"}
 
 
 @pytest.mark.parametrize("model", ["sasrec", "hstu", "two_tower", "sequence_layers"])

@@ -1,10 +1,13 @@
 """Sequences in each format, and the commands that look at a job or a model."""
 
 import json
+import runpy
 
 import pytest
 from processes import model_of
+from safetensors.numpy import load_file
 from sequence_jobs import COLUMNS, MAX_LENGTH, MODELS, catalogue, make_rows, write_job, write_rows
+from servers import ROUTES, Server
 from small_jobs import predict
 from torch_jobs import key_of
 
@@ -79,6 +82,51 @@ def test_parallel_sequences_of_unequal_length_are_a_bad_row(lockstep, tmp_path, 
     assert (
         lockstep.train(job, tmp_path / "out", "--set=data.max_bad_rows=1")["rows"]["trained"] == 70
     )
+
+
+def test_a_missing_value_at_the_end_keeps_its_place(lockstep, host, tmp_path):
+    job = job_in(lockstep, tmp_path / "job", "csv", "din", ROWS)
+    lockstep.train(job, output := tmp_path / "out")
+    lists = [([1, 2, 3], [1, 2, None]), ([4], [None]), ([1, 2, 3], [None, 1, 2])]
+    rows = [ROWS[0] | {"items": a, "kinds": b, "times": [5] * len(a)} for a, b in lists]
+    write_json_lines(tmp_path / "new.jsonl", rows)
+    expected = predict(lockstep, output, tmp_path / "new.jsonl").ravel()
+    for row in rows:
+        row["kinds"] = ["" if it is None else it for it in row["kinds"]]
+    write_rows(tmp_path / "new.csv", rows)
+    assert predict(lockstep, output, tmp_path / "new.csv").ravel() == pytest.approx(expected)
+
+    pytest.importorskip("tritonclient")
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    server = Server(host, output)
+    names = [it["name"] for it in json.loads(server.ask("GET", "/v2/models/model")[1])["inputs"]]
+    for route in ROUTES:
+        scores = server.score({name: columns[name] for name in names}, route)[1]
+        assert scores.ravel() == pytest.approx(expected, abs=1e-5)
+
+    lockstep("export", output, "--format", "onnx", "--to", tmp_path / "served")
+    client = runpy.run_path(tmp_path / "served/client.py")["Model"](tmp_path / "served")
+    texts = [row | {"kinds": "|".join(map(str, row["kinds"]))} for row in rows]
+    assert client.score(texts).ravel() == pytest.approx(expected, abs=1e-5)
+    with pytest.raises(ValueError, match="parallel"):
+        client.score([rows[0] | {"kinds": [1]}])
+
+
+def test_parallel_sequences_have_one_length(lockstep, tmp_path):
+    (job := tmp_path / "job.pbtxt").write_text("""
+        data { items: "items.csv" sequence { name: "item" max_length: 77 } sequence { name: "when" times: true } }
+        model { hstu { sequence: "item" times: "when" embedding_dim: 8 } }
+    """)
+    (tmp_path / "items.csv").write_text("item\na\nb\n")
+    (rows := tmp_path / "rows.csv").write_text("item,when\na|b,1|2\n")
+    lockstep.train(job, tmp_path / "out", "--train", rows)
+    assert len(load_file(tmp_path / "out/model.safetensors")["positions/weight"]) == 77
+    message = lockstep("check", job, "--set", "data.sequence[1].max_length=9", status=2)
+    assert "Make them equal" in message.stdout + message.stderr
+    message = lockstep(
+        "check", job, "--train", rows, "--set", 'data.validation="none.csv"', status=2
+    )
+    assert "none.csv" in message.stdout + message.stderr
 
 
 def test_a_long_history_counts_by_its_newest_items(lockstep, tmp_path):

@@ -214,11 +214,11 @@ void check_files(const Job& job, const BatchSchema& schema, CheckReport& report)
   const auto check_list = [&](std::string_view list, const auto& files) {
     if (files.empty()) return;
     BatchSchema fields = schema;
-    if (&files == &data.eval()) fields.prepare_for_scoring();
+    if (list != "data.train") fields.prepare_for_scoring();
     FileCheck check(data, fields);
     for (const std::string& path : files) check.read(path);
     check.report(list, report);
-    if (&files == &data.train()) check.report_label_faults(report);
+    if (list == "data.train") check.report_label_faults(report);
   };
   check_list("data.train", data.train());
   if (data.validation_fraction() > 0) {
@@ -227,6 +227,7 @@ void check_files(const Job& job, const BatchSchema& schema, CheckReport& report)
   } else {
     check_list("data.eval", data.eval());
   }
+  if (data.has_validation()) check_list("data.validation", std::vector{data.validation()});
 }
 
 }  // namespace

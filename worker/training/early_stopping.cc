@@ -125,7 +125,7 @@ void EarlyStopper::judge(const Statistics& evaluation, int64_t step, int epoch) 
   if (!value && !best_.has_step()) {
     throw InputError(
         "early_stopping.metric {} is undefined on the held-out rows ({}). Choose another "
-        "metric, or hold out rows of both classes",
+        "metric, or hold out more rows, of both classes if there is a label",
         name, evaluation.summary());
   }
   if (value && (!best_.has_step() || improves(*value, best_.value(), job_))) {

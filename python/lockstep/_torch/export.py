@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 
 from lockstep._errors import InputError
 from lockstep._torch.conversion import Broken, Converted, Converter
-from lockstep._torch.graph import Graph, Json, Unsupported
+from lockstep._torch.graph import Graph, Json, Unsupported, as_json
 from lockstep._torch.known import TRACED_ROWS
 from lockstep._torch.registry import Context
 from lockstep._torch.tracing import Function, batch_of, hidden_gradients, trace, working_copy
@@ -194,8 +194,11 @@ def _with_heading(job: str) -> str:
 
 def _write(folder: Path, graph: Json, weights: Sequence[Any], job: str) -> Path:
     digest = hashlib.sha256()
-    for it in weights:
+    for entry, it in zip(graph["tensor"], weights, strict=True):
         digest.update(it.numpy().reshape(-1).data)
+        if it.is_floating_point() and it.numel() > 0:
+            deviation, mean = (as_json(it.item()) for it in torch.std_mean(it, correction=0))
+            entry |= {"mean": mean, "deviation": deviation}
     folder.mkdir(parents=True, exist_ok=True)
     named = {it["name"]: values for it, values in zip(graph["tensor"], weights, strict=True)}
     save_file(named, folder / "params.safetensors")

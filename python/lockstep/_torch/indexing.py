@@ -100,10 +100,6 @@ def _add_lookup(call: Call, table: int, ids: Any, padding: int, pooled: bool = F
     """`ids` is [count, 5], all of one column."""
     entry = {"column": int(ids[0, 0]), "table": table, "padding": padding, "pooled": pooled}
     entry |= {name: ids[:, 1 + at].tolist() for at, name in enumerate(_TERMS)}
-    stored = call.graph.tensors[table]
-    if "mean" not in stored:
-        values = call.context.weights[table]
-        stored |= {"mean": values.mean().item(), "deviation": values.std(correction=0).item()}
     return number_in(call.graph.lookups, entry)
 
 
@@ -286,17 +282,6 @@ def _index_select(call: Call, x: Any, dim: int, index: Any) -> Value:
     return call.shaped(_index(call, x, [None] * x.axis(dim) + [index]))
 
 
-def _without_masks(indices: list[Any]) -> list[Any]:
-    """A mask that is known stands for the places where it holds."""
-    found = []
-    for index in indices:
-        if isinstance(index, Known) and arrays_of(index)[0].dtype == bool:
-            found += map(Known, *(it.nonzero(as_tuple=True) for it in index))
-        else:
-            found.append(index)
-    return found
-
-
 def _by_row(call: Call, x: Value, indices: list[Any]) -> Value:
     """The first index counts the rows, so the others pick within each row."""
     shifts = shifts_from_rows(indices[0])
@@ -337,7 +322,7 @@ def _joined_index(call: Call, sizes: tuple[int, ...], indices: list[Any]) -> tup
 
 @converts("index")
 def _index(call: Call, x: Any, indices: list[Any]) -> Value:
-    x, indices = call.value(x), _without_masks(indices)
+    x = call.value(x)
     axes = [axis for axis, it in enumerate(indices) if it is not None]
     given = [indices[axis] for axis in axes]
     is_run = axes == list(range(axes[0], axes[-1] + 1))

@@ -181,6 +181,15 @@ def take(x: Value, axis: int, chosen: list[int]) -> Value:
     return x.then("take", [axis, *chosen], dims=resized(x.dims, axis, len(chosen)), ids=ids)
 
 
+@converts("unfold")
+def _unfold(call: Call, x: Value, dimension: int, size: int, step: int) -> Value:
+    axis = x.axis(dimension)
+    within_rows(x, axis)
+    last = x.dims[axis] - fixed(size) + 1
+    taps = (part(x, axis, at, at + last, fixed(step)) for at in range(size))
+    return concat([unsqueeze(it, x.rank) for it in taps], x.rank)
+
+
 @converts("flip")
 def _flip(call: Call, x: Value, dims: list[int]) -> Value:
     for axis in map(x.axis, dims):

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import functools
+import io
 import itertools
 import linecache
 import logging
@@ -22,7 +24,7 @@ from lockstep._torch.graph import Unsupported
 Function = Callable[[Any, dict[str, Any]], Any]
 # Names in the traced module begin so.
 PREFIX = "module."
-_LIBRARIES = tuple(str(Path(it).parent) for it in (torch.__file__, __file__, contextlib.__file__))
+_LIBRARIES = tuple(Path(it).parent for it in (torch.__file__, __file__))
 # These stay whole. Their parts would be slower, or have other gradients at their kinks.
 _KEPT = (
     "bilinear binary_cross_entropy binary_cross_entropy_with_logits bucketize clamp_max clamp_min "
@@ -39,15 +41,16 @@ def _stop_gradient(x: torch.Tensor) -> torch.Tensor:
 _stop_gradient.register_fake(torch.clone)
 
 
+@functools.cache
+def _is_of_a_library(file: str) -> bool:
+    return file == contextlib.__file__ or any(map(Path(file).is_relative_to, _LIBRARIES))
+
+
 def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The first frame that is neither PyTorch's nor ours."""
     for frame, line in frames:
         name = frame.f_code.co_filename
-        if (
-            "site-packages" in name
-            and not name.startswith(_LIBRARIES[:2])
-            or not name.startswith(_LIBRARIES)
-        ):
+        if not _is_of_a_library(name):
             code = linecache.getline(name, line).strip()
             return f"{Path(name).name}:{line}" + (f" ({code[:80]})" if code else "")
     return "the module"
@@ -87,7 +90,7 @@ def _quietly() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(None):
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(before)

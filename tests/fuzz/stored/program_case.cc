@@ -96,7 +96,8 @@ Job job_of(const ProgramDesc& desc, int settings, const fs::path& folder) {
   return job;
 }
 
-// Whether it was small enough to export, too.
+}  // namespace
+
 bool compile_if_small(const Program& program, Mode mode, const CompileOptions& options) {
   Graph graph(program.schema(), options.row_capacity);
   program.build(graph, mode);
@@ -108,8 +109,6 @@ bool compile_if_small(const Program& program, Mode mode, const CompileOptions& o
   }
   return true;
 }
-
-}  // namespace
 
 void run_program_case(const ProgramDesc& desc, const fs::path& folder) {
   if (desc.blocks().empty()) return;

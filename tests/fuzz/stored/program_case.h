@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "proto/paddle_program.pb.h"
+#include "compiler/pipeline/compile.h"
 
 namespace lockstep::fuzz {
 
@@ -12,5 +13,8 @@ namespace lockstep::fuzz {
 // Throws InputError if any of that is refused.
 void run_program_case(const paddle::framework::proto::ProgramDesc& desc,
                       const std::filesystem::path& folder);
+
+// Gives whether it was small enough to export, too.
+bool compile_if_small(const Program& program, Mode mode, const CompileOptions& options);
 
 }  // namespace lockstep::fuzz
