@@ -67,6 +67,7 @@ def export(name: str, workload: Any, folder: Path) -> None:
     def score(module: Any, batch: dict[str, Any]) -> Any:
         return module.tables[0](batch["s0"]) if name in OWN_LOSS else module(batch)
 
+    (folder / "job.pbtxt").unlink(missing_ok=True)
     module, example = with_embeddings(workload)
     label = None if name in OWN_LOSS else "label"
     job = lockstep.from_torch(module, example, loss=loss, score=score, label=label, to=folder)

@@ -98,20 +98,25 @@ Tensors flattened_pieces(Rewriter& rewriter, const Node& node) {
   return pieces;
 }
 
-// A concatenation that nothing else uses can store the narrower type at once.
+// A concatenation that nothing else uses can store the narrower type at once. So can any value that
+// is regrouped, since no kernel spans that.
 Tensor fold_cast(Rewriter& rewriter, const Graph& graph, const Node& node) {
   const Tensor x = rewriter(node.inputs[0]);
   if (is_widened(x)) return cast(input_of(x, 0), node.type.dtype);
   int source = node.inputs[0];
-  if (graph[source].as<Reshape>() && rewriter.uses(source) == 1) source = graph[source].inputs[0];
-  const Node& joined = node_of(rewriter(source));
-  if (!joined.as<Concat>() || rewriter.uses(source) > 1 ||
-      size_of(node.type.dtype) >= size_of(joined.type.dtype)) {
+  while (graph[source].is<Reshape, Regroup>() && rewriter.uses(source) == 1)
+    source = graph[source].inputs[0];
+  const Tensor whole = rewriter(source);
+  const Node joined = node_of(whole);
+  const bool is_joined = joined.is<Concat>() && rewriter.uses(source) == 1;
+  const bool is_regrouped = joined.type.extent != node.type.extent;
+  if (!(is_joined || is_regrouped) || size_of(node.type.dtype) >= size_of(joined.type.dtype))
     return cast(x, node.type.dtype);
-  }
   TensorType type = joined.type;
   type.dtype = node.type.dtype;
-  return reshape({x.graph, x.graph->add(joined.op, joined.inputs, type)}, node.type.dims);
+  const Tensor narrow = is_joined ? Tensor{x.graph, x.graph->add(joined.op, joined.inputs, type)}
+                                  : cast(whole, type.dtype);
+  return regroup(narrow, node.type.dims, node.type.extent);
 }
 
 Tensor fold_identity(ScalarOp op, const Tensors& x, DType dtype) {

@@ -155,6 +155,8 @@ def _add(call: Call, x: Any, other: Any, alpha: float = 1) -> Value:
     if call.kind is Kind.BOOL:
         return apply("max", a, b)
     b = _signed(call, b, fixed(alpha))
+    if call.name == "add" and (joined := patterns.side_by_side(a, b)):
+        return joined
     result = a + b if call.name == "add" else a - b
     term = b if call.name == "add" else _signed(call, b, -1)
     if a.array is not None and call.name == "add":

@@ -1,4 +1,4 @@
-"""Finds attention and in-batch softmax, however they are written.
+"""Finds attention, in-batch softmax and concatenation, however they are written.
 
 Each op still adds its plain nodes, and leaves a note on its result. The op that completes a pattern
 uses the fused form, and then no step needs the plain nodes.
@@ -115,6 +115,23 @@ def shifted(result: Value, x: Value, term: Value) -> Value:
         bias = values.with_dims(term, (term.dims[-1], 1), {0: term.rows[term.rank - 1]})
         return replace(result, note=replace(note, bias=note.bias + bias if note.bias else bias))
     return result
+
+
+def side_by_side(a: Value, b: Value) -> Value | None:
+    """The sum of two padded tensors, if each has its values where the other has its zeros."""
+    graph = a.graph
+    pads = [graph.nodes[it.node] for it in (a, b)]
+    if not _alike(a, b) or any(it.op != "pad" or it.number or min(it.integers) < 0 for it in pads):
+        return None
+    first, second = sorted(pads, key=lambda it: it.integers)
+    (axis, before, room), (other_axis, start, after) = first.integers, second.integers
+    if axis != other_axis or (gap := start + room - a.dims[axis]) < 0:
+        return None
+    pieces = [
+        graph.add("pad", first.inputs, [axis, before, gap]),
+        graph.add("pad", second.inputs, [axis, 0, after]),
+    ]
+    return Value(graph, graph.add("concat", pieces, [axis]), a.dims, a.kind, a.rows)
 
 
 def masked(result: Value, condition: Value, a: Value, b: Value) -> Value:

@@ -94,6 +94,7 @@ def case_layout():
             *((first[2:] * first[:-2]).transpose(0, 1), first.reshape(6, -1).sum(0)),
             *(torch.cat([h, h * 2]).tanh().view(2, rows, 24).sum(0), h[:, :4].diagonal(0, 1, 2)),
             *(h.new_ones(rows, 2), torch.zeros_like(h) + torch.arange(4), h - h.detach() * 0.5),
+            *(F.pad(h, (0, 6)) + F.pad(h * h, (5, 1)), F.pad(h, (0, 3)) + F.pad(h * h, (3, 0))),
             torch.cat([module.token.expand(rows, -1, -1), h], 1),
         ]
 

@@ -4,8 +4,8 @@
 
 #include <filesystem>
 
-#include "proto/paddle_program.pb.h"
 #include "compiler/pipeline/compile.h"
+#include "proto/paddle_program.pb.h"
 
 namespace lockstep::fuzz {
 
