@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Imports the PyTorch peers' modules, and times each beside the preset of its workload.
 
-`export` needs PyTorch, the lockstep package and the peers' file, which has `WORKLOADS`. `time` needs
-only what it wrote. Sequences are padded to their longest, as the modules have them.
+`export` needs PyTorch, the lockstep package and the peers' file, which has `WORKLOADS`. `time`
+needs only what it wrote. Sequences are padded to their longest, as the modules have them.
 """
 
 import argparse
@@ -54,8 +54,9 @@ def with_embeddings(workload: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def export(name: str, workload: Any, folder: Path) -> None:
-    import lockstep
     from torch.nn import functional
+
+    import lockstep
 
     def loss(module: Any, batch: dict[str, Any]) -> Any:
         if name in OWN_LOSS:

@@ -57,6 +57,9 @@ std::string CellNumbers::read(const NumberColumn& column, std::vector<std::strin
       const Number number = parse_number(item, mark);
       fault = number.fault;
       floats_[place] = number.value;
+      // A module may take ids from floats, as `x.long()` does.
+      integers_[place] =
+          std::abs(number.value) < 0x1p63F ? static_cast<int64_t>(number.value) : INT64_MIN;
     }
     if (fault != nullptr) return fmt::format("{} {}", quote(item), fault);
     ++place;

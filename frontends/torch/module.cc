@@ -157,7 +157,7 @@ SparseField TorchModule::field_of(const TorchGraph::Lookup& lookup,
   const TorchGraph::Tensor& table = entry_of(graph_.tensor(), lookup.table());
   const bool grows = places_[lookup.table()].grows;
   const int count = lookup.position_size();
-  if (table.dims_size() != 2 || !source.integers || count < 1 || count > kMaxColumnLength)
+  if (table.dims_size() != 2 || count < 1 || count > kMaxColumnLength)
     throw InputError("the graph is damaged: a lookup in {} does not fit it", quote(table.name()));
   SparseField field{.name = entry_of(graph_.column(), lookup.column()).name(),
                     .rows = grows ? 0 : table.dims(0),

@@ -398,7 +398,8 @@ def numbers_of(spec: Json, row: Row) -> list[Any]:
 def ids_of_terms(spec: Json, row: Row) -> list[tuple[int, float]]:
     values, bag = numbers_of(spec, row), []
     for position, multiplier, offset, modulus in spec["terms"]:
-        key = (values[position] * multiplier + offset + 2**63) % 2**64 - 2**63
+        value = values[position] if spec["numbers"]["integers"] else np.float32(values[position])
+        key = (int(value) * multiplier + offset + 2**63) % 2**64 - 2**63
         key = key % modulus if modulus else key
         if spec["rows"] is not None and not 0 <= key < spec["rows"]:
             raise ValueError(f"{spec['column']}: the id {key} is outside its table")

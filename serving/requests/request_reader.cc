@@ -82,7 +82,7 @@ void RequestReader::list_columns() {
   }
   for (const SparseField& field : rules.schema.sparse) {
     numbers.erase(field.name);
-    if (field.source) integers.insert(field.name);
+    if (field.source) (field.source->integers ? integers : numbers).insert(field.name);
     if (!field.reads_list()) single.insert(field.name);
   }
   for (const std::string& name : rules.needed) {

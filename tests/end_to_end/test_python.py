@@ -5,14 +5,12 @@ import importlib
 import json
 import logging
 import os
-import shutil
 import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from conftest import ROOT
 from processes import model_of, report_of, wait_for, write_job
 from sequence_jobs import MAX_LENGTH, make_rows, write_rows
 from sequence_jobs import write_job as write_sequence_job

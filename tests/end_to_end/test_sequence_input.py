@@ -114,7 +114,8 @@ def test_a_missing_value_at_the_end_keeps_its_place(lockstep, host, tmp_path):
 
 def test_parallel_sequences_have_one_length(lockstep, tmp_path):
     (job := tmp_path / "job.pbtxt").write_text("""
-        data { items: "items.csv" sequence { name: "item" max_length: 77 } sequence { name: "when" times: true } }
+        data { items: "items.csv" sequence { name: "item" max_length: 77 }
+               sequence { name: "when" times: true } }
         model { hstu { sequence: "item" times: "when" embedding_dim: 8 } }
     """)
     (tmp_path / "items.csv").write_text("item\na\nb\n")

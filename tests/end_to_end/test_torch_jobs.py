@@ -1,11 +1,15 @@
 """A module from PyTorch, with the rest of Lockstep."""
 
 import json
+import os
 import runpy
 import shutil
+import subprocess
+import textwrap
 
 import numpy as np
 import pytest
+from conftest import ROOT
 from processes import model_of
 from safetensors.numpy import load_file
 from servers import ROUTES, Server
@@ -74,6 +78,26 @@ def test_a_resumed_job_ends_with_the_same_bytes(lockstep, device, folder, tmp_pa
     for output, epochs in [("whole", 2), ("parts", 1), ("parts", 2)]:
         train(lockstep, folder, tmp_path / output, f"epochs={epochs}", device=device)
     assert model_of(tmp_path / "parts") == model_of(tmp_path / "whole")
+
+
+def test_the_guide_s_example_works(lockstep, torch_python, site, tmp_path):
+    guide = (ROOT / "docs/from-pytorch.md").read_text().split("```python\n")[1].split("```")[0]
+    rows = [row | {"clicked": row["click"]} for row in ROWS]
+    check = """
+        padded = [it + [0] * (20 - len(it)) for it in frame["history"]]
+        batch = {name: torch.tensor(frame[name].tolist()) for name in ("item", "price")}
+        theirs = module(batch | {"history": torch.tensor(padded)}).sigmoid().detach().numpy()
+        assert abs(theirs - scores).max() < 1e-5 and model.report["train"]["auc"] > 0.5
+    """
+    if "parquet: available" not in lockstep("--version").stdout:
+        pytest.skip("needs the Parquet module")
+    write_rows(tmp_path / "rows.jsonl", rows)
+    start = "import pandas\nframe = pandas.read_json('rows.jsonl', lines=True)\n"
+    (tmp_path / "guide.py").write_text(start + guide + textwrap.dedent(check))
+    environment = os.environ | {"PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run(
+        [torch_python, "guide.py"], cwd=tmp_path, env=environment, check=True, timeout=300
+    )
 
 
 def test_a_table_can_grow(lockstep, device, folder, tmp_path):

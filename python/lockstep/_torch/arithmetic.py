@@ -24,7 +24,7 @@ from lockstep._torch.values import (
     where,
 )
 
-# The members of an element of Value.ids, after the column and the position.
+# The members of an element of Value.origins, after the column and the position.
 _MULTIPLIER, _OFFSET, _MODULUS = 2, 3, 4
 
 
@@ -139,7 +139,7 @@ def _with_ids(result: Value, x: Value, other: Value, member: int) -> Value:
         ids[..., [_MULTIPLIER, _OFFSET]] *= numbers[..., None]
     else:
         ids[..., member] += numbers
-    return replace(result, ids=ids)
+    return replace(result, origins=ids)
 
 
 def _signed(call: Call, x: Value, factor: float) -> Value:
@@ -326,4 +326,4 @@ def _randint(call: Call, x: Any, **others: Any) -> Value:
     if high - low > 2**16:
         raise Unsupported("draws from over 65,536 integers; draw them into a column instead")
     drawn = apply("min", (_draw(call, x) * (high - low)).then("floor"), high - low - 1)
-    return to_kind(drawn, call.kind) + low
+    return to_kind(drawn, call.kind) + int(low)

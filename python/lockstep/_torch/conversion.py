@@ -20,9 +20,8 @@ for _name in ("arithmetic", "indexing", "layers", "layout", "reductions"):
     importlib.import_module(f"lockstep._torch.{_name}")
 
 # The ops that know of Value.is_partial.
-_OF_PARTIAL = set(
-    "_log_softmax _softmax _to_copy alias clone div gather logsumexp mul select slice".split()
-)
+_OF_PARTIAL = {"_log_softmax", "_softmax", "_to_copy", "alias", "clone", "div", "gather"}
+_OF_PARTIAL |= {"logsumexp", "mul", "select", "slice"}
 
 
 @dataclass
@@ -121,9 +120,7 @@ class Converter:
         length = self.graph.columns[number]["length"]
         ids = np.array([[number, at, 1, 0, 0] for at in range(length)]).reshape(*dims, -1)
         node = self.graph.add("reshape", [self.graph.add("column", [], [number])], dims)
-        value = Value(
-            self.graph, node, dims, kind, {0: Rows()}, ids=ids if kind is Kind.INT else None
-        )
+        value = Value(self.graph, node, dims, kind, {0: Rows()}, origins=ids)
         return ~value.equals(0) if kind is Kind.BOOL else value
 
     def _argument(self, first: Any, second: Any) -> Any:
@@ -235,6 +232,6 @@ class Converter:
                 writes[self.numbers[name]] = value.node
             elif spec.kind is not OutputKind.USER_INPUT_MUTATION:
                 raise Unsupported(
-                    f"the module changes {name} in place. Only a buffer of its state_dict may change"
+                    f"the module changes {name} in place. Only buffers of its state_dict may"
                 )
         return Converted(outputs[0], writes)

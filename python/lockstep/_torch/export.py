@@ -53,7 +53,8 @@ def _columns(example: Mapping[str, Any]) -> list[Json]:
 def _stored(module: Any) -> tuple[list[Json], list[Any], dict[str, int]]:
     """The distinct tensors of the state_dict, their values, and the number of each name."""
     entries: list[Json] = []
-    values, numbers, by_identity = [], {}, {}
+    values, numbers = [], {}
+    by_identity: dict[int, int] = {}
     for name, it in module.state_dict(keep_vars=True).items():
         if (
             not torch.is_tensor(it)
@@ -115,7 +116,8 @@ def _is_probability(graph: Graph, scores: int) -> bool:
 
 def _training_scores(context: Context, labels: Sequence[str]) -> int | None:
     """What the loss compares with the labels, if it does so for each in turn."""
-    graph, nodes, found = context.graph, [], []
+    graph, nodes = context.graph, []
+    found: list[str] = []
     for predicted, target in context.predictions:
         sources = _behind(graph, target.node, ("reshape", "concat", "to_floats"))
         names = [graph.columns[it]["name"] for it in graph.named_by("column", sources)]
@@ -176,9 +178,8 @@ def _job_text(example: Mapping[str, Any], labels: Sequence[str], are_logits: boo
     lines = ["data {", '  # train: "train.csv"']
     for name in labels:
         is_binary = ((example[name] >= 0) & (example[name] <= 1)).all()
-        lines.append(
-            f"  label {{ name: {json.dumps(name, ensure_ascii=False)}{'' if is_binary else ' numeric: true'} }}"
-        )
+        numeric = "" if is_binary else " numeric: true"
+        lines.append(f"  label {{ name: {json.dumps(name, ensure_ascii=False)}{numeric} }}")
     logits = " scores_are_logits: true" if are_logits and labels else ""
     lines += [
         "  batch_size: 512",
@@ -225,9 +226,9 @@ def write_job(
     batches = [batch_of(example, rows) for rows in TRACED_ROWS]
     faults = _try_eagerly(module, batches[0], loss, score)
     traces = {}
-    for training, function in [(True, loss), (False, score)]:
+    for trains, function in [(True, loss), (False, score)]:
         try:
-            traces[training] = [trace(module, function, batch, training) for batch in batches]
+            traces[trains] = [trace(module, function, batch, trains) for batch in batches]
         except Unsupported as error:
             faults.append(str(error))
     done = _Conversion(module, example, traces, set())

@@ -39,7 +39,7 @@ def as_json(number: float) -> float | str:
 
 
 class Graph:
-    """The nodes of both steps. Equal nodes are one, and only those that a step needs are written."""
+    """The nodes of both steps. Equal nodes are one, and each step writes only those it needs."""
 
     def __init__(self, columns: list[Json], tensors: list[Json]) -> None:
         self.columns = columns

@@ -92,12 +92,12 @@ def value_of(graph: Graph, argument: Any) -> Value:
                 break
         else:
             raise Unsupported("uses a constant that differs by a row's place in the batch")
-    if np.array_equal(*arrays, equal_nan=True):
+    if np.array_equal(arrays[0], arrays[1], equal_nan=True):
         return replace(constant(graph, arrays[0], kind), rows=rows)
     for function in _OF_ROWS:
         factors = [it / function(n) for it, n in zip(arrays, TRACED_ROWS, strict=True)]
         if np.allclose(factors[0], factors[1], rtol=1e-6, atol=0):
-            value = constant(graph, factors[0]) * function(batch_rows(graph))
+            value: Value = constant(graph, factors[0]) * function(batch_rows(graph))
             return replace(value, kind=kind, rows=rows)
     raise Unsupported(
         "uses a number that changes from call to call, or with the batch size in an unusual way. "

@@ -120,7 +120,7 @@ def _split(call: Call, x: Value, split_sizes: list[Any], dim: int) -> list[Value
     for size in split_sizes:
         ends.append(Known(*(a + b for a, b in zip(ends[-1], both(size), strict=True))))
     bounds = [it.first if it.first == it.second else it for it in ends]
-    return [sliced(x, x.axis(dim), *bounds[at : at + 2]) for at in range(len(split_sizes))]
+    return [sliced(x, x.axis(dim), bounds[at], bounds[at + 1]) for at in range(len(split_sizes))]
 
 
 @converts("cat")
@@ -177,8 +177,8 @@ def take(x: Value, axis: int, chosen: list[int]) -> Value:
     if not all(-size <= it < size for it in chosen):
         raise Unsupported("has an index that is out of range")
     chosen = [it % size for it in chosen]
-    ids = x.ids_after(lambda ids: ids.take(chosen, axis))
-    return x.then("take", [axis, *chosen], dims=resized(x.dims, axis, len(chosen)), ids=ids)
+    ids = x.origins_after(lambda ids: ids.take(chosen, axis))
+    return x.then("take", [axis, *chosen], dims=resized(x.dims, axis, len(chosen)), origins=ids)
 
 
 @converts("unfold")

@@ -38,8 +38,8 @@ class Value:
     rows: Mapping[int, Rows] = field(default_factory=dict)
     # The values, if they are known now.
     array: Any = None
-    # For integers that follow from columns: [*dims, 5], each a column and then an IdTerm.
-    ids: Any = None
+    # [*dims, 5]: for each element that follows from a column, the column and an IdTerm. Else -1.
+    origins: Any = None
     # Other integers may only move those of others. This does the same to their embeddings.
     recipe: tuple[Callable[[list["Value"]], "Value"], Sequence["Value"]] | None = None
     # How it was made, for patterns.py.
@@ -50,6 +50,11 @@ class Value:
     @property
     def rank(self) -> int:
         return len(self.dims)
+
+    @property
+    def ids(self) -> Any:
+        """Its origins, if all elements have one."""
+        return None if self.origins is None or (self.origins[..., 0] < 0).any() else self.origins
 
     def axis(self, axis: int) -> int:
         return axis % max(self.rank, 1)
@@ -64,8 +69,8 @@ class Value:
         node = self.graph.add(op, [self.node], integers, number)
         return replace(Value(self.graph, node, self.dims, self.kind, self.rows), **changes)
 
-    def ids_after(self, change: Callable[[Any], Any]) -> Any:
-        return None if self.ids is None else change(self.ids)
+    def origins_after(self, change: Callable[[Any], Any]) -> Any:
+        return None if self.origins is None else change(self.origins)
 
     def __add__(self, other: "Operand") -> "Value":
         return apply("add", self, other)
@@ -132,10 +137,15 @@ def to_kind(x: Value, kind: Kind) -> Value:
     if kind is Kind.BOOL:
         return x if x.kind is kind else ~x.equals(0)
     if kind is Kind.FLOAT:
-        return x if x.kind is kind else x.then("to_floats", kind=kind, array=x.array)
-    if x.kind is Kind.FLOAT:
-        x = truncated(x)
-    return x.then("to_integers", kind=kind, array=x.array, ids=x.ids, recipe=x.recipe)
+        return (
+            x
+            if x.kind is kind
+            else x.then("to_floats", kind=kind, array=x.array, origins=x.origins)
+        )
+    whole = truncated(x) if x.kind is Kind.FLOAT else x
+    return whole.then(
+        "to_integers", kind=kind, array=whole.array, origins=x.origins, recipe=whole.recipe
+    )
 
 
 def truncated(x: Value) -> Value:
@@ -158,7 +168,7 @@ def with_dims(x: Value, dims: Dims, rows: Mapping[int, Rows]) -> Value:
         dims=dims,
         rows=rows,
         array=None if x.array is None else x.array.reshape(dims),
-        ids=x.ids_after(lambda ids: ids.reshape(*dims, -1)),
+        origins=x.origins_after(lambda ids: ids.reshape(*dims, -1)),
         recipe=(lambda parts: with_dims(parts[0], (*dims, parts[0].dims[-1]), rows), [x]),
     )
 
@@ -172,7 +182,7 @@ def joined_rows(operands: Sequence[Value]) -> tuple[list[int], dict[int, Rows]]:
     rows: dict[int, Rows] = {}
     nodes = []
     pairs_first = sorted(operands, key=lambda x: x.rows_axis(Whose.OTHER) is None)
-    own = next((it for x in pairs_first if (it := x.rows_axis(Whose.OWN)) is not None), None)
+    own = next((at for x in pairs_first if (at := x.rows_axis(Whose.OWN)) is not None), None)
     for x in operands:
         is_other = x.rows_axis(Whose.OWN) not in (None, own)
         if is_other and x.rows_axis(Whose.OTHER) is not None:
@@ -262,7 +272,7 @@ def permute(x: Value, order: Sequence[int]) -> Value:
         order,
         dims=tuple(x.dims[axis] for axis in order),
         rows={order.index(axis): it for axis, it in x.rows.items()},
-        ids=x.ids_after(lambda ids: ids.transpose(*order, x.rank)),
+        origins=x.origins_after(lambda ids: ids.transpose(*order, x.rank)),
     )
 
 
@@ -277,8 +287,8 @@ def expand(x: Value, dims: Sequence[int], row_axes: Sequence[int] = ()) -> Value
     rows = {axis: Rows(1, Whose.SAME) for axis in row_axes} | dict(x.rows)
     if dims == x.dims:
         return x if rows == x.rows else replace(x, rows=rows, note=None)
-    ids = x.ids_after(lambda ids: np.broadcast_to(ids, (*dims, ids.shape[-1])))
-    return x.then("expand", dims, dims=dims, rows=rows, ids=ids)
+    ids = x.origins_after(lambda ids: np.broadcast_to(ids, (*dims, ids.shape[-1])))
+    return x.then("expand", dims, dims=dims, rows=rows, origins=ids)
 
 
 def resized(dims: Dims, axis: int, size: int) -> Dims:
@@ -296,7 +306,7 @@ def part(x: Value, axis: int, begin: int, end: int, step: int = 1) -> Value:
         "slice",
         [axis, begin, places[-1] + 1, step if len(places) > 1 else 1],
         dims=resized(x.dims, axis, len(places)),
-        ids=x.ids_after(lambda ids: ids.take(places, axis)),
+        origins=x.origins_after(lambda ids: ids.take(places, axis)),
     )
 
 
@@ -316,14 +326,17 @@ def concat(pieces: Sequence[Value], axis: int) -> Value:
             raise Unsupported(MIXES_ROWS)
         rows = {axis: Rows(sum(x.rows[axis].outer for x in pieces))}
     graph, dims = pieces[0].graph, resized(pieces[0].dims, axis, sum(x.dims[axis] for x in pieces))
-    has_ids = all(x.ids is not None for x in pieces)
+    origins = None
+    if any(x.origins is not None for x in pieces):
+        each = [np.full((*x.dims, 5), -1) if x.origins is None else x.origins for x in pieces]
+        origins = np.concatenate(each, axis)
     return Value(
         graph,
         graph.add("concat", nodes, [axis]),
         dims,
         pieces[0].kind,
         rows,
-        ids=np.concatenate([x.ids for x in pieces], axis) if has_ids else None,
+        origins=origins,
         recipe=(lambda parts: concat(parts, axis), pieces),
     )
 

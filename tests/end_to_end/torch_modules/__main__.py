@@ -9,11 +9,11 @@ import traceback
 from pathlib import Path
 from unittest import mock
 
-import lockstep
 import torch
 from safetensors.torch import load_file, save_file
 from torch_models import uniform
 
+import lockstep
 from torch_modules import BATCH_SIZE, PADDED, RATE, make_rows
 
 

@@ -237,12 +237,15 @@ def case_embeddings():
     def results(module, h, batch):
         history, weights = batch["history"], h[..., 0]
         fields = torch.stack([batch["user"], batch["kind"]], 1) + module.offsets
+        matrix = torch.cat([batch["x"] * 2, batch["kind"][:, None].float()], 1)
         shifted = F.pad(history[:, :-1], (1, 0))
         return [
             *(bag(history) for bag in module.bags),
             module.weighted(batch["wrong"], per_sample_weights=weights),
             *(module.joint(fields), module.padded(history), module.padded(shifted)),
             *(module.hashed(batch["times"] % 11), module.fixed(batch["kind"])),
+            *(module.fixed(matrix[:, 5].long()), module.hashed(matrix[:, 0].abs().long())),
+            module.fixed(batch["price"].long()),
             *(module.tied(batch["user"]), module.out(h[:, 0])),
         ]
 
