@@ -38,8 +38,15 @@ data {
   sparse { name: ["user", "city", "device", "item", "brand", "shop", "category"] }
   %s
 }
-model { deepfm { embedding_dim: 8 hidden: [64, 32] } }
+model { deepfm { embedding_dim: 8 hidden: [64, 32] } %s }
 """
+HISTORIES = {
+    "pooled": ('sparse { name: "history" multi_valued: true }', ""),
+    "encoded": (
+        'sequence { name: "history" max_length: 20 }',
+        'encoder { sequence: "history" self_attention { blocks: 2 } }',
+    ),
+}
 HOURLY = """
 data { label { name: "y" } dense { name: "price" } sparse { name: ["user", "item"] } }
 model { deepfm { embedding_dim: 8 hidden: 16 } }
@@ -164,8 +171,7 @@ def latency(options: argparse.Namespace, folder: Path) -> None:
     from tritonclient.utils import np_to_triton_dtype
 
     write_csv(folder / "rows.csv", table := ranking_rows(50_000))
-    history = 'sparse { name: "history" multi_valued: true }'
-    (folder / "job.pbtxt").write_text(RANKING % (history if options.history else ""))
+    (folder / "job.pbtxt").write_text(RANKING % HISTORIES.get(options.history, ("", "")))
     run(options, "run", folder / "job.pbtxt", "--output", folder / "out", "--device", "cpu")
     run(options, "export", folder / "out", "--format", "onnx", "--to", folder / "export")
     for name in ["y"] if options.history else ["y", "history"]:
@@ -312,7 +318,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--keys", type=int, default=10_000_000)
     parser.add_argument("--versions", type=int, default=200)
-    parser.add_argument("--history", action="store_true", help="gives the user a list of 20 items")
+    parser.add_argument("--history", choices=HISTORIES, help="gives the user a list of 20 items")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         parts[options.part](options, Path(folder))

@@ -8,7 +8,7 @@ units = {
   'compiler/passes': ['analysis', 'buckets', 'consensus', 'entries', 'lookups', 'loss_scaling',
     'matmuls', 'probes', 'repeats', 'rewriter', 'routing', 'sharding', 'simplify', 'state_storage',
     'step_limits', 'table_placement', 'tables'],
-  'compiler/pipeline': ['compile', 'startup'],
+  'compiler/pipeline': ['compile', 'shared_part', 'startup'],
   'compiler/schedule': ['arena', 'memory_order', 'micro_batches', 'parts', 'schedule', 'streams',
     'tasks', 'waits'],
 }

@@ -110,6 +110,8 @@ struct BatchSchema {
   std::vector<LineSlot> line_slots;
   // Columns or slots whose text stays with each row, on the host.
   std::vector<std::string> kept;
+  // Its rows are items, so an empty row is owed no score.
+  bool is_catalogue = false;
 
   // For files that are only scored, which need not have what only the loss reads.
   void prepare_for_scoring();

@@ -69,6 +69,7 @@ CatalogueFile::CatalogueFile(std::string file, const Data& job_data, BatchSchema
   data.clear_max_bad_rows();
   data.clear_validation_fraction();
   schema.line_slots.clear();
+  schema.is_catalogue = true;
   schema.sparse[item].name = id_column(path, columns_of(path, data), schema.sparse[item]);
   for (SparseField& field : schema.sparse) field.as_written = !has_columns(job_data);
 } catch (const InputError& error) {

@@ -80,7 +80,10 @@ uint32_t RowTransform::DenseValue::standardized(const uint32_t* row, bool in_flo
 }
 
 RowTransform::RowTransform(const Data& data, const BatchSchema& schema)
-    : input_{.dense = schema.dense, .line_slots = schema.line_slots, .kept = schema.kept},
+    : input_{.dense = schema.dense,
+             .line_slots = schema.line_slots,
+             .kept = schema.kept,
+             .is_catalogue = schema.is_catalogue},
       input_shape_(schema),
       in_floats_(has_first_rules(data)) {
   add_dense(data);

@@ -40,7 +40,7 @@ class DelimitedParser final : public RowParser {
  public:
   DelimitedParser(const ColumnRules& rules, const Header& header, DecimalMark decimal_mark,
                   bool trusts_quotes, const std::string& encoding)
-      : predicting_(rules.predicting),
+      : predicting_(rules.predicting && !rules.schema.is_catalogue),
         trusts_quotes_(trusts_quotes),
         misfit_("the row " + misfit_of(encoding)),
         dialect_(header.dialect),

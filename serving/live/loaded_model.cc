@@ -82,34 +82,41 @@ InferResult LoadedModel::score(const InferRequest& request) {
   return batcher_.run(rows, after(kLongestWait));
 }
 
-InferResult LoadedModel::results_of(BatchPacker::Rows rows) {
-  InferResult all;
-  predictor_.score(
-      rows, [&](const Batch& batch, const BatchLayout& layout, std::span<const float> values) {
-        if (!ranker_) {
-          all.scores.insert(all.scores.end(), values.begin(), values.end());
-          return;
-        }
-        for (const Ranking& ranking :
-             ranker_->rank(ranker_->queries_of(batch, layout, values.data(), false))) {
-          const size_t end = all.scores.size() + top_;
-          for (const RankedItem& found : ranking.best) {
-            all.scores.push_back(found.score);
-            all.items.emplace_back(ranker_->catalogue().name(found.item));
-          }
-          all.scores.resize(end, std::numeric_limits<float>::quiet_NaN());
-          all.items.resize(end);
-        }
-      });
-  return all;
+void LoadedModel::add_results(const Batch& batch, const BatchLayout& layout,
+                              std::span<const float> values, InferResult& all) {
+  if (!ranker_) {
+    all.scores.insert(all.scores.end(), values.begin(), values.end());
+    return;
+  }
+  for (const Ranking& ranking :
+       ranker_->rank(ranker_->queries_of(batch, layout, values.data(), false))) {
+    const size_t end = all.scores.size() + top_;
+    for (const RankedItem& found : ranking.best) {
+      all.scores.push_back(found.score);
+      all.items.emplace_back(ranker_->catalogue().name(found.item));
+    }
+    all.scores.resize(end, std::numeric_limits<float>::quiet_NaN());
+    all.items.resize(end);
+  }
 }
 
 void LoadedModel::score_batch(std::span<Batcher::Work* const> batch) {
+  InferResult all;
+  const auto take = [&](const auto&... scored) { add_results(scored..., all); };
   std::vector<const uint32_t*> rows;
+  size_t done = 0;
   for (const Batcher::Work* work : batch) {
+    const size_t begin = rows.size();
     for (const uint32_t start : work->rows.starts) rows.push_back(work->rows.words.data() + start);
+    const BatchPacker::Rows own = std::span(rows).subspan(begin);
+    const SplitProgram* split = predictor_.split_for(own);
+    if (split == nullptr) continue;
+    predictor_.score(std::span(rows).subspan(done, begin - done), take);
+    predictor_.score(*split, own, take);
+    metrics_.count_shared(std::ssize(own));
+    done = rows.size();
   }
-  const InferResult all = results_of(rows);
+  predictor_.score(std::span(rows).subspan(done), take);
   int64_t first = 0;
   for (Batcher::Work* work : batch) {
     const int64_t end = first + std::ssize(work->rows.starts) * width();

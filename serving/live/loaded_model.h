@@ -47,7 +47,8 @@ class LoadedModel {
 
  private:
   void score_batch(std::span<Batcher::Work* const> batch);
-  InferResult results_of(BatchPacker::Rows rows);
+  void add_results(const Batch& batch, const BatchLayout& layout, std::span<const float> values,
+                   InferResult& all);
   void sample_keys(BatchPacker::Rows rows);
 
   Job job_;

@@ -40,6 +40,8 @@ struct ServeMetrics::Families {
                                                            0.01, 0.025, 0.05, 0.1, 0.25, 1, 10});
   prometheus::Counter& batches = counters("batches_total", "Batches that were scored.").Add({});
   prometheus::Counter& rows = counters("rows_total", "Rows that were scored.").Add({});
+  prometheus::Counter& shared_rows =
+      counters("shared_rows_total", "Rows whose user was computed once.").Add({});
   prometheus::Family<prometheus::Counter>& sampled_keys =
       counters("sampled_keys_total", "Keys in the batches that were sampled.");
   prometheus::Family<prometheus::Counter>& unknown_keys =
@@ -67,6 +69,10 @@ void ServeMetrics::count_request(Outcome outcome, double seconds) {
 void ServeMetrics::count_batch(int64_t rows) {
   families_->batches.Increment();
   families_->rows.Increment(static_cast<double>(rows));
+}
+
+void ServeMetrics::count_shared(int64_t rows) {
+  families_->shared_rows.Increment(static_cast<double>(rows));
 }
 
 void ServeMetrics::count_keys(const std::string& column, int64_t sampled, int64_t unknown) {

@@ -15,6 +15,7 @@ class ServeMetrics {
   enum class Outcome : uint8_t { kScored, kInvalid, kRefused, kFailed };
   void count_request(Outcome outcome, double seconds);
   void count_batch(int64_t rows);
+  void count_shared(int64_t rows);
   void count_keys(const std::string& column, int64_t sampled, int64_t unknown);
   void count_skipped_version();
   void note_update(double seconds, double pause_seconds);

@@ -104,7 +104,7 @@ def test_a_bad_catalogue_is_named(lockstep, trained, tmp_path, text, words):
 
 
 def test_a_catalogue_s_ids_are_found_by_name(lockstep, trained, tmp_path):
-    (path := tmp_path / "shop.csv").write_text(",Kind,Item\n0,1,777\n")
+    (path := tmp_path / "shop.csv").write_text(",Kind,Item\n0,1,777\n,,\n")
     result = lockstep("recommend", trained[0] / "out", trained[0] / "rows.csv", "--items", path)
     assert set(result.stdout.split()) == {"777"}
 
