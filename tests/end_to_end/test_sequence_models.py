@@ -20,7 +20,7 @@ from torch_jobs import table_row
 
 
 def ranking_metrics(model, rows, all_scores):
-    """HR@10, NDCG@10 and MRR. Items that share a table row are one item to the model."""
+    """HR@10, NDCG@10 and MRR. A target counts as the last of the items that share its row."""
     table_rows = np.array([table_row(str(item)) for item in range(ITEMS)])
     ranks = []
     for row, scores in zip(rows, all_scores, strict=True):
@@ -29,9 +29,8 @@ def ranking_metrics(model, rows, all_scores):
             model == "labelled_towers" and not row["click"]
         ):
             continue
-        target = list(table_rows).index(
-            table_rows[row["item"] if "tower" in model else row["items"][-1]]
-        )
+        own = table_rows[row["item"] if "tower" in model else row["items"][-1]]
+        target = np.flatnonzero(table_rows == own)[-1]
         order = np.argsort(-scores.round(9), kind="stable")
         order = list(order[~np.isin(table_rows[order], table_rows[history])])
         weight = row["weight"] if model == "sasrec" else 1

@@ -193,7 +193,7 @@ def case_recurrent():
         states, (last, cells) = module.lstm(h[:, :3].transpose(0, 1))
         return [
             module.gru(h[:, :4])[0],
-            *(it.transpose(0, 1) for it in (states, last, cells)),
+            *(it.reshape(-1, len(h), it.shape[-1]).transpose(0, 1) for it in (states, last, cells)),
             module.cell(h[:, 0], h[:, 1]),
         ]
 
