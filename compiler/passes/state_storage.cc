@@ -1,4 +1,5 @@
 // Which states are sharded or offloaded, and which settings exclude each other.
+#include <algorithm>
 #include <map>
 
 #include "base/error.h"
@@ -41,6 +42,20 @@ std::vector<StateSpec> fill_packs(const Graph& graph, int64_t gather_bytes) {
   return packs;
 }
 
+// Rows that are only regrouped and then put back need none.
+bool needs_lists(const Graph& graph) {
+  const auto is_repeats = [](const ListSpec& list) {
+    return list.kind == ListSpec::Kind::kRepeats;
+  };
+  if (!std::ranges::all_of(graph.lists(), is_repeats)) return true;
+  const Graph simple = simplify(graph);
+  const std::vector<bool> live = simple.live_nodes();
+  for (int id = 0; id < simple.size(); ++id) {
+    if (live[id] && simple[id].type.extent.is_list()) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void refuse_conflicts(const Graph& graph, const CompileOptions& options) {
@@ -55,7 +70,7 @@ void refuse_conflicts(const Graph& graph, const CompileOptions& options) {
         "strategy.offload and strategy.order SPEED cannot be combined, since that order holds all "
         "states on the device at once; drop one");
   }
-  if (options.micro_batches > 1 && !graph.lists().empty()) {
+  if (options.micro_batches > 1 && needs_lists(graph)) {
     throw InputError(
         "strategy.micro_batches and a model with sequences, a softmax or a matmul for each of a "
         "row's vectors cannot be combined; drop "
