@@ -1,6 +1,7 @@
 // What a program reads from each row, and how one rank's batch is packed for a single upload.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -19,6 +20,9 @@ struct NumberColumn {
   bool keeps_last = false;
   // Only the loss reads it.
   bool only_trains = false;
+  // It stands for a Paddle slot: a list has exactly its length, or any if that is 0, and an id
+  // follows the rules of its field.
+  bool is_slot = false;
 };
 
 // An id that follows from one integer x of such a column: multiplier * x + offset, and then the
@@ -28,6 +32,14 @@ struct IdTerm {
   int64_t multiplier = 1;
   int64_t offset = 0;
   int64_t modulus = 0;
+};
+
+// x * factor + addend, in f32.
+struct IdStep {
+  float factor = 1;
+  float addend = 0;
+
+  auto operator<=>(const IdStep&) const = default;
 };
 
 // Consecutive columns of the batch's float matrix. Labels, and integers that the program uses as
@@ -84,10 +96,15 @@ struct SparseField {
   bool as_written = false;
   // Files need not have it, and it reads as empty or as zeros.
   bool unread = false;
-  // Its ids are then these terms. A ragged field leaves out those that are `skipped_id`.
+  // Its ids are then these terms. A ragged field leaves out those that are `skipped_id`. A slot
+  // may have terms too, which are only positions.
   std::optional<NumberColumn> source;
   std::vector<IdTerm> terms;
   int64_t skipped_id = -1;
+  // The terms are floats. Each goes through these steps, and then loses its fraction.
+  std::optional<std::vector<IdStep>> from_floats;
+  // Of the slot that the terms are in.
+  int slot_width = 0;
 
   // Whether a column that it reads holds several values.
   bool reads_list() const { return source ? source->is_list : ragged; }

@@ -7,7 +7,7 @@ units = {
   'data/formats': ['category', 'cell_items', 'column_names', 'column_row', 'decimal',
     'decoding_format', 'delimited', 'delimiters', 'field_splitter', 'header', 'json_cells',
     'json_lines', 'label_rule', 'libffm', 'libsvm', 'multislot', 'number_columns', 'pairs', 'parquet_rows',
-    'parquet_table', 'parquet_text', 'printed_list', 'rounded_ids', 'row_format', 'slot_parser',
+    'parquet_table', 'parquet_text', 'printed_list', 'rounded_ids', 'row_format', 'slot_ids', 'slot_parser',
     'slot_row', 'time_text', 'total_row', 'values'],
   'data/input': ['chunk_stream', 'deal', 'decompress', 'filter', 'input_file', 'label_mix',
     'mixed_stream', 'open_file', 'plain_copy', 'row_cutter'],

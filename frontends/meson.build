@@ -8,8 +8,10 @@ units = {
     'mixed_precision', 'model', 'op_table', 'parameter_folder', 'parameter_server', 'program_file',
     'rank_programs', 'rings', 'saved_values', 'scores', 'shared_variables', 'slots', 'step',
     'step_outputs', 'stored_variables', 'tensor_file', 'training_mode'],
-  'frontends/paddle/ops': ['activations', 'arithmetic', 'collectives', 'embeddings',
-    'exact_integers', 'layout', 'loss_scaling', 'losses', 'masks', 'matrices', 'metrics', 'norms',
-    'op_def', 'reductions', 'scope', 'scope_integers', 'source_program', 'sources', 'updates'],
+  'frontends/paddle/ops': ['activations', 'arithmetic', 'collectives', 'einsum', 'embeddings',
+    'exact_integers', 'indexing', 'known_values', 'layout', 'loops', 'loss_scaling', 'losses',
+    'masks', 'matrices', 'metrics', 'norms', 'op_def', 'op_elements', 'recurrent', 'reductions',
+    'rows', 'scope', 'scope_integers', 'scope_lookups', 'slices', 'source_program', 'sources',
+    'updates', 'windows'],
   'frontends/torch': ['import', 'module', 'ops'],
 }

@@ -384,7 +384,6 @@ class DataValidator {
       if (given) problems_.add(field, "is for presets, and has no effect on a Paddle program.");
     };
     refuse("data.weight", data_.has_weight());
-    refuse("data.group", data_.has_group());
     refuse("data.bucket", !data_.bucket().empty());
     refuse("data.time", !data_.time().empty());
     refuse("data.negative_sample_rate", data_.negative_sample_rate() < 1);

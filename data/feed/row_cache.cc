@@ -49,6 +49,9 @@ std::string describe_rules(Data data, const BatchSchema& schema) {
     text += describe_source(f.source);
     for (const auto& [position, multiplier, offset, modulus] : f.terms)
       text += fmt::format("t{} {} {} {} {}", position, multiplier, offset, modulus, f.skipped_id);
+    if (f.slot_width > 0) text += fmt::format("w{}{}", f.slot_width, f.from_floats.has_value());
+    for (const auto& [factor, addend] : f.from_floats.value_or(std::vector<IdStep>()))
+      text += fmt::format("f{} {}", factor, addend);
   }
   for (const LineSlot& slot : schema.line_slots) {
     text += fmt::format("l{:?}{}{}", slot.name, slot.is_float, slot.is_lod);

@@ -4,11 +4,13 @@
 
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "base/message.h"
 #include "base/scan.h"
 #include "data/formats/rounded_ids.h"
 #include "data/formats/row_format.h"
+#include "data/formats/slot_ids.h"
 
 namespace lockstep {
 namespace {
@@ -34,7 +36,12 @@ const char* read_integer(std::string_view text, DecimalMark mark, int float_bits
 std::string CellNumbers::read(const NumberColumn& column, std::vector<std::string_view>& items,
                               DecimalMark mark, int float_bits) {
   while (column.is_list && !items.empty() && is_missing(items.back())) items.pop_back();
-  if (std::ssize(items) > column.length) {
+  const int64_t length = column.length > 0 ? column.length : std::ssize(items);
+  if (column.is_slot && std::ssize(items) != length)
+    return fmt::format("has {} values, but the program takes {}", items.size(), length);
+  if (std::cmp_greater(length, kMaxIdsInRow))
+    return fmt::format("has over {} ids, which is the limit", kMaxIdsInRow);
+  if (std::ssize(items) > length) {
     if (!column.keeps_last) {
       return fmt::format(
           "has {} values, and the model takes {}. To keep the last ones, set "
@@ -43,8 +50,8 @@ std::string CellNumbers::read(const NumberColumn& column, std::vector<std::strin
     }
     items.erase(items.begin(), items.end() - column.length);
   }
-  integers_.assign(column.length, column.padding);
-  floats_.assign(column.length, static_cast<float>(column.padding));
+  integers_.assign(length, column.padding);
+  floats_.assign(length, static_cast<float>(column.padding));
   size_t place = column.pads_start ? column.length - items.size() : 0;
   for (const std::string_view item : items) {
     const char* fault = nullptr;
@@ -52,6 +59,12 @@ std::string CellNumbers::read(const NumberColumn& column, std::vector<std::strin
       fault = "is missing, and the model has no rule for that; fill it in";
     } else if (column.integers) {
       fault = read_integer(item, mark, float_bits, integers_[place]);
+      // A slot's ids may have all 64 bits.
+      if (const auto key = fault != nullptr && column.is_slot ? parse_whole_text<uint64_t>(item)
+                                                              : std::nullopt) {
+        integers_[place] = static_cast<int64_t>(*key);
+        fault = nullptr;
+      }
       floats_[place] = static_cast<float>(integers_[place]);
     } else {
       const Number number = parse_number(item, mark);
@@ -83,7 +96,20 @@ std::string CellNumbers::write(const DenseField& field, uint32_t* words) const {
   return {};
 }
 
+std::string CellNumbers::append_as_slot(const SparseField& field,
+                                        std::vector<uint32_t>& words) const {
+  for (size_t i = 0; i < (field.ragged ? integers_.size() : field.terms.size()); ++i) {
+    const size_t place = field.ragged ? i : field.terms[i].position;
+    uint64_t id = field.from_floats ? id_of_float(field, floats_[place]) : integers_[place];
+    if (field.signed_modulo) id = signed_remainder(id, field.rows);
+    if (field.strict && std::cmp_greater_equal(id, field.rows)) return outside_table(field, id);
+    append_id(field, id, 1, words);
+  }
+  return {};
+}
+
 std::string CellNumbers::append(const SparseField& field, std::vector<uint32_t>& words) const {
+  if (field.source && field.source->is_slot) return append_as_slot(field, words);
   for (const auto& [position, multiplier, offset, modulus] : field.terms) {
     // It wraps around, as PyTorch's does.
     auto id =

@@ -23,6 +23,8 @@ class CellNumbers {
   std::string append(const SparseField& field, std::vector<uint32_t>& words) const;
 
  private:
+  std::string append_as_slot(const SparseField& field, std::vector<uint32_t>& words) const;
+
   std::vector<int64_t> integers_;
   std::vector<float> floats_;
 };

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "data/formats/slot_ids.h"
 #include "data/formats/values.h"
 #include "job/schema.h"
 
@@ -20,15 +21,27 @@ bool refuse_count(const std::string& name, size_t count, int width, std::string&
   return false;
 }
 
-uint64_t signed_remainder(uint64_t id, int64_t divisor) {
-  const int64_t rest = static_cast<int64_t>(id) % divisor;
-  return rest < 0 ? rest + divisor : rest;
-}
-
-// Ids just below 2^64 are almost always negative numbers.
-std::string id_text(uint64_t id) {
-  const auto as_signed = static_cast<int64_t>(id);
-  return as_signed < 0 && as_signed >= INT32_MIN ? std::to_string(as_signed) : std::to_string(id);
+// The field takes some positions of a slot whose other values are for other tables.
+bool append_terms(const SparseField& field, const SlotValues& values, bool is_padded,
+                  std::vector<uint32_t>& words, std::string& reason) {
+  const bool is_absent = is_padded && values.size() == 0;
+  if (!is_absent && std::cmp_not_equal(values.size(), field.slot_width))
+    return refuse_count(field.name, values.size(), field.slot_width, reason);
+  for (const IdTerm& term : field.terms) {
+    uint64_t id = 0;
+    if (field.from_floats) {
+      id = id_of_float(field, is_absent ? 0 : values.number(term.position));
+    } else if (!is_absent) {
+      id = values.integers[term.position];
+    }
+    if (std::cmp_greater_equal(id, field.rows)) {
+      reason = fmt::format("slot {}, value {}: {}", quote(field.name), term.position + 1,
+                           outside_table(field, id));
+      return false;
+    }
+    words.push_back(id);
+  }
+  return true;
 }
 
 std::vector<float> positive_numbers(const Data::Label& label) {
@@ -91,7 +104,7 @@ SlotRowWriter::SlotRowWriter(const Data& data, const BatchSchema& schema, bool l
   std::map<std::string, std::string> weights_of = weights_slots(data);
   for (const SparseField& field : schema.sparse) {
     const size_t slot = slot_of(field.name);
-    if (schema.line_slots[slot].is_float) {
+    if (schema.line_slots[slot].is_float && !field.from_floats) {
       throw InputError("slot {} holds floats, so it cannot index a table", quote(field.name));
     }
     weights_of.try_emplace(field.name, libsvm_slots().back().name);
@@ -202,6 +215,8 @@ bool SlotRowWriter::append_raw(const DenseField& field, const SlotValues& values
 bool SlotRowWriter::append_ids(const SparseTarget& target, const std::vector<SlotValues>& slots,
                                std::vector<uint32_t>& words, std::string& reason) const {
   const SparseField& field = target.field;
+  if (!field.terms.empty())
+    return append_terms(field, slots[target.slot], target.padded, words, reason);
   const std::vector<uint64_t>& ids = slots[target.slot].integers;
   const SlotValues& weights = slots[target.weights_slot];
   if (field.weighted && weights.size() != ids.size()) {
@@ -220,8 +235,7 @@ bool SlotRowWriter::append_ids(const SparseTarget& target, const std::vector<Slo
       return false;
     }
     if (id >= rows && field.strict && !field.keyed) {
-      reason = fmt::format("slot {}: id {} is outside its table, whose ids run from 0 to {}",
-                           quote(field.name), id_text(id), rows - 1);
+      reason = fmt::format("slot {}: {}", quote(field.name), outside_table(field, id));
       return false;
     }
     if (is_plain) {

@@ -10,8 +10,11 @@ Ancestry ancestry_of(const ops::SourceProgram& program, const std::vector<std::s
   std::set<std::string> wanted = ancestry.variables;
   for (auto op = program.ops.rbegin(); op != program.ops.rend(); ++op) {
     if (op->role != ops::OpRole::kForward) continue;
+    // These keep what earlier ops wrote to their outputs.
+    const bool adds = op->type == "write_to_array" || op->type == "while";
     size_t found = 0;
-    for (const std::string& name : op->all_outputs()) found += wanted.erase(name);
+    for (const std::string& name : op->all_outputs())
+      found += adds ? wanted.count(name) : wanted.erase(name);
     if (found == 0) continue;
     ancestry.ops.insert(op->index);
     for (const std::string& name : op->all_inputs()) {

@@ -12,6 +12,7 @@
 #include "frontends/paddle/ops/op_def.h"
 #include "frontends/paddle/saved_values.h"
 #include "frontends/paddle/step.h"
+#include "job/schema.h"
 
 namespace lockstep {
 namespace {
@@ -80,7 +81,10 @@ void refuse_exchanged_scores(const PaddleModel& model) {
 class PaddleProgram final : public Program {
  public:
   PaddleProgram(const Job& job, PaddleModel model, bool alone)
-      : job_(job), alone_(alone), model_(std::move(model)), schema_(schema_by_trial(model_)) {}
+      : job_(job), alone_(alone), model_(std::move(model)), schema_(schema_by_trial(model_)) {
+    if (has_columns(job.data())) read_from_columns(job.data(), model_.slots, schema_);
+    if (job.data().has_group()) add_group(job.data(), schema_);
+  }
 
   const BatchSchema& schema() const override { return schema_; }
 

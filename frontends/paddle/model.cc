@@ -177,8 +177,9 @@ PaddleModel PaddleFiles::model_of(FleetMember member) const {
   declare_states(job_, member.program.startup, model);
   model.slots = find_slots(job_, settings_.feed, model.main, fed);
   if (!has_columns(job_.data())) take_printed_ids(model);
-  model.environment = {model.slots.inputs, model.stored.used, model.slots.lane_rows,
-                       model.fleet.rings, !has_columns(job_.data())};
+  model.environment = {model.slots.inputs,        model.stored.used,
+                       model.slots.lane_rows,     model.fleet.rings,
+                       !has_columns(job_.data()), job_.strategy().micro_batches() > 1};
   return model;
 }
 

@@ -37,7 +37,7 @@ std::string paddle_op_table() {
   std::string page =
       "# Paddle ops\n\n"
       "`lockstep ops` prints this page. Each op runs on CPU and CUDA, and brings its `_grad` op "
-      "with it.\nAxis 0 of a batch stays axis 0: only sums, means and `batch_norm` mix rows.\n";
+      "with it.\nThe batch's rows may be on any axis; see [shapes](paddle.md#shapes).\n";
   for (const ops::OpFamily& family : ops::op_families()) {
     page += fmt::format("\n## {}\n\n| Op | Limits and differences |\n|---|---|\n", family.name);
     for (const ops::OpDef& op : family.ops)
@@ -45,7 +45,8 @@ std::string paddle_op_table() {
   }
   page += fmt::format("\n## Startup programs\n\n`{}`\n", fmt::join(startup_op_types(), "`, `"));
   page += fmt::format(
-      "\nAlso `c_broadcast`, barriers, and the casts of AMP.\n\n## Around collectives\n\n"
+      "\nAlso `c_broadcast`, barriers, the casts of AMP, and the `coalesce_tensor` of a recurrent "
+      "layer.\n\n## Around collectives\n\n"
       "No collective takes a tensor that has the batch's rows.\n\n| Role | Ops |\n|---|---|\n"
       "| Newer names of collectives | `{}` |\n| Say which ranks share a ring | `{}` |\n"
       "| Left out, since waits are derived | `{}` |\n",
@@ -68,6 +69,11 @@ void refuse_unsupported_ops(const ops::SourceProgram& main, const ops::SourcePro
   }
   Counts in_startup;
   for (const ops::SourceOp& op : startup.ops) {
+    // A recurrent layer only moves its weights into one buffer.
+    if (op.type == "coalesce_tensor" && op.flag("copy_data") &&
+        op.inputs_under("Input") == op.outputs_under("Output")) {
+      continue;
+    }
     if (std::ranges::count(startup_op_types(), op.type) == 0) ++in_startup[op.type];
   }
   if (in_main.empty() && in_startup.empty()) return;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <string_view>
 
 #include "base/error.h"
@@ -143,6 +144,39 @@ ops::SourceOp convert(const proto::OpDesc& desc, int index) {
   return op;
 }
 
+// Gives each loop the ops of its block. No block is read twice, so none can hold itself.
+class BodyReader {
+ public:
+  BodyReader(const proto::ProgramDesc& desc, ops::SourceProgram& program)
+      : desc_(desc), program_(program), next_index_(desc.blocks(0).ops_size()) {}
+
+  std::vector<ops::SourceOp> ops_of(int block, int depth = 0) {
+    if (block < 0 || block >= desc_.blocks_size() || !read_.insert(block).second ||
+        depth > ops::kMaxLoopDepth) {
+      throw InputError("{}: each loop must have a block of its own, and loops nest up to {} deep",
+                       program_.file, ops::kMaxLoopDepth);
+    }
+    for (const proto::VarDesc& variable : desc_.blocks(block).vars()) {
+      if (program_.find(variable.name()) == nullptr) program_.declare(convert(variable));
+    }
+    std::vector<ops::SourceOp> all;
+    for (const proto::OpDesc& op : desc_.blocks(block).ops()) {
+      all.push_back(convert(op, block == 0 ? static_cast<int>(all.size()) : next_index_++));
+      for (const proto::OpDesc::Attr& attribute : op.attrs()) {
+        if (op.type() == "while" && attribute.name() == "sub_block")
+          all.back().body = ops_of(attribute.block_idx(), depth + 1);
+      }
+    }
+    return all;
+  }
+
+ private:
+  const proto::ProgramDesc& desc_;
+  ops::SourceProgram& program_;
+  std::set<int> read_;
+  int next_index_;
+};
+
 }  // namespace
 
 ops::SourceProgram read_program(const std::string& path) {
@@ -159,12 +193,7 @@ ops::SourceProgram read_program(const std::string& path) {
   for (const proto::BlockDesc& block : desc.blocks()) check_names(path, block);
 
   ops::SourceProgram program{.file = path};
-  for (const proto::VarDesc& variable : desc.blocks(0).vars()) {
-    if (program.find(variable.name()) == nullptr) program.declare(convert(variable));
-  }
-  for (const proto::OpDesc& op : desc.blocks(0).ops()) {
-    program.ops.push_back(convert(op, static_cast<int>(program.ops.size())));
-  }
+  program.ops = BodyReader(desc, program).ops_of(0);
   for (int block = 1; block < desc.blocks_size(); ++block) {
     for (const proto::OpDesc& op : desc.blocks(block).ops()) {
       program.nested_op_types.push_back(op.type());

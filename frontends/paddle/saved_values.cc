@@ -73,7 +73,7 @@ void read_folder(const PaddleModel& model, const std::string& folder, Values& va
       if (std::filesystem::exists(exact, ignored)) path = exact;
     }
     if (!std::filesystem::exists(path, ignored)) {
-      if (stored.spec.role != StateRole::kParameter) continue;
+      if (stored.spec.role != StateRole::kParameter || model.main.find(name) == nullptr) continue;
       throw InputError("{}: has no file for the parameter {}; save every parameter there", folder,
                        quote(name));
     }

@@ -85,7 +85,15 @@ std::vector<Score> find_scores(const ops::SourceProgram& main,
                                const std::vector<std::string>& named) {
   ScoreList of_metrics;
   ScoreList of_losses;
+  // These have no fixed number of values for a row.
+  std::set<std::string> selected;
   for (const ops::SourceOp& op : main.ops) {
+    if (op.type == "masked_select") selected.insert(op.output("Y"));
+    if (selected.contains(op.input("X")) || selected.contains(op.input("Predicted"))) {
+      if (!op.type.starts_with("reshape")) selected.insert(op.output("Out"));
+      selected.erase("");
+      continue;
+    }
     const std::string label = op.input("Label");
     if (op.type == "auc") {
       of_metrics.add({op.input("Predict"), Reading::kLastColumn, label});

@@ -1,10 +1,14 @@
 #include "frontends/paddle/slots.h"
 
+#include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/error.h"
+#include "base/suggest.h"
 #include "frontends/paddle/dataflow.h"
 #include "frontends/paddle/ops/limits.h"
+#include "job/schema.h"
 #include "proto/job.pb.h"
 
 namespace lockstep {
@@ -79,12 +83,86 @@ std::vector<std::string> unwritten_variables(const SourceProgram& main) {
   }
   std::vector<std::string> names;
   for (const std::string& name : main.variable_names) {
-    if (inputs.contains(name) && !main.find(name)->persistable) names.push_back(name);
+    if (inputs.contains(name) && main.find(name)->is_tensor && !main.find(name)->persistable)
+      names.push_back(name);
   }
   return names;
 }
 
+// Whether one field, with the bound of the smallest table, can hold all of the slot's ids.
+bool is_uniform(const ops::InputSlot& slot, const ops::SlotUse& use) {
+  if (use.keyed || use.hashed || use.modulus != 0) return true;
+  const auto& [steps, limits] = *use.limits.begin();
+  const auto is_smallest = [&](const auto& limit) { return limit.second == use.table_rows; };
+  return !steps && std::ssize(limits) == width_of(slot) && std::ranges::all_of(limits, is_smallest);
+}
+
+// One field for the positions that share a bound and a way from floats to ids.
+void add_parts(const ops::InputSlot& slot, const ops::SlotUse& use, BatchSchema& schema) {
+  for (const auto& [steps, limits] : use.limits) {
+    std::map<int64_t, std::vector<IdTerm>> by_rows;
+    for (const auto& [position, rows] : limits) by_rows[rows].push_back({position});
+    for (const auto& [rows, terms] : by_rows) {
+      schema.sparse.push_back({.name = slot.name,
+                               .rows = rows,
+                               .width = static_cast<int>(terms.size()),
+                               .strict = true,
+                               .terms = terms,
+                               .from_floats = steps,
+                               .slot_width = width_of(slot)});
+    }
+  }
+}
+
+template <typename Entries>
+bool names(const Entries& entries, const std::string& name) {
+  return std::ranges::any_of(
+      entries, [&](const auto& entry) { return std::ranges::count(entry.name(), name) > 0; });
+}
+
 }  // namespace
+
+void read_from_columns(const Data& data, const Slots& slots, BatchSchema& schema) {
+  std::map<std::string, NumberColumn> columns;
+  for (const ops::InputSlot& slot : slots.inputs) {
+    columns[slot.name] = {.length = width_of(slot),
+                          .is_list = width_of(slot) > 1,
+                          .integers = !slot.is_float,
+                          .is_slot = true};
+  }
+  for (SparseField& field : schema.sparse) {
+    // Other ids are categories, as a preset's are.
+    if (!field.strict && field.width == 1 && (!field.ragged || names(data.sparse(), field.name)))
+      continue;
+    field.source = columns.at(field.name);
+    if (field.ragged) {
+      field.source->length = 0;
+      field.source->is_list = true;
+    } else if (field.terms.empty()) {
+      for (int position = 0; position < field.width; ++position) field.terms.push_back({position});
+    }
+  }
+  for (DenseField& field : schema.dense) {
+    if (field.width > 1 && !names(data.dense(), field.name)) field.source = columns.at(field.name);
+  }
+}
+
+void add_group(const Data& data, BatchSchema& schema) {
+  const std::string& name = data.group();
+  schema.sparse.push_back({.name = name, .keyed = true, .is_group = true});
+  if (has_columns(data)) return;
+  const auto slot = std::ranges::find(schema.line_slots, name, &LineSlot::name);
+  const Data::Pairs& pairs = data.has_slot_value() ? data.slot_value() : data.value_slot();
+  if (slot == schema.line_slots.end() && !data.has_multislot() && pairs.names().empty()) {
+    schema.line_slots.push_back({name});
+  } else if (slot == schema.line_slots.end()) {
+    throw InputError(
+        "data.group: the program has no slot {}. {}", quote(name),
+        suggest(name, map_each(schema.line_slots, [](auto& own) { return own.name; })));
+  } else if (slot->is_float) {
+    throw InputError("data.group: slot {} holds floats; name a slot of ids", quote(name));
+  }
+}
 
 Slots find_slots(const Job& job, const std::optional<FeedSettings>& feed, const SourceProgram& main,
                  const std::vector<std::string>& fed) {
@@ -141,7 +219,9 @@ BatchSchema schema_for_uses(const Slots& slots, const std::vector<ops::SlotUse>&
                                .ragged = slot.ragged && !uses[i].as_words,
                                .keyed = true});
     }
-    if (uses[i].table_rows > 0) {
+    if (uses[i].table_rows > 0 && !is_uniform(slot, uses[i])) {
+      add_parts(slot, uses[i], schema);
+    } else if (uses[i].table_rows > 0) {
       const int64_t rows = uses[i].modulus != 0 ? uses[i].modulus : uses[i].table_rows;
       schema.sparse.push_back({.name = slot.name,
                                .rows = uses[i].keyed ? 0 : rows,

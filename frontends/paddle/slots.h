@@ -12,6 +12,7 @@
 
 namespace lockstep {
 
+class Data;
 class Job;
 
 struct Slots {
@@ -35,5 +36,10 @@ BatchSchema trial_schema(const std::vector<ops::InputSlot>& inputs);
 // `labels[i]` says that prediction does not need input i.
 BatchSchema schema_for_uses(const Slots& slots, const std::vector<ops::SlotUse>& uses,
                             const std::vector<bool>& labels);
+
+// Each input is the column of its name, and holds the numbers that its slot would.
+void read_from_columns(const Data& data, const Slots& slots, BatchSchema& schema);
+// For `data.group`.
+void add_group(const Data& data, BatchSchema& schema);
 
 }  // namespace lockstep

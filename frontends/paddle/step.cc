@@ -18,10 +18,7 @@ using ops::Value;
 void lower_op(const PaddleModel& model, const SourceOp& source, Scope& scope,
               double row_sum_scale = 1) {
   scope.graph().set_source(short_description(source));
-  naming_op(model.main, source, [&] {
-    ops::Op op(source, model.main, scope, row_sum_scale);
-    ops::find_op(source.type)->lower(op);
-  });
+  naming_op(model.main, source, [&] { ops::Op(source, model.main, scope, row_sum_scale).lower(); });
 }
 
 // The ops that the scores, evaluation's label and `targets` need.
@@ -94,18 +91,12 @@ class TrainingStep {
       carriers_.erase(name);
       if (model_.backward && passes_gradient(name)) carriers_.insert(name);
       if (!carries) continue;
-      Value value = scope_.read(name);
-      auto* sequence = std::get_if<ops::Sequence>(&value.content);
-      if (passes_gradient(name) || (value.as<Tensor>() == nullptr && sequence == nullptr)) {
+      const Value& value = scope_.read(name);
+      if (passes_gradient(name) || value.as<ops::SparseGradient>() != nullptr) {
         carriers_.insert(name);
-        continue;
-      }
-      if (sequence != nullptr) {
-        sequence->passes_gradient = false;
       } else {
-        value.content = stop_gradient(*value.as<Tensor>());
+        scope_.replace(name, ops::without_gradient(value));
       }
-      scope_.replace(name, value);
     }
   }
 

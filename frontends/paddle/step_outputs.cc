@@ -1,5 +1,6 @@
 #include "frontends/paddle/step_outputs.h"
 
+#include "compiler/sequences.h"
 #include "core/graph.h"
 #include "frontends/paddle/dataflow.h"
 #include "frontends/paddle/ops/op_def.h"
@@ -12,7 +13,8 @@ using ops::Value;
 
 Tensor as_matrix(Tensor x) {
   if (!x.type().batched()) throw InputError("it must have one row for each row of the batch");
-  return cast(flatten(x), DType::kF32);
+  const int64_t rows = x.graph->row_capacity();
+  return cast(regroup(x, {rows, x.type().elements() / rows}, Extent::rows()), DType::kF32);
 }
 
 Tensor last_column(Tensor x) { return slice(x, 1, x.dim(1) - 1, x.dim(1)); }
@@ -20,7 +22,7 @@ Tensor last_column(Tensor x) { return slice(x, 1, x.dim(1) - 1, x.dim(1)); }
 Tensor read_score(Tensor x, const Score& score) {
   switch (score.reading) {
     case Score::Reading::kAsItIs: return as_matrix(x);
-    case Score::Reading::kLastColumn: return last_column(as_matrix(x));
+    case Score::Reading::kLastColumn: return as_matrix(x.rank() == 0 ? x : last_column(flatten(x)));
     case Score::Reading::kSigmoid: return map(ScalarOp::kSigmoid, {as_matrix(x)});
     case Score::Reading::kSoftmax:
       return as_matrix(softmax(x, ops::normal_axis(score.axis, x.rank())));
@@ -36,7 +38,7 @@ bool varies_by_row(Scope& scope, const std::string& name) {
   if (scope.environment().stored.contains(variable)) return false;
   const Value& value = scope.read(variable);
   const auto* ids = value.as<ops::Ids>();
-  return value.folded || value.as<ops::Sequence>() != nullptr ||
+  return value.type.extent.is_list() || value.selection || value.as<ops::Sequence>() != nullptr ||
          (ids != nullptr && scope.environment().slots[ids->columns[0].slot].ragged);
 }
 

@@ -141,6 +141,22 @@ HostTensor listed_tensor(const SourceOp& op, const TensorType& type) {
   return {type, bytes_as<int64_t>(values)};
 }
 
+// A graph's constants are single numbers, so a long list of them is held as a state.
+void store_long_lists(const SourceProgram& main, StoredVariables& stored) {
+  for (const SourceOp& op : main.ops) {
+    const ops::Variable* declared = main.find(op.output("Out"));
+    const std::string name = ops::stored_values_of(op);
+    if (name.empty() || declared == nullptr) continue;
+    naming_op(main, op, [&] {
+      if (stored.used.contains(name)) throw InputError("{} is already in use", quote(name));
+      StateSpec& spec = stored.used[name].spec;
+      spec.name = name;
+      spec.type = stored_type(main, *declared);
+      stored.listed[name] = listed_tensor(op, spec.type);
+    });
+  }
+}
+
 void run_startup(const SourceProgram& startup, StoredVariables& stored) {
   for (const SourceOp& op : startup.ops) {
     const std::string name = op.output("Out");
@@ -179,6 +195,7 @@ StoredVariables stored_variables(const Paddle& options, const SourceProgram& mai
     hash_table(table, updates, stored);
   for (const auto& [name, growth] : growing) grow_table(name, growth, updates, stored);
   run_startup(startup, stored);
+  store_long_lists(main, stored);
   return stored;
 }
 

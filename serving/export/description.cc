@@ -172,12 +172,21 @@ Json describe_part(const Data& data, const BatchSchema& schema, const SparseFiel
 
 void describe_ids(Json& input, const Data& data, const BatchSchema& schema,
                   const SparseField& field) {
+  if ((field.from_floats && !field.from_floats->empty()) ||
+      (field.source && field.source->length == 0)) {
+    throw InputError(
+        "an exported model cannot say how {} becomes ids; use `lockstep serve`, or --format "
+        "paddle-params",
+        quote(field.name));
+  }
   input["rows"] = field.keyed ? Json() : Json(field.rows);
-  if (field.source) {
+  if (!field.terms.empty()) {
     for (const auto& [position, multiplier, offset, modulus] : field.terms)
       input["terms"].push_back({position, multiplier, offset, modulus});
     if (field.ragged && field.skipped_id >= 0) input["skips"] = field.skipped_id;
-    return describe_numbers(input, field.name, *field.source);
+    const NumberColumn slot{
+        .length = field.slot_width, .is_list = true, .integers = !field.from_floats};
+    return describe_numbers(input, field.name, field.source.value_or(slot));
   }
   input["wraps"] = field.signed_modulo || (!field.keyed && !field.strict);
   if (field.signed_modulo) input["signed"] = true;

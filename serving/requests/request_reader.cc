@@ -81,6 +81,7 @@ void RequestReader::list_columns() {
     if (!rules.several.contains(field.name)) single.insert(field.name);
   }
   for (const SparseField& field : rules.schema.sparse) {
+    if (field.from_floats) continue;
     numbers.erase(field.name);
     if (field.source) (field.source->integers ? integers : numbers).insert(field.name);
     if (!field.reads_list()) single.insert(field.name);

@@ -135,9 +135,9 @@ def test_a_job_of_millions_of_values_is_not_parsed(lockstep, tmp_path, job):
 
 
 def test_an_unsupported_op_is_not_to_be_skipped(lockstep, tmp_path):
-    (tmp_path / "main").write_text(program(op("conv2d", {"Input": "y"})))
+    (tmp_path / "main").write_text(program(op("conv3d", {"Input": "y"})))
     message = refusal(lockstep, tmp_path, JOB)
-    assert "\n  1 x conv2d\n" in message
+    assert "\n  1 x conv3d\n" in message
     assert "skip_ops" not in message
 
 

@@ -48,12 +48,9 @@ TEST_CASE("a fault in an op names the file, the op and the cause") {
   CHECK_THROWS_WITH(
       import(op("reshape2", {"X", "rows"}, "y", "attrs { name: 'shape' ints: [-1, 5] }")),
       ContainsSubstring("cannot reshape"));
-  CHECK_THROWS_WITH(
-      import(op("reshape2", {"X", "rows"}, "z", "attrs { name: 'shape' ints: [-1, 4] }") +
-             op("relu", {"X", "z"}, "y")),
-      ContainsSubstring("3 rows for each row of the batch"));
-  CHECK_THROWS_WITH(import(op("lookup_table_v2", {"W", "table", "Ids", "rows"}, "y")),
-                    ContainsSubstring("Ids must be integer slots"));
+  CHECK_THROWS_WITH(import(op("lookup_table_v2", {"W", "table", "Ids", "rows"}, "y",
+                              "attrs { name: 'is_sparse' b: true }")),
+                    ContainsSubstring("its Ids slots of the input"));
 }
 
 TEST_CASE("a table whose rows are updated takes no other update") {
@@ -115,13 +112,13 @@ TEST_CASE("saved tensors must fit the program") {
                     ContainsSubstring("holds f32[13,1] for \"fc_0.b_0\""));
 }
 
-TEST_CASE("every unsupported op of ResNet-50 is listed at once, with its count") {
-  const auto folder = test_data("paddle/resnet-momentum-train");
-  CHECK_THROWS_WITH(import_program(job_for(folder / "trainer_0_main_program.desc",
-                                           folder / "trainer_0_startup_program.desc")),
-                    ContainsSubstring("  53 x conv2d\n") &&
-                        ContainsSubstring("  53 x conv2d_grad\n") &&
-                        ContainsSubstring("  2 x pool2d\n") && !ContainsSubstring("batch_norm"));
+TEST_CASE("every unsupported op is listed at once, with its count") {
+  const TempDir dir;
+  const std::string ops = op("conv3d", {"Input", "rows"}, "a") + op("conv3d", {"Input", "a"}, "b") +
+                          op("relu", {"X", "b"}, "c") + op("pool3d", {"X", "c"}, "y");
+  CHECK_THROWS_WITH(import_program(lookup_job(dir, ops)), ContainsSubstring("  2 x conv3d\n") &&
+                                                              ContainsSubstring("  1 x pool3d\n") &&
+                                                              !ContainsSubstring("relu"));
 }
 
 TEST_CASE("the 408-slot inference model has ragged ids, and cannot be trained without a loss") {

@@ -47,8 +47,13 @@ BatchSchema plain_schema(const Data& data, const BatchSchema& schema) {
   }
   for (const Data::Cross& cross : data.cross()) taken.insert(cross_name(cross));
   for (const SparseField& field : schema.sparse) {
-    if (field.is_group || field.holds_times || field.unread || !taken.insert(field.name).second)
+    if (field.is_group || field.holds_times || field.unread || field.from_floats ||
+        !taken.insert(field.name).second)
       continue;
+    if (field.slot_width > 0 && !field.source) {
+      plain.sparse.push_back({.name = field.name, .width = field.slot_width, .keyed = true});
+      continue;
+    }
     plain.sparse.push_back({.name = field.name,
                             .width = field.width,
                             .ragged = field.ragged,

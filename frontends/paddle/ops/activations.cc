@@ -1,4 +1,6 @@
 // Functions of one tensor.
+#include <numbers>
+
 #include "base/error.h"
 #include "frontends/paddle/ops/op_def.h"
 
@@ -45,9 +47,32 @@ void lower_softplus(Op& op) {
                        map(ScalarOp::kSoftplus, {x * beta}) / beta));
 }
 
-void lower_softmax(Op& op) {
+void lower_gelu(Op& op) {
   const Tensor x = op.in("X");
-  op.set("Out", softmax_with_closed_gradient(x, normal_axis(op.integer("axis", -1), x.rank())));
+  if (!op.flag("approximate")) return op.set("Out", gelu(x));
+  const double slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  op.set("Out", 0.5 * x * (1 + map(ScalarOp::kTanh, {slope * (x + 0.044715 * x * x * x)})));
+}
+
+void lower_elu(Op& op) {
+  const Tensor x = op.in("X");
+  const Tensor below = map(ScalarOp::kExp, {minimum(x, 0)}) - 1;
+  op.set("Out", select(x > 0, x, below * op.number("alpha", 1)));
+}
+
+void lower_prelu(Op& op) {
+  const Tensor x = op.in("X");
+  const std::string mode = op.text("mode", "all");
+  if (mode != "all" && op.scope().read(op.input("X")).rows_axis > 0)
+    throw InputError("X must have the batch's rows on axis 0");
+  Dims dims(x.rank(), 1);
+  if (mode == "channel") {
+    const int axis = normal_axis(op.text("data_format").ends_with('C') ? -1 : 1, x.rank());
+    dims[axis] = x.dim(axis);
+  } else if (mode == "element") {
+    for (int axis = 1; axis < x.rank(); ++axis) dims[axis] = x.dim(axis);
+  }
+  op.set("Out", select(x > 0, x, x * reshape(op.in("Alpha"), dims)));
 }
 
 void lower_dropout(Op& op) {
@@ -59,7 +84,7 @@ void lower_dropout(Op& op) {
     op.set("Out", upscales ? x : x * (1 - rate));
     return;
   }
-  const Tensor kept = 1 - (random_uniform(op.graph(), x.type(), op.index) < rate);
+  const Tensor kept = 1 - (random_uniform(op.graph(), x.type(), op.salt()) < rate);
   op.set("Mask", kept);
   op.set("Out", upscales && rate < 1 ? x * kept / (1 - rate) : x * kept);
 }
@@ -67,28 +92,31 @@ void lower_dropout(Op& op) {
 }  // namespace
 
 OpFamily activation_ops() {
-  return {"Activations",
-          {{"relu", lower_keeping_size<ScalarOp::kRelu>},
-           {"sigmoid", lower_primitive<ScalarOp::kSigmoid>},
-           {"tanh", lower_primitive<ScalarOp::kTanh>},
-           {"exp", lower_primitive<ScalarOp::kExp>},
-           {"log", lower_primitive<ScalarOp::kLog>},
-           {"log1p", lower_primitive<ScalarOp::kLog1p>},
-           {"sqrt", lower_primitive<ScalarOp::kSqrt>},
-           {"abs", lower_keeping_size<ScalarOp::kAbs>},
-           {"floor", lower_primitive<ScalarOp::kFloor>},
-           {"cos", lower_primitive<ScalarOp::kCos>},
-           {"ceil", lower_function<ceiling>},
-           {"square", lower_function<square>},
-           {"reciprocal", lower_function<reciprocal>},
-           {"rsqrt", lower_function<reciprocal_root>},
-           {"sign", lower_sign},
-           {"silu", lower_function<silu>},
-           {"pow", lower_pow},
-           {"leaky_relu", lower_leaky_relu},
-           {"softplus", lower_softplus},
-           {"softmax", lower_softmax},
-           {"dropout", lower_dropout, "Masks come from the job's seed, so they are not Paddle's"}}};
+  return elementwise_family(
+      {"Activations",
+       {{"relu", lower_keeping_size<ScalarOp::kRelu>},
+        {"sigmoid", lower_primitive<ScalarOp::kSigmoid>},
+        {"tanh", lower_primitive<ScalarOp::kTanh>},
+        {"exp", lower_primitive<ScalarOp::kExp>},
+        {"log", lower_primitive<ScalarOp::kLog>},
+        {"log1p", lower_primitive<ScalarOp::kLog1p>},
+        {"sqrt", lower_primitive<ScalarOp::kSqrt>},
+        {"abs", lower_keeping_size<ScalarOp::kAbs>},
+        {"floor", lower_primitive<ScalarOp::kFloor>},
+        {"cos", lower_primitive<ScalarOp::kCos>},
+        {"ceil", lower_function<ceiling>},
+        {"square", lower_function<square>},
+        {"reciprocal", lower_function<reciprocal>},
+        {"rsqrt", lower_function<reciprocal_root>},
+        {"sign", lower_sign},
+        {"silu", lower_function<silu>},
+        {"pow", lower_pow},
+        {"leaky_relu", lower_leaky_relu},
+        {"softplus", lower_softplus},
+        {"gelu", lower_gelu},
+        {"elu", lower_elu},
+        {"prelu", lower_prelu},
+        {"dropout", lower_dropout, "Masks come from the job's seed, so they are not Paddle's"}}});
 }
 
 }  // namespace lockstep::ops

@@ -126,6 +126,18 @@ Tensor is_unequal(Tensor x, Tensor y) { return 1 - equals(x, y); }
 Tensor both(Tensor x, Tensor y) { return (1 - equals(x, 0)) * (1 - equals(y, 0)); }
 Tensor either(Tensor x, Tensor y) { return 1 - equals(x, 0) * equals(y, 0); }
 
+void lower_bitwise_and(Op& op) {
+  if (op.result_type() == ElementType::kBool) return lower_logical<both>(op);
+  const auto [x, y] = aligned_operands(op);
+  const TensorType type = (x + y).type();
+  const std::optional<Dims> a = op.known(value_of(broadcast(x, type)));
+  const std::optional<Dims> b = op.known(value_of(broadcast(y, type)));
+  if (!a || !b) throw InputError("its integers must be constants; use remainders instead");
+  std::vector<double> values(a->size());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>((*a)[i] & (*b)[i]);
+  op.set("Out", listed_tensor(op.graph(), values, type));
+}
+
 void lower_scale(Op& op) {
   const Value x = op.value("X");
   const Tensor factor = op.scalar("ScaleTensor", "scale", 1);
@@ -172,7 +184,9 @@ void narrow_to_int32(Op& op, Value x) {
   } else if (const auto* tensor = x.as<Tensor>()) {
     x = value_of(op.scope().narrowed(*tensor));
   } else if (const auto* known = x.as<Integers>()) {
-    const auto fits = [](int64_t n) { return n == Integers::kRows || std::in_range<int32_t>(n); };
+    const auto fits = [](int64_t n) {
+      return Integers::repeats_in(n) > 0 || std::in_range<int32_t>(n);
+    };
     if (!std::ranges::all_of(known->values, fits)) throw InputError("X does not fit an int32");
   }
   op.set("Out", x);
@@ -236,33 +250,34 @@ Value changed(Value x, Scope& scope, const std::function<Tensor(Tensor)>& change
 }
 
 OpFamily arithmetic_ops() {
-  return {
-      "Arithmetic",
-      {{"elementwise_add", lower_binary<ScalarOp::kAdd>},
-       {"elementwise_sub", lower_binary<ScalarOp::kSub>},
-       {"elementwise_mul", lower_multiply},
-       {"elementwise_div", lower_binary<ScalarOp::kDiv>},
-       {"elementwise_pow", lower_power},
-       {"elementwise_mod", lower_remainder, "Of integers"},
-       {"elementwise_max", lower_choice<ScalarOp::kMax>},
-       {"elementwise_min", lower_choice<ScalarOp::kMin>},
-       {"scale", lower_scale},
-       {"clip", lower_clip, "A sparse gradient becomes dense"},
-       {"sum", lower_sum, "A sparse gradient becomes dense"},
-       {"increment", lower_increment},
-       {"cast", lower_cast, "16-bit floats are held in FP32"},
-       {"assign", lower_copy},
-       {"memcpy", lower_copy},
-       {"where", lower_where},
-       {"less_than", lower_comparison<is_less>},
-       {"less_equal", lower_comparison<is_at_most>},
-       {"greater_than", lower_comparison<is_greater>},
-       {"greater_equal", lower_comparison<is_at_least>},
-       {"equal", lower_comparison<equals>},
-       {"not_equal", lower_comparison<is_unequal>},
-       {"logical_and", lower_logical<both>},
-       {"logical_or", lower_logical<either>},
-       {"logical_not", [](Op& op) { op.set("Out", cast(equals(op.in("X"), 0), DType::kF32)); }}}};
+  return elementwise_family(
+      {"Arithmetic",
+       {{"elementwise_add", lower_binary<ScalarOp::kAdd>},
+        {"elementwise_sub", lower_binary<ScalarOp::kSub>},
+        {"elementwise_mul", lower_multiply},
+        {"elementwise_div", lower_binary<ScalarOp::kDiv>},
+        {"elementwise_pow", lower_power},
+        {"elementwise_mod", lower_remainder, "Of integers"},
+        {"elementwise_max", lower_choice<ScalarOp::kMax>},
+        {"elementwise_min", lower_choice<ScalarOp::kMin>},
+        {"scale", lower_scale},
+        {"clip", lower_clip, "A sparse gradient becomes dense"},
+        {"sum", lower_sum, "A sparse gradient becomes dense"},
+        {"increment", lower_increment},
+        {"cast", lower_cast, "16-bit floats are held in FP32"},
+        {"assign", lower_copy},
+        {"memcpy", lower_copy},
+        {"where", lower_where},
+        {"less_than", lower_comparison<is_less>},
+        {"less_equal", lower_comparison<is_at_most>},
+        {"greater_than", lower_comparison<is_greater>},
+        {"greater_equal", lower_comparison<is_at_least>},
+        {"equal", lower_comparison<equals>},
+        {"not_equal", lower_comparison<is_unequal>},
+        {"logical_and", lower_logical<both>},
+        {"logical_or", lower_logical<either>},
+        {"logical_not", [](Op& op) { op.set("Out", cast(equals(op.in("X"), 0), DType::kF32)); }},
+        {"bitwise_and", lower_bitwise_and, "Of booleans, or of integers that are constants"}}});
 }
 
 }  // namespace lockstep::ops

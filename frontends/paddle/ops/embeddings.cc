@@ -1,7 +1,8 @@
 // Lookups, pooling, and the show and click columns of click-through embeddings.
 #include "base/error.h"
-#include "frontends/paddle/ops/limits.h"
-#include "frontends/paddle/ops/op_def.h"
+#include "compiler/sequences.h"
+#include "frontends/paddle/ops/indexing.h"
+#include "frontends/paddle/ops/layout.h"
 
 namespace lockstep::ops {
 namespace {
@@ -9,36 +10,36 @@ namespace {
 void lower_lookup(Op& op) {
   Scope& scope = op.scope();
   const Tensor table = op.in("W");
-  const Value ids = op.value("Ids");
-  if (ids.as<Ids>() == nullptr) {
-    throw InputError(
-        "Ids must be integer slots of the input, at most reshaped, sliced or joined, or taken "
-        "modulo a constant");
-  }
+  Value ids = op.value("Ids");
   if (table.rank() != 2) throw InputError("W must be a matrix");
   // Paddle's sparse gradient lists the padding row like any other; its dense one leaves it out,
   // as does a server.
   const Growth* growth = scope.growth_of(table);
   const LookupOptions options{.padding_id = op.integer("padding_idx", -1),
                               .trains_padding = op.flag("is_sparse") && growth == nullptr};
-  TensorType type = ids.type;
   // The older op's ids end in an axis of size 1, which the rows replace.
-  if (op.type == "lookup_table" && type.rank() > 1 && type.dims.back() == 1) type.dims.pop_back();
+  if (op.type == "lookup_table" && ids.type.rank() > 1) ids = squeezed(op, ids, {-1});
+  if (!scope.can_look_up(table, ids)) {
+    if (op.flag("is_sparse") || !scope.is_plain(table)) {
+      throw InputError(
+          "a table that is sparse, grows or is hashed must be a stored matrix, and its Ids slots "
+          "of the input: at most "
+          "moved, cast from floats or taken modulo a constant. Compute them in the data, or set "
+          "sparse=False");
+    }
+    return op.set("Out", rows_at(op, table, ids, options));
+  }
+  TensorType type = ids.type;
+  type.dtype = DType::kF32;
   type.dims.push_back(table.dim(1) - (growth == nullptr ? 0 : growth->hidden_columns()));
-
-  const std::vector<Ids::Column>& columns = ids.as<Ids>()->columns;
-  if (columns.size() == 1 && scope.environment().slots[columns[0].slot].ragged) {
-    op.set("Out", Value{Sequence{table, columns[0], options}, type});
-    return;
-  }
-  if (std::ssize(columns) > kMaxArguments) {
-    throw InputError("it looks up {} ids a row, and the limit is {}", columns.size(),
-                     kMaxArguments);
-  }
-  const auto bags = map_each(columns, [&](Ids::Column id) { return scope.bag(id, table, false); });
-  Value rows = value_of(reshape(scope.look_up(table, bags, options), type.dims));
-  rows.folded = ids.folded;
-  op.set("Out", rows);
+  const auto* slots = ids.as<Ids>();
+  const bool is_ragged = slots != nullptr && slots->columns.size() == 1 &&
+                         scope.environment().slots[slots->columns[0].slot].ragged;
+  const Value rows =
+      is_ragged
+          ? Value{Sequence{table, slots->columns[0], options}, type}
+          : value_of(regroup(scope.look_up_each(table, ids, options), type.dims, type.extent));
+  op.set("Out", with_rows_on(rows, ids.rows_axis));
 }
 
 struct Pooled {
@@ -110,7 +111,7 @@ void lower_fused_seqpool_cvm(Op& op) {
 
 OpFamily embedding_ops() {
   constexpr std::string_view kIdsNote =
-      "Ids are input slots, at most reshaped, sliced or joined, or taken modulo a constant";
+      "For ids that the program computes, see [lookups](paddle.md#lookups)";
   return {"Embeddings",
           {{"lookup_table", lower_lookup, kIdsNote},
            {"lookup_table_v2", lower_lookup, kIdsNote},

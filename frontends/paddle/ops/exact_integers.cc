@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "compiler/passes/analysis.h"
 #include "compiler/program.h"
+#include "compiler/sequences.h"
 
 namespace lockstep::ops {
 namespace {
@@ -43,7 +44,9 @@ double bound_of_map(ScalarOp op, const std::vector<double>& x) {
 // The sum of each row, as [rows, 1], or of everything if `x` has no rows.
 Tensor sum_by_row(Tensor x) {
   if (!x.type().batched()) return reduce_all(Reduction::kSum, x);
-  return sum(flatten(x), {1}, true);
+  return sum(regroup(x, {x.graph->row_capacity(), x.type().elements() / x.graph->row_capacity()},
+                     Extent::rows()),
+             {1}, true);
 }
 
 }  // namespace
@@ -108,7 +111,15 @@ bool ExactIntegers::is_known_below(Tensor x, int bits) {
 
 void ExactIntegers::require_below(Tensor x, int bits, Tensor result, const std::string& advice) {
   bits = std::min(bits, bits_);
-  if (!is_known_below(x, bits)) checks_.push_back({x, bits, result, graph_.source(), advice});
+  if (is_known_below(x, bits)) return;
+  checks_.push_back(
+      {x, bits, result, graph_.source(),
+       fmt::format("meets a number of 2^{} or more in size, and would not be exact. {}", bits,
+                   advice.empty() ? kUsualAdvice : advice)});
+}
+
+void ExactIntegers::require_none(Tensor faults, Tensor result, const std::string& reason) {
+  checks_.push_back({faults, 0, result, graph_.source(), reason});
 }
 
 Tensor ExactIntegers::Check::faults() const {
@@ -132,9 +143,7 @@ void ExactIntegers::output_refusals() {
     if (!is_new && entry->second <= check.bits) continue;
     entry->second = check.bits;
     graph_.set_source(check.source);
-    const std::string reason =
-        fmt::format("{} meets a number of 2^{} or more in size, and would not be exact. {}",
-                    check.source, check.bits, check.advice.empty() ? kUsualAdvice : check.advice);
+    const std::string reason = fmt::format("{} {}", check.source, check.reason);
     const Tensor count = reduce_all(Reduction::kSum, check.faults());
     Tensor& total = counts[reason];
     if (!total) reasons.push_back(reason);

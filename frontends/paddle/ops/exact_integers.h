@@ -31,6 +31,8 @@ class ExactIntegers {
   // Refuses a step that uses `result` while an element of `x` is NaN, or 2^bits or more in size.
   // `advice` ends the message, if the usual advice does not apply.
   void require_below(Tensor x, int bits, Tensor result, const std::string& advice = "");
+  // The same while an element of `faults` is 1. `reason` follows the op's name.
+  void require_none(Tensor faults, Tensor result, const std::string& reason);
 
   // Once the step has all its other effects.
   void output_refusals();
@@ -43,7 +45,7 @@ class ExactIntegers {
     int bits;
     Tensor result;
     std::string source;
-    std::string advice;
+    std::string reason;
 
     // f32: 1 for each element that fails.
     Tensor faults() const;

@@ -7,6 +7,7 @@ namespace lockstep::ops {
 
 // Of a file, over all its blocks.
 inline constexpr int64_t kMaxBlocks = 1000;
+inline constexpr int kMaxLoopDepth = 8;
 inline constexpr int64_t kMaxOps = 200'000;
 inline constexpr int64_t kMaxVariables = 500'000;
 inline constexpr int64_t kMaxNameBytes = 1024;

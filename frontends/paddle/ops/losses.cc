@@ -65,6 +65,15 @@ void lower_cross_entropy(Op& op) {
   op.set("Y", cross_entropy_of_probabilities(op, p, normal_axis(-1, p.rank())));
 }
 
+// Paddle's CPU build raises a logit to 64 below the largest. That changes the loss, but its
+// gradient only by exp(-64).
+Tensor clamped(Tensor surprise, int axis) {
+  constexpr double kWidestGap = 64;
+  const Tensor limit = reduce(Reduction::kMin, surprise, {axis}, true) + kWidestGap;
+  return with_gradient(map(ScalarOp::kMin, {surprise, limit}), {surprise},
+                       [](Tensor g) { return Tensors{g}; });
+}
+
 void lower_softmax_cross_entropy(Op& op) {
   const Tensor x = op.in("Logits");
   const int axis = normal_axis(op.integer("axis", -1), x.rank());
@@ -73,7 +82,7 @@ void lower_softmax_cross_entropy(Op& op) {
     op.set("Loss", cross_entropy_of_probabilities(op, x, axis));
     return;
   }
-  const Tensor surprise = negative_log_softmax(x, axis);
+  const Tensor surprise = clamped(negative_log_softmax(x, axis), axis);
   const Tensor p = stop_gradient(softmax(x, axis));
   op.set("Softmax", p);
   if (!op.flag("soft_label")) {
@@ -91,10 +100,10 @@ void lower_softmax_cross_entropy(Op& op) {
 OpFamily loss_ops() {
   constexpr std::string_view kClassNote = "A label that is no class makes the loss NaN";
   return {"Losses",
-          {{"log_loss", lower_log_loss},
-           {"bce_loss", lower_bce_loss},
+          {{.type = "log_loss", .lower = lower_log_loss, .is_elementwise = true},
+           {.type = "bce_loss", .lower = lower_bce_loss, .is_elementwise = true},
            {"sigmoid_cross_entropy_with_logits", lower_sigmoid_cross_entropy,
-            "No normalize or pos_weight"},
+            "No normalize or pos_weight", /*is_elementwise=*/true},
            {"softmax_with_cross_entropy", lower_softmax_cross_entropy, kClassNote},
            {"cross_entropy", lower_cross_entropy, kClassNote},
            {"cross_entropy2", lower_cross_entropy, kClassNote}}};

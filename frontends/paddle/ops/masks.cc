@@ -1,8 +1,11 @@
-// Triangles of matrices, and the selection by a fixed mask that DLRM builds from them.
+// Triangles of matrices, and ops that select a part of the batch.
+#include <cstddef>
 #include <optional>
 
 #include "base/error.h"
-#include "frontends/paddle/ops/op_def.h"
+#include "compiler/emit.h"
+#include "compiler/sequences.h"
+#include "frontends/paddle/ops/layout.h"
 
 namespace lockstep::ops {
 namespace {
@@ -64,19 +67,21 @@ std::optional<double> known_element(Scope& scope, const std::string& name, int r
   return y && *y < kLowestData ? std::optional<double>(1) : std::nullopt;
 }
 
-void lower_masked_select(Op& op) {
-  const Tensor x = op.moved("X");
-  if (!x.type().batched() || x.rank() != 3 || op.value("Mask").type.dims != x.dims()) {
-    throw InputError("X and Mask must both hold one matrix for each row of the batch");
-  }
-  const int64_t width = x.dim(2);
-  op.scope().spend(x.dim(1) * width);
+// Whether the mask keeps each diagonal of the rows' matrices, if it is a fixed triangle as in DLRM.
+std::optional<std::vector<bool>> fixed_diagonals(const Op& op, Tensor x) {
+  if (x.rank() != 3) return std::nullopt;
+  op.scope().spend(x.dim(1) * x.dim(2));
   std::vector<bool> diagonals;
-  for (int64_t offset = 1 - x.dim(1); offset < width; ++offset) {
+  for (int64_t offset = 1 - x.dim(1); offset < x.dim(2); ++offset) {
     const auto known = known_element(op.scope(), op.input("Mask"), op.index, offset);
-    if (!known) throw InputError("Mask must be a fixed triangle, not depend on the data");
+    if (!known) return std::nullopt;
     diagonals.push_back(*known != 0);
   }
+  return diagonals;
+}
+
+Tensor on_diagonals(const Op& op, Tensor x, const std::vector<bool>& diagonals) {
+  const int64_t width = x.dim(2);
   const auto selected = [&](int64_t row, int64_t column) -> bool {
     return diagonals[column - row + x.dim(1) - 1];
   };
@@ -90,18 +95,66 @@ void lower_masked_select(Op& op) {
       if (column > begin) runs.push_back(slice(flat, 1, row * width + begin, row * width + column));
     }
   }
-  Value result = value_of(concat(runs, 1));
-  result.folded = true;
+  return concat(runs, 1);
+}
+
+void lower_masked_select(Op& op) {
+  const Tensor x = op.moved("X");
+  const Value mask = x.type().batched() ? for_rows_of(op, op.value("Mask"), value_of(x)) : Value{};
+  const auto is_like_x = [&](Dims dims) {
+    if (!dims.empty()) dims[0] = x.dim(0);
+    return dims == x.dims();
+  };
+  if (!x.type().batched() || !is_like_x(mask.type.dims)) {
+    throw InputError("X must follow the batch, and Mask must have its shape");
+  }
+  if (const auto diagonals = fixed_diagonals(op, x)) {
+    return op.set("Y", reshaped(op, value_of(on_diagonals(op, x, *diagonals)), {-1}));
+  }
+  Value result = value_of(x);
+  result.selection = {broadcast(op.scope().tensor(mask), x.type())};
   op.set("Y", result);
 }
 
 }  // namespace
 
+Value some_rows(const Op& op, const Value& x, int64_t begin, int64_t end) {
+  Graph& graph = op.graph();
+  const int64_t full = op.scope().environment().lane_rows;
+  if (graph.row_capacity() != full) {
+    throw InputError(
+        "it takes rows {} to {} of a batch of {}, but a rank would have {} rows at a time; give "
+        "each rank one lane of that size, and no micro-batches",
+        begin, end - 1, full, graph.row_capacity());
+  }
+  const Tensor all = op.moved(x);
+  if (begin > 0 && all.type().dtype != DType::kF32)
+    throw InputError("only float32 values can move between rows; cast them first");
+  const Tensor own_row =
+      emit(graph, primitive::Index{IndexOf::kLaterRow}, {}, {DType::kU32, {full}, Extent::rows()});
+  const Tensor place =
+      emit(graph, primitive::Gather{}, {reshape(iota(graph, full), {full, 1}), own_row},
+           {DType::kF32, {full, 1}, Extent::rows()});
+  const Tensor mask = reshape(place, {full}) < static_cast<double>(end - begin);
+  // A rank without rows has none to refuse.
+  const Tensor is_short =
+      vote_of(own_votes(graph), offsetof(Votes, rows)) < static_cast<double>(end);
+  op.scope().integers().require_none(
+      broadcast(is_short, mask.type()), mask,
+      fmt::format("takes rows {} to {} of a batch that has fewer. Give each rank whole batches",
+                  begin, end - 1));
+  Value result = value_of(
+      begin == 0 ? all : reshape(rolled_rows(flatten(all), static_cast<int>(begin)), all.dims()));
+  result.selection = {mask, end - begin};
+  return result;
+}
+
 OpFamily mask_ops() {
   return {"Masks",
           {{"tril_triu", lower_tril_triu},
            {"masked_select", lower_masked_select,
-            "The mask is a fixed triangle, as in DLRM, and the result is reshaped to rows"}}};
+            "Unless the mask is a fixed triangle, as in DLRM, the result is [part of a "
+            "batch](paddle.md#shapes)"}}};
 }
 
 }  // namespace lockstep::ops

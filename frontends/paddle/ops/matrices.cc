@@ -1,8 +1,10 @@
 // Matmuls.
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
-#include "frontends/paddle/ops/op_def.h"
+#include "frontends/paddle/ops/einsum.h"
+#include "frontends/paddle/ops/layout.h"
 
 namespace lockstep::ops {
 namespace {
@@ -55,16 +57,60 @@ Tensor multiply(const Op& op, Tensor x, Tensor y, bool transpose_x, bool transpo
   return reshape(product, dims);
 }
 
-void lower_matmul(Op& op) {
-  const Tensor product =
-      multiply(op, op.in("X"), op.in("Y"), op.flag("transpose_X"), op.flag("transpose_Y"));
-  const double alpha = op.in_result_type(op.number("alpha", 1));
-  op.set("Out", alpha == 1 ? product : product * alpha);
+// For operands of any rank, with the rows on any axis that the matmul keeps.
+Value multiply_arrays(const Op& op, Value x, Value y, bool transpose_x, bool transpose_y) {
+  const bool x_is_vector = x.type.rank() == 1;
+  const bool y_is_vector = y.type.rank() == 1;
+  if (x_is_vector) x = unsqueezed(op, x, 0);
+  if (y_is_vector) y = unsqueezed(op, y, 1);
+  const int rank = std::max(x.type.rank(), y.type.rank());
+  // With the axis of the result that has its rows, or -1.
+  const auto operand = [&](Value own, const Value& other, bool turns, int summed) {
+    if (other.type.batched() && own.type.rank() == other.type.rank() && rank > 2)
+      own = for_rows_of(op, own, other);
+    while (own.type.rank() < rank) own = unsqueezed(op, own, 0);
+    int axis = own.type.batched() ? own.rows_axis : -1;
+    if (turns && axis >= rank - 2) axis = 2 * rank - 3 - axis;
+    if (axis == summed) throw InputError("it sums over the batch's rows, which needs two matrices");
+    return std::pair(turns ? swapped(op.array(own), -1, -2) : op.array(own), axis);
+  };
+  const auto [a, a_rows] = operand(x, y, transpose_x && !x_is_vector, rank - 1);
+  const auto [b, b_rows] = operand(y, x, transpose_y && !y_is_vector, rank - 2);
+  const int rows = std::max(a_rows, b_rows);
+  const bool fits = a.batched() && b.batched()
+                        ? a_rows == b_rows && a.dim(rows) == b.dim(rows)
+                        : rows < 0 || rows >= rank - 2 || (a.batched() ? b : a).dim(rows) == 1;
+  if (!fits) {
+    throw InputError(
+        "cannot multiply {} by {} across their rows, whose number varies by step and rank",
+        to_string(x.type), to_string(y.type));
+  }
+  Dims dropped;
+  if (x_is_vector) dropped.push_back(-2);
+  if (y_is_vector) dropped.push_back(-1);
+  return squeezed(op, value_of(matmul(a, b), rows), dropped);
 }
 
-void lower_matmul_v2(Op& op) {
-  op.set("Out", multiply(op, op.in("X"), op.in("Y"), op.flag("trans_x"), op.flag("trans_y")));
+void set_product(Op& op, bool transpose_x, bool transpose_y, double alpha) {
+  const Value x = op.value("X");
+  const Value y = op.value("Y");
+  const int plain_rank = op.scope().environment().has_micro_batches ? 3 : 2;
+  const bool is_plain =
+      is_integer(op.result_type()) || (std::max(x.type.rank(), y.type.rank()) <= plain_rank &&
+                                       x.rows_axis == 0 && y.rows_axis == 0);
+  const Value product =
+      is_plain ? value_of(multiply(op, op.in("X"), op.in("Y"), transpose_x, transpose_y))
+               : multiply_arrays(op, x, y, transpose_x, transpose_y);
+  const Tensor stored = *product.as<Tensor>();
+  op.set("Out", with_rows_on(value_of(alpha == 1 ? stored : stored * alpha), product.rows_axis));
 }
+
+void lower_matmul(Op& op) {
+  set_product(op, op.flag("transpose_X"), op.flag("transpose_Y"),
+              op.in_result_type(op.number("alpha", 1)));
+}
+
+void lower_matmul_v2(Op& op) { set_product(op, op.flag("trans_x"), op.flag("trans_y"), 1); }
 
 // Each operand is a matrix whose rows are its first axes.
 void lower_mul(Op& op) {
@@ -90,9 +136,10 @@ void lower_mul(Op& op) {
 OpFamily matrix_ops() {
   return {"Matmuls",
           {{"mul", lower_mul},
-           {"matmul", lower_matmul, "Up to 3 axes"},
-           {"matmul_v2", lower_matmul_v2, "Up to 3 axes"},
-           {"bmm", lower_matmul_v2}}};
+           {"matmul", lower_matmul},
+           {"matmul_v2", lower_matmul_v2},
+           {"bmm", lower_matmul_v2},
+           {"einsum", lower_einsum, "No diagonals"}}};
 }
 
 }  // namespace lockstep::ops

@@ -1,5 +1,5 @@
-// Paddle's bucketed AUC. Buckets are laid out as a square, so that counting them is one small
-// matmul and their running total needs no scan.
+// Accuracy, and Paddle's bucketed AUC. Buckets are laid out as a square, so that counting them is
+// one small matmul and their running total needs no scan.
 #include <cmath>
 
 #include "base/error.h"
@@ -108,13 +108,24 @@ void lower_auc(Op& op) {
   op.set("AUC", area_under_curve(positives, negatives));
 }
 
+void lower_accuracy(Op& op) {
+  const Tensor places = op.scope().tensor(op.value("Indices"));
+  if (places.rank() != 2) throw InputError("Indices must be a matrix");
+  const Tensor label = reshape(op.scope().tensor(op.value("Label")), {places.dim(0), 1});
+  const Tensor is_right = cast(sum(equals(places, label), {1}) > 0, DType::kF32);
+  op.set("Accuracy", mean(is_right, {0}));
+  op.set("Correct", cast(sum(is_right, {0}), DType::kF64));
+  op.set("Total", cast(sum(constant(op.graph(), 1, is_right.type()), {0}), DType::kF64));
+}
+
 }  // namespace
 
 OpFamily metric_ops() {
   return {"Metrics",
           {{"auc", lower_auc,
             "Counts the rows of all ranks. Up to 65,536 thresholds; no ins_tag_weight; scores "
-            "outside [0, 1] are not counted"}}};
+            "outside [0, 1] are not counted"},
+           {"accuracy", lower_accuracy, "Counts the rows of all ranks"}}};
 }
 
 }  // namespace lockstep::ops

@@ -24,7 +24,7 @@ void lower_batch_norm(Op& op) {
   if (frozen) return op.set("Y", y);
   Tensor kept = op.scalar("MomentumTensor", "momentum", 0.9);
   // Paddle passes a channel's only element through, and learns nothing from it.
-  if (x.type().batched() && x.type().elements() == x.dim(0) * x.dim(channel)) {
+  if (x.type().extent.is_rows() && x.type().elements() == x.dim(0) * x.dim(channel)) {
     const Tensor alone = equals(global_rows(op.graph()), 1);
     y = select(alone, x, y);
     kept = select(alone, constant(op.graph(), 1), kept);
@@ -35,19 +35,29 @@ void lower_batch_norm(Op& op) {
 }
 
 void lower_layer_norm(Op& op) {
-  const Tensor x = op.in("X");
+  const Value given = op.value("X");
+  const int first = normal_axis(op.integer("begin_norm_axis", 1), given.type.rank());
+  const Tensor x = op.operand(first > given.rows_axis ? rows_first(given) : given);
   std::vector<int> axes;
   Dims normalized;
-  for (int axis = normal_axis(op.integer("begin_norm_axis", 1), x.rank()); axis < x.rank();
-       ++axis) {
+  for (int axis = first; axis < x.rank(); ++axis) {
     axes.push_back(axis);
     normalized.push_back(x.dim(axis));
   }
   Tensor y = layer_norm(x, axes, op.number("epsilon", 1e-5));
   if (op.has("Scale")) y = y * reshape(op.in("Scale"), normalized);
   if (op.has("Bias")) y = y + reshape(op.in("Bias"), normalized);
-  op.set("Y", y);
+  op.set("Y", with_rows_on(value_of(y), given.rows_axis));
 }
+
+template <Tensor (*Function)(Tensor, int)>
+void lower_along_axis(Op& op) {
+  const Value x = op.value("X");
+  const Tensor y = Function(op.operand(rows_first(x)), stored_axis(x, op.integer("axis", -1)));
+  op.set("Out", with_rows_on(value_of(y), x.rows_axis));
+}
+
+Tensor log_softmax(Tensor x, int axis) { return -negative_log_softmax(x, axis); }
 
 // The gradients of the three statistics are the batch's own totals, as on Paddle's CPU build.
 void lower_data_norm(Op& op) {
@@ -81,6 +91,8 @@ OpFamily norm_ops() {
   return {"Norms",
           {{"batch_norm", lower_batch_norm, "Statistics cover the rows of all ranks"},
            {"layer_norm", lower_layer_norm},
+           {"softmax", lower_along_axis<softmax_with_closed_gradient>},
+           {"log_softmax", lower_along_axis<log_softmax>},
            {"data_norm", lower_data_norm,
             "As on Paddle's CPU build, on every device; no slot_dim, scale or shift"}}};
 }

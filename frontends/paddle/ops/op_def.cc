@@ -9,14 +9,52 @@
 #include "frontends/paddle/ops/limits.h"
 
 namespace lockstep::ops {
+namespace {
 
-Op::Op(const SourceOp& source, const SourceProgram& program, Scope& scope, double row_sum_scale)
+std::string_view result_parameter(const SourceOp& op) {
+  for (const std::string_view parameter : {"Out", "Result"}) {
+    if (op.outputs.contains(parameter)) return parameter;
+  }
+  return "Y";
+}
+
+}  // namespace
+
+Op::Op(const SourceOp& source, const SourceProgram& program, Scope& scope, double row_sum_scale,
+       uint64_t turn)
     : SourceOp(source),
       source_(source),
       program_(program),
       scope_(scope),
       row_sum_scale_(row_sum_scale),
-      result_type_(output_type(outputs.contains("Out") ? "Out" : "Y")) {}
+      turn_(turn),
+      result_type_(output_type(result_parameter(source))) {}
+
+void Op::lower() {
+  const OpDef* def = find_op(type);
+  if (def == nullptr) throw InputError("a loop cannot hold a {} op", type);
+  if (def->is_elementwise) line_up_operands();
+  def->lower(*this);
+}
+
+void Op::lower_body() {
+  const uint64_t turn = scope_.next_turn();
+  for (const SourceOp& inner : source_.body) {
+    try {
+      Op(inner, program_, scope_, row_sum_scale_, turn).lower();
+    } catch (const InputError& error) {
+      throw InputError("its {} op: {}", inner.type, error.what());
+    }
+    for (const std::string& name : inner.all_outputs()) {
+      const Variable* declared = program_.find(name);
+      if (declared != nullptr && declared->stop_gradient && declared->is_tensor &&
+          declared->type == ElementType::kFloat32 && scope_.written(name) &&
+          !scope_.unreadable(name)) {
+        scope_.replace(name, without_gradient(scope_.read(name)));
+      }
+    }
+  }
+}
 
 bool Op::is_wide() const {
   return is_integer(result_type_) || result_type_ == ElementType::kFloat64;
@@ -49,7 +87,8 @@ const std::vector<std::string>& Op::names(std::string_view parameter) const {
 }
 
 const Value& Op::read(const std::string& name) const {
-  const Value& value = scope_.read(name);
+  const auto own = lined_up_.find(name);
+  const Value& value = own == lined_up_.end() ? scope_.read(name) : own->second;
   scope_.spend(value.symbolic_elements());
   return value;
 }
@@ -73,15 +112,27 @@ Tensor Op::scalar(std::string_view parameter, std::string_view attribute, double
   return number_for_result(number(attribute, fallback));
 }
 
+std::optional<Dims> Op::known(const Value& value) const {
+  if (value.type.batched()) return std::nullopt;
+  const std::vector<double>* numbers = scope_.known_values().of(scope_.tensor(value));
+  const auto is_whole = [](double x) { return x == std::trunc(x) && std::abs(x) < 0x1p53; };
+  if (numbers == nullptr || !std::ranges::all_of(*numbers, is_whole)) return std::nullopt;
+  scope_.spend(std::ssize(*numbers));
+  return Dims(numbers->begin(), numbers->end());
+}
+
 Dims Op::list(std::string_view whole, std::string_view pieces, std::string_view attribute) const {
   const std::string_view parameter = has(whole) ? whole : pieces;
   Dims all = has(parameter) ? Dims() : integers(attribute);
   for (const std::string& name : inputs_under(parameter)) {
-    const auto* known = read(name).as<Integers>();
-    if (known == nullptr) {
-      throw InputError("{} must come from constants and shapes, with no arithmetic", parameter);
+    const Value& value = read(name);
+    const auto* shape = value.as<Integers>();
+    const std::optional<Dims> numbers = shape != nullptr ? shape->values : known(value);
+    if (!numbers) {
+      throw InputError("{} must come from constants and shapes, with no arithmetic on the rows",
+                       parameter);
     }
-    all.insert(all.end(), known->values.begin(), known->values.end());
+    all.insert(all.end(), numbers->begin(), numbers->end());
   }
   if (all.size() > kMaxRank) {
     throw InputError("{} has {} numbers, but a tensor has up to {} axes", attribute, all.size(),
@@ -118,8 +169,10 @@ void Op::set(std::string_view parameter, Value value, size_t place) {
   const std::string& name = found->second[place];
   check_dims(value.type.dims);
   if (const auto* result = value.as<Tensor>(); result != nullptr && !operands_.empty()) {
-    value = value_of(checked_integers(*result));
+    value = with_rows_on(value_of(checked_integers(*result)), value.rows_axis);
   }
+  if (rows_axis_ > 0) value = with_rows_on(value, rows_axis_);
+  if (selection_ && value.type.batched()) value.selection = selection_;
   // A single number has no axes in Paddle 2.6, and one before that.
   const Variable* declared = program_.find(name);
   if (declared != nullptr && declared->dims == Dims{1} && value.type.dims.empty()) {
@@ -141,10 +194,16 @@ TensorType Op::declared_type(std::string_view parameter) const {
   return {is_wide() ? DType::kF64 : DType::kF32, declared->dims};
 }
 
+OpFamily elementwise_family(OpFamily family) {
+  for (OpDef& def : family.ops) def.is_elementwise = true;
+  return family;
+}
+
 const std::vector<OpFamily>& op_families() {
   static const std::vector<OpFamily> families{
-      source_ops(),    arithmetic_ops(), activation_ops(),   layout_ops(),    mask_ops(),
-      reduction_ops(), matrix_ops(),     embedding_ops(),    norm_ops(),      loss_ops(),
+      source_ops(),    arithmetic_ops(), activation_ops(),   layout_ops(),    slice_ops(),
+      indexing_ops(),  mask_ops(),       reduction_ops(),    matrix_ops(),    window_ops(),
+      recurrent_ops(), loop_ops(),       embedding_ops(),    norm_ops(),      loss_ops(),
       metric_ops(),    update_ops(),     loss_scaling_ops(), collective_ops()};
   return families;
 }

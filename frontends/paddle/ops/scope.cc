@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "compiler/sequences.h"
 #include "core/graph.h"
 #include "frontends/paddle/ops/limits.h"
+#include "frontends/paddle/ops/rows.h"
 
 namespace lockstep::ops {
 namespace {
@@ -24,11 +26,12 @@ Scope::Scope(Graph& graph, const Environment& environment, bool training, int in
       training_(training),
       slots_(places_by_name(environment.slots)),
       dense_fields_(places_by_name(graph.schema().dense)),
-      sparse_fields_(places_by_name(graph.schema().sparse)),
       uses_(environment.slots.size()),
       integers_(graph, integer_bits) {
   const std::vector<SparseField>& fields = graph.schema().sparse;
   for (int i = 0; i < std::ssize(fields); ++i) {
+    if (fields[i].is_group) continue;
+    sparse_fields_[fields[i].name].push_back(i);
     if (fields[i].keyed && !fields[i].ragged) word_fields_.try_emplace(fields[i].name, i);
   }
 }
@@ -140,14 +143,15 @@ Tensor Scope::stored(const std::string& name) {
 }
 
 Tensor Scope::tensor(const Value& value) {
-  if (value.folded) {
-    throw InputError(
-        "an input has {} rows for each row of the batch, which only lookups and reshapes take; "
-        "keep the batch as axis 0",
-        value.type.dims[1]);
+  require_whole(value);
+  if (value.rows_axis > 0) {
+    throw InputError("an input has the batch's rows on axis {}; transpose them to axis 0",
+                     value.rows_axis);
   }
   if (const auto* tensor = value.as<Tensor>()) return *tensor;
-  if (const auto* ids = value.as<Ids>()) return reshape(rounded_values(*ids), value.type.dims);
+  if (const auto* ids = value.as<Ids>()) {
+    return regroup(rounded_values(*ids), value.type.dims, value.type.extent);
+  }
   if (const auto* known = value.as<Integers>()) {
     return reshape(integer_values(*known), value.type.dims);
   }
@@ -165,71 +169,8 @@ Tensor Scope::tensor(const Value& value) {
   return to_dense(gradient->rows);
 }
 
-const StoredVariable* Scope::variable_of(Tensor state) const {
-  if (!graph_[state.id].is<primitive::State>()) return nullptr;
-  return &environment_.stored.at(graph_.spec_of(state.id).name);
-}
-
-const Growth* Scope::growth_of(Tensor table) const {
-  const StoredVariable* variable = variable_of(table);
-  return variable != nullptr && variable->growth ? &*variable->growth : nullptr;
-}
-
-Tensor Scope::look_up(Tensor table, const std::vector<Bag>& bags, const LookupOptions& options) {
-  const Tensor rows = lookup(table, bags, options);
-  const Growth* growth = growth_of(table);
-  if (growth == nullptr || growth->hidden_columns() == 0) return rows;
-  const Tensor by_bag = reshape(rows, {rows.dim(0), std::ssize(bags), -1});
-  Tensor seen = slice(by_bag, 2, kCounterColumns, by_bag.dim(2));
-  if (training_) {
-    const TensorType column{DType::kF32, {rows.dim(0), std::ssize(bags), 1}, Extent::rows()};
-    // The backward pass reads these, so they may be computed after the lookup.
-    const auto count = [this, column](const std::string& name) {
-      return broadcast(reshape(tensor(read(name)), {-1, 1, 1}), column);
-    };
-    seen = with_gradient(seen, {by_bag}, [=](Tensor g) {
-      return Tensors{concat({count(growth->shows), count(growth->clicks), g}, 2)};
-    });
-  }
-  return reshape(seen, {rows.dim(0), -1});
-}
-
-Tensor Scope::look_up(const Sequence& sequence, const Bag& bag) {
-  const Tensor rows = look_up(sequence.table, {bag}, sequence.options);
-  return sequence.passes_gradient ? rows : stop_gradient(rows);
-}
-
-Bag Scope::bag(Ids::Column column, Tensor table, bool pooled) {
-  const int64_t rows = table.dim(0);
-  const bool hashed = variable_of(table) != nullptr && variable_of(table)->hashed;
-  const bool keyed = growth_of(table) != nullptr;
-  const std::string& name = environment_.slots[column.slot].name;
-  SlotUse& use = uses_[column.slot];
-  if (use.table_rows != 0 && use.keyed != keyed) {
-    throw InputError(
-        "slot {} indexes a table that grows and one that does not; name both in "
-        "paddle.growing_table",
-        name);
-  }
-  if (use.table_rows != 0 && (use.hashed != hashed || (hashed && use.table_rows != rows))) {
-    throw InputError("slot {} indexes several tables; hash all of them to the same rows, or none",
-                     name);
-  }
-  if (use.table_rows != 0 && use.modulus != column.modulus) {
-    throw InputError("slot {} is looked up by several remainders; give each a slot of its own",
-                     name);
-  }
-  if (column.modulus != 0 && (keyed || hashed || column.modulus > rows)) {
-    throw InputError(
-        "slot {} is looked up modulo {}, so its table must be fixed, with that many rows", name,
-        column.modulus);
-  }
-  use.modulus = column.modulus;
-  use.table_rows = use.table_rows == 0 ? rows : std::min(use.table_rows, rows);
-  use.hashed = hashed;
-  use.keyed = keyed;
-  use.unpooled |= !pooled;
-  return {.field = sparse_fields_.at(name), .position = column.position};
+Tensor Scope::held(const Value& value) {
+  return value.as<Ids>() != nullptr && !value.selection ? exact(value) : tensor(value);
 }
 
 }  // namespace lockstep::ops

@@ -8,6 +8,7 @@
 
 #include "compiler/collectives.h"
 #include "frontends/paddle/ops/exact_integers.h"
+#include "frontends/paddle/ops/known_values.h"
 #include "frontends/paddle/ops/source_program.h"
 #include "frontends/paddle/ops/value.h"
 
@@ -27,6 +28,9 @@ struct InputSlot {
   bool is_widened = false;
 };
 
+// How a float becomes an id. Empty for an integer.
+using IdSteps = std::optional<std::vector<IdStep>>;
+
 // What the ops did with a slot, which decides how the feed delivers it.
 struct SlotUse {
   bool as_values = false;
@@ -36,6 +40,8 @@ struct SlotUse {
   bool unpooled = false;
   // Of the smallest table that it indexes; 0 if there is none.
   int64_t table_rows = 0;
+  // The same for each position that is looked up.
+  std::map<IdSteps, std::map<int, int64_t>> limits;
   bool hashed = false;
   // Unless 0, the program looks up its remainders by this.
   int64_t modulus = 0;
@@ -75,6 +81,8 @@ struct Environment {
   Rings rings;
   // Whether the data's format gives an integer slot's 64 bits. Columns give only floats.
   bool reads_whole_ids = true;
+  // Micro-batches take no repeats of rows, so a matmul avoids those where it can.
+  bool has_micro_batches = false;
 };
 
 class Scope {
@@ -98,6 +106,9 @@ class Scope {
   const Environment& environment() const { return environment_; }
   bool training() const { return training_; }
   ExactIntegers& integers() { return integers_; }
+  KnownValues& known_values() { return known_values_; }
+  // Tells apart the turns of all loops, so that each draws random numbers of its own.
+  uint64_t next_turn() { return ++turns_; }
   const std::vector<SlotUse>& uses() const { return uses_; }
   // Carries on from the uses of another step.
   void set_uses(std::vector<SlotUse> uses) { uses_ = std::move(uses); }
@@ -125,6 +136,8 @@ class Scope {
   Tensor tensor(const Value& value);
   // The same in f64. An integer is exact, or else is the rounding of one of 2^53 or more.
   Tensor exact(const Value& value);
+  // Whichever of the two loses nothing.
+  Tensor held(const Value& value);
 
   // Of two integers in f64. It has the divisor's sign.
   Tensor remainder(Tensor x, Tensor divisor);
@@ -135,15 +148,22 @@ class Scope {
   // A stored variable as it is at the start of the step.
   Tensor stored(const std::string& name);
   // The bag for a lookup of `column` in `table`.
-  Bag bag(Ids::Column column, Tensor table, bool pooled);
+  Bag bag(Ids::Column column, Tensor table, bool pooled, const IdSteps& steps = {});
+  // Whether the feed can give these ids: a slot's integers, or its floats after a cast.
+  bool can_look_up(Tensor table, const Value& ids);
+  // For such ids: the rows that they name, side by side.
+  Tensor look_up_each(Tensor table, const Value& ids, const LookupOptions& options);
   // As lookup(), but of the columns that the program sees.
   Tensor look_up(Tensor table, const std::vector<Bag>& bags, const LookupOptions& options);
   Tensor look_up(const Sequence& sequence, const Bag& bag);
   // Null unless `table` is a stored one that grows.
   const Growth* growth_of(Tensor table) const;
+  // Whether ids are its row numbers: it neither grows nor is hashed.
+  bool is_plain(Tensor table) const;
 
  private:
   const StoredVariable* variable_of(Tensor state) const;
+  Bag bag_in_schema(const std::string& slot, int position, int64_t rows, const IdSteps& steps);
   Value first_value(const std::string& name);
   Tensor joined(const std::vector<Member>& members);
   void split(Tensor whole, const std::vector<Member>& members, const SourceOp& producer);
@@ -162,7 +182,7 @@ class Scope {
   bool training_;
   std::map<std::string, int> slots_;
   std::map<std::string, int> dense_fields_;
-  std::map<std::string, int> sparse_fields_;
+  std::map<std::string, std::vector<int>> sparse_fields_;
   // The fields that have slots' 64 bits.
   std::map<std::string, int> word_fields_;
   std::vector<SlotUse> uses_;
@@ -170,6 +190,8 @@ class Scope {
   std::map<std::string, const SourceOp*> producers_;
   std::map<std::string, std::vector<Member>> fused_;
   ExactIntegers integers_;
+  KnownValues known_values_;
+  uint64_t turns_ = 0;
   int64_t spent_ = 0;
 };
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/emit.h"
+#include "compiler/sequences.h"
 #include "frontends/paddle/ops/op_def.h"
 #include "frontends/paddle/ops/scope.h"
 
@@ -123,19 +124,20 @@ Tensor Scope::rounded_values(const Ids& ids) {
 
 Tensor Scope::exact(const Value& value) {
   const auto* ids = value.as<Ids>();
-  if (ids == nullptr || value.folded) return cast(tensor(value), DType::kF64);
+  if (ids == nullptr || value.rows_axis > 0) return cast(tensor(value), DType::kF64);
   const auto part = [this](const Ids::Column& first, int end) {
     return exact_column_values(first, end);
   };
-  return reshape(join_runs(*this, *ids, part), value.type.dims);
+  return regroup(join_runs(*this, *ids, part), value.type.dims, value.type.extent);
 }
 
 Tensor Scope::integer_values(const Integers& integers) {
   Tensors elements;
   for (const int64_t value : integers.values) {
-    const Tensor element = value == Integers::kRows
-                               ? cast(global_rows(graph_), DType::kF64)
-                               : constant(graph_, static_cast<double>(value), {DType::kF64});
+    const int64_t repeats = Integers::repeats_in(value);
+    Tensor element = repeats > 0 ? cast(global_rows(graph_), DType::kF64)
+                                 : constant(graph_, static_cast<double>(value), {DType::kF64});
+    if (repeats > 1) element = element * static_cast<double>(repeats);
     elements.push_back(reshape(element, {1}));
   }
   return concat(elements, 0);

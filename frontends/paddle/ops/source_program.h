@@ -71,6 +71,8 @@ struct SourceOp {
   Arguments inputs;
   Arguments outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
+  // The ops of a loop's block.
+  std::vector<SourceOp> body;
 
   // The first name under `parameter`, or "".
   std::string input(std::string_view parameter) const;
@@ -93,7 +95,7 @@ struct SourceOp {
 struct SourceProgram {
   std::string file;
   std::vector<SourceOp> ops;
-  // Of the ops in the other blocks, which only control flow reaches.
+  // Of the ops in the other blocks, which only control flow reaches. Loops also hold their own.
   std::vector<std::string> nested_op_types;
   std::map<std::string, Variable, std::less<>> variables;
   // In the file's order.

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -44,8 +45,15 @@ struct SparseGradient {
 
 // A few integers that are known before the step runs, such as a shape.
 struct Integers {
-  // Stands for the number of rows in the batch.
-  static constexpr int64_t kRows = std::numeric_limits<int64_t>::min();
+  // Stands for the number of rows in the batch, times `repeats`.
+  static constexpr int64_t rows_times(int64_t repeats) {
+    return std::numeric_limits<int64_t>::min() + repeats;
+  }
+  // The reverse, or 0 for a plain number.
+  static constexpr int64_t repeats_in(int64_t value) {
+    return value <= rows_times(INT32_MAX) ? value - rows_times(0) : 0;
+  }
+
   Dims values;
 };
 
@@ -54,11 +62,41 @@ struct Unreadable {
   std::string reason;
 };
 
+struct Value;
+
+// The batch's rows, and after them along axis 0 some that do not follow the batch.
+struct Stacked {
+  std::vector<Value> parts;
+};
+
+struct TensorArray {
+  std::vector<Value> elements;
+};
+
+// Which elements of a tensor the program sees, after a masked_select or a slice of the rows.
+struct Selection {
+  // Nonzero for those. It has the tensor's first axes.
+  Tensor mask;
+  // If they are the first rows of a full batch, how many. Otherwise the program sees a vector.
+  int64_t rows = 0;
+
+  // `x` with zeros for the others.
+  Tensor of(Tensor x) const {
+    Dims dims = mask.dims();
+    dims.resize(x.rank(), 1);
+    return or_zero(reshape(mask, dims), x);
+  }
+};
+
 struct Value {
-  std::variant<Unreadable, Tensor, Ids, Sequence, SparseGradient, Integers> content;
+  std::variant<Unreadable, Tensor, Ids, Sequence, SparseGradient, Integers, Stacked, TensorArray>
+      content;
+  // If it is batched, axis 0 has the rows, or the same number of repeats of each.
   TensorType type;
-  // The program sees axes 0 and 1 of `type` as one axis. Only reshapes and lookups take this.
-  bool folded = false;
+  // Where the program sees that axis. The others keep their order.
+  int rows_axis = 0;
+  // Only of a Tensor.
+  std::optional<Selection> selection;
 
   template <typename T>
   const T* as() const {
@@ -74,5 +112,15 @@ struct Value {
 };
 
 inline Value value_of(Tensor tensor) { return {tensor, tensor.type()}; }
+
+inline Value without_gradient(Value x) {
+  if (auto* tensor = std::get_if<Tensor>(&x.content)) *tensor = stop_gradient(*tensor);
+  if (auto* sequence = std::get_if<Sequence>(&x.content)) sequence->passes_gradient = false;
+  if (auto* stacked = std::get_if<Stacked>(&x.content))
+    stacked->parts = map_each(stacked->parts, without_gradient);
+  if (auto* array = std::get_if<TensorArray>(&x.content))
+    array->elements = map_each(array->elements, without_gradient);
+  return x;
+}
 
 }  // namespace lockstep::ops
