@@ -20,7 +20,8 @@ install_data('../configs/systemd/lockstep.tmpfiles', rename: 'lockstep.conf',
   install_dir: 'lib/tmpfiles.d')
 
 # A wheel's data folder is the environment itself, and not its share/.
-install_data('../scripts/paddle_export.py', '../scripts/paddlerec_export.py',
+install_data('../scripts/paddle_export.py', '../scripts/paddle_schedule.py',
+  '../scripts/paddlerec_dygraph.py', '../scripts/paddlerec_export.py', '../scripts/paddlerec_rows.py',
   install_dir: share / (get_option('wheel') ? 'share/lockstep' : 'lockstep'), install_tag: 'wheel')
 
 manual = share / 'doc/lockstep'

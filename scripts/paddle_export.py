@@ -10,18 +10,20 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import paddle
 from paddle.base.proto import framework_pb2
 from paddle.base.trainer_factory import TrainerFactory
+from paddle_schedule import schedule_programs
 
 # Paddle publishes no types for these.
 Program = Any
 Variable = Any
 Dataset = Any
 
-DataFormat = Literal["multislot", "slot_value", "value_slot"]
+DataFormat = Literal["multislot", "slot_value", "value_slot", "csv", "parquet"]
+SchedulerStep = Literal["batch", "epoch", "never"]
 # Settings of a dataset that none of its descriptors holds.
 LINE_PREFIXES = ("parse_ins_id", "parse_content", "parse_logkey")
 
@@ -40,6 +42,8 @@ def export_job(
     pair_ones: Sequence[str] = (),
     epochs: int = 1,
     shuffle: bool | None = None,
+    scheduler_step: SchedulerStep | None = None,
+    epoch_rows: int | None = None,
     loss: Variable | None = None,
     scores: Sequence[Variable] = (),
     label: Variable | None = None,
@@ -53,10 +57,13 @@ def export_job(
     rank: for a fleet whose ranks have different programs. Each calls this with the same folder,
         and rank 0's dataset names the files of all.
     data_format: with "slot_value" or "value_slot", Lockstep reads PaddleRec's text itself, and
-        the dataset's pipe command is dropped.
-    pair_names: for those two formats, the data's name for each input, if not its own.
+        the dataset's pipe command is dropped. With "csv" or "parquet", it reads the columns that
+        have the inputs' names.
+    pair_names: for the first two formats, the data's name for each input, if not its own.
     pair_ones: names that are not in such data, and always hold 1.
     shuffle: whether your script shuffles the dataset, which the dataset does not record.
+    scheduler_step: when your script calls its LRScheduler's step(), which the program does not
+        record. With "epoch", epoch_rows is the number of rows in one.
     loss: needed only if `main` has no backward ops.
     scores: what `predict` prints, if not what the program's auc or loss ops read.
     label: what evaluation compares the last score with, if none of those ops shows it.
@@ -67,7 +74,7 @@ def export_job(
     if len(fetch_list) != len(fetch_info):
         raise ValueError("fetch_info must hold one label for each variable of fetch_list")
     _warn_of_lost_settings(main)
-    _check_scheduler(main)
+    before_main, before_startup = _schedule(main, dataset, scheduler_step, epoch_rows)
     if shuffle is None and "InMemory" in dataset.proto_desc.name:
         warnings.warn(
             "the job trains in file order; if your script shuffles its dataset, pass shuffle=True",
@@ -77,13 +84,15 @@ def export_job(
     folder.mkdir(parents=True, exist_ok=True)
 
     paddle_fields = [
-        ("main_program", _write_program(folder, "main", main, rank)),
-        ("startup_program", _write_program(folder, "startup", startup, rank)),
+        ("main_program", _write_program(folder, "main", main, before_main, rank)),
+        ("startup_program", _write_program(folder, "startup", startup, before_startup, rank)),
         ("trainer_desc", "trainer.prototxt"),
         ("data_feed_desc", "feed.prototxt"),
     ]
     if save_parameters:
-        paddle_fields.append(("params", _write_parameters(folder, main, rank)))
+        # A combined file must have every variable of the program, and so the schedule's counter.
+        combined = rank is None and before_main is None
+        paddle_fields.append(("params", _write_parameters(folder, main, combined)))
     job = folder / "job.pbtxt"
     if rank:
         return job
@@ -128,33 +137,56 @@ def _warn_of_lost_settings(main: Program) -> None:
         )
 
 
-def _check_scheduler(main: Program) -> None:
-    """Only the script knows when it calls the scheduler's step()."""
+def _schedule(
+    main: Program, dataset: Dataset, step: SchedulerStep | None, epoch_rows: int | None
+) -> tuple[Program | None, Program | None]:
+    """What the main and the startup program need in place of a scheduler."""
+    if step not in (None, *get_args(SchedulerStep)):
+        raise ValueError(f'scheduler_step is {step!r}, but must be "batch", "epoch" or "never"')
     scheduler = getattr(main, "lr_scheduler", None)
     if scheduler is None:
-        return
-    problem = (
-        f"{type(scheduler).__name__} runs in Python, so the job would keep its first learning "
-        f"rate, {scheduler():g}; export before minimize(), and set the job's optimizer.schedule"
-    )
-    if scheduler() == 0:
-        raise ValueError(problem)
-    warnings.warn(problem, stacklevel=3)
+        return None, None
+    name = type(scheduler).__name__
+    if step == "never" and scheduler() == 0:
+        raise ValueError(f"{name} would keep its first learning rate, which is 0")
+    if step == "never":
+        return None, None
+    if step == "epoch" and (epoch_rows is None or epoch_rows < 1):
+        raise ValueError('scheduler_step="epoch" needs epoch_rows, the number of rows in an epoch')
+    if step is None:
+        warnings.warn(
+            f"the job steps {name} after each batch; if your script does not, pass "
+            'scheduler_step="epoch" or "never"',
+            stacklevel=3,
+        )
+    block = main.global_block()
+    slots = [slot for slot in dataset.proto_desc.multi_slot_desc.slots if block.has_var(slot.name)]
+    rows = next((block.var(slot.name) for slot in slots if slot.is_used), None)
+    return schedule_programs(main, rows, epoch_rows if step == "epoch" else None)
 
 
-def _write_program(folder: Path, name: str, program: Program, rank: int | None) -> str:
+def _write_program(
+    folder: Path, name: str, program: Program, before: Program | None, rank: int | None
+) -> str:
     path = folder / (f"{name}.pb" if rank is None else f"{name}/{rank}.pb")
     path.parent.mkdir(exist_ok=True)
-    path.write_bytes(_program_bytes(program))
+    desc = _program_desc(program)
+    if before is not None:
+        block, first = desc.blocks[0], _program_desc(before).blocks[0]
+        declared = {variable.name for variable in block.vars}
+        block.vars.extend(variable for variable in first.vars if variable.name not in declared)
+        for place, op in enumerate(first.ops):
+            block.ops.insert(place, op)
+    path.write_bytes(desc.SerializeToString())
     return f"{name}.pb" if rank is None else name
 
 
-def _write_parameters(folder: Path, main: Program, rank: int | None) -> str:
+def _write_parameters(folder: Path, main: Program, combined: bool) -> str:
     executor = paddle.static.Executor(paddle.CPUPlace())
     # Paddle crashes when it is to put a parameter server's table into a combined file.
     selected_rows = paddle.base.core.VarDesc.VarType.SELECTED_ROWS
     has_server_table = any(v.persistable and v.type == selected_rows for v in main.list_vars())
-    if rank is None and not has_server_table:
+    if combined and not has_server_table:
         paddle.distributed.io.save_persistables(executor, str(folder), main, "init.pdiparams")
         return "init.pdiparams"
     # Several ranks may hold some of the variables, so each file is moved into place whole.
@@ -166,14 +198,14 @@ def _write_parameters(folder: Path, main: Program, rank: int | None) -> str:
     return "init"
 
 
-def _program_bytes(program: Program) -> bytes:
+def _program_desc(program: Program) -> Any:
     """Without the call stacks, which hold the author's paths and source lines."""
     desc = framework_pb2.ProgramDesc.FromString(program.desc.serialize_to_string())
     for block in desc.blocks:
         for op in block.ops:
             for stack in [attr for attr in op.attrs if attr.name == "op_callstack"]:
                 op.attrs.remove(stack)
-    return bytes(desc.SerializeToString())
+    return desc
 
 
 def _trainer_desc(
@@ -208,9 +240,9 @@ def _feed_desc(dataset: Dataset, data_format: DataFormat) -> str:
 def _format_options(
     dataset: Dataset, data_format: DataFormat, names: Sequence[str], ones: Sequence[str]
 ) -> str:
+    if (names or ones) and data_format not in ("slot_value", "value_slot"):
+        raise ValueError("names and ones are only for the formats slot_value and value_slot")
     if data_format == "multislot":
-        if names or ones:
-            raise ValueError("names and ones are only for the formats slot_value and value_slot")
         return " ".join(f"{name}: true" for name in LINE_PREFIXES if getattr(dataset, name, False))
     fields = [("names", name) for name in names] + [("ones", name) for name in ones]
     return " ".join(f'{field}: "{_escaped(value)}"' for field, value in fields)

@@ -139,7 +139,7 @@ def paddle_cases(request):
     if (ROOT / "extra/paddle_cases").is_dir():
         return ROOT / "extra/paddle_cases"
     python = os.path.abspath(request.getfixturevalue("paddle_python"))
-    sources = [*ROOT.glob("tests/end_to_end/paddle_cases/*.py"), ROOT / "scripts/paddle_export.py"]
+    sources = [*ROOT.glob("tests/end_to_end/paddle_cases/*.py"), *ROOT.glob("scripts/paddle_*.py")]
     digest = hashlib.sha256((ROOT / "scripts/requirements-paddle.txt").read_bytes())
     for source in sorted(sources):
         digest.update(source.read_bytes())

@@ -509,7 +509,7 @@ def write_sparse_safetensors(path, small, name, rows, ends):
 
 
 PADDLE_MODELS = ["dnn", "wide_deep", "deepfm", "dcn", "dcn_v2", "dlrm", "slot_dnn", "mmoe", "ple"]
-PADDLE_MODELS += ["esmm", "word2vec", "dssm", "ncf"]
+PADDLE_MODELS += ["esmm", "word2vec", "dssm", "ncf", "sequence_model"]
 
 
 @also_served
@@ -558,6 +558,26 @@ def test_every_imported_operator(runtime, paddle_cases, paddle_python, tmp_path)
         assert "depend on the other rows" in refusal.stderr
     (tmp_path / "rows").write_bytes(gzip.decompress((case / "train.gz").read_bytes()))
     option = ["--set", f"paddle.scores={list(results.values())}"]
+    runtime.check(case / "job.pbtxt", tmp_path / "rows", tmp_path / "served", *option)
+
+
+LAYERS_ACROSS_ROWS = ["size", "merged_mean", "selected_mean", "halves_of_the_batch"]
+LAYERS_ACROSS_ROWS += ["einsum_over_rows", "accuracy"]
+
+
+def test_every_imported_layer(runtime, paddle_cases, paddle_python, tmp_path):
+    case = paddle_cases / "first_step/layers"
+    command = [paddle_python, "-c", LIST_RESULTS, case / "main.pb"]
+    results = json.loads(subprocess.check_output(command, timeout=300))
+    options = ["--to", tmp_path, "--set", f"paddle.scores={results.pop('ids_of_floats')}"]
+    refusal = runtime.lockstep(
+        "export", case / "job.pbtxt", "--format", runtime.name, *options, status=2
+    )
+    assert 'cannot say how "floats" becomes ids' in refusal.stderr
+    scores = [result for name, result in results.items() if name not in LAYERS_ACROSS_ROWS]
+    assert len(scores) > 50
+    (tmp_path / "rows").write_bytes(gzip.decompress((case / "train.gz").read_bytes()))
+    option = ["--set", f"paddle.scores={scores}"]
     runtime.check(case / "job.pbtxt", tmp_path / "rows", tmp_path / "served", *option)
 
 

@@ -106,7 +106,7 @@ def variant(name, suffix=".pb"):
     )
 
 
-@pytest.mark.parametrize("name", [*MODELS, "operators"])
+@pytest.mark.parametrize("name", [*MODELS, "operators", "layers"])
 def test_first_gradients_agree(lockstep, paddle_cases, device, tmp_path, name):
     case = paddle_cases / "first_step" / name
     train(lockstep, case, tmp_path, device)
@@ -119,7 +119,13 @@ def test_first_gradients_agree(lockstep, paddle_cases, device, tmp_path, name):
     assert_agree(actual, change(np.load(case / "after.npz")))
 
 
-@pytest.mark.parametrize("name", [*MODELS, *UPDATES, *CORNERS, "click_model"])
+def test_the_operators_run_in_micro_batches(lockstep, paddle_cases, device, tmp_path):
+    case = paddle_cases / "first_step/operators"
+    train(lockstep, case, tmp_path, device, "strategy.micro_batches=2")
+    assert_same_weights(tmp_path, case)
+
+
+@pytest.mark.parametrize("name", [*MODELS, *UPDATES, *CORNERS, "click_model", "sequence_model"])
 def test_fifty_steps_agree(lockstep, paddle_cases, device, tmp_path, name):
     case = paddle_cases / "trained" / name
     assert train(lockstep, case, tmp_path, device)["steps"] == 50
@@ -129,7 +135,7 @@ def test_fifty_steps_agree(lockstep, paddle_cases, device, tmp_path, name):
     assert_agree({"scores": scores}, {"scores": np.load(case / "scores.npy")})
 
 
-@pytest.mark.parametrize("name", ["dnn", "dlrm", "slot_dnn", "clip_global_norm"])
+@pytest.mark.parametrize("name", ["dnn", "dlrm", "slot_dnn", "clip_global_norm", "sequence_model"])
 def test_two_ranks_agree_with_paddle_on_the_joined_batch(
     lockstep, paddle_cases, device, tmp_path, name
 ):
@@ -203,4 +209,5 @@ def test_every_op_is_compared_with_paddle(lockstep, paddle_cases):
     # test_paddle_collectives.py has the collectives, which Paddle's CPU build cannot run.
     table = lockstep("ops").stdout.partition("## Collectives")[0]
     listed = set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE))
-    assert listed - compared == {"fused_seqpool_cvm"}
+    # test_paddle_shapes.py tests what multinomial draws.
+    assert listed - compared == {"fused_seqpool_cvm", "multinomial"}

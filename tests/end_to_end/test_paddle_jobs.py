@@ -91,15 +91,6 @@ def test_the_408_slot_forward_program_trains(lockstep, data_dir, device, tmp_pat
     assert lockstep.train(job, tmp_path / "out", device=device)["eval"]["auc"] == 1
 
 
-def test_check_lists_what_resnet_lacks(lockstep, data_dir, tmp_path):
-    program = data_dir / "paddle/resnet-momentum-train/trainer_0_main_program.desc"
-    (tmp_path / "rows").write_text("1 1\n")
-    job = write_job(tmp_path, {"main_program": program}, 'data { train: "rows" }')
-    checked = lockstep("check", job, status=2)
-    assert "53 x conv2d\n" in checked.stdout + checked.stderr
-    assert "2 x pool2d\n" in checked.stdout + checked.stderr
-
-
 def test_startup_programs_draw_from_paddles_distributions(lockstep, paddle_cases, device, tmp_path):
     case = paddle_cases / "first_step/dssm", paddle_cases / "first_step/dnn"
     compared = 0
@@ -332,30 +323,29 @@ from paddle_export import export_job
 
 paddle.enable_static()
 x = paddle.static.data("x", [-1, 2])
-rate = paddle.optimizer.lr.LinearWarmup(0.1, 10, START, 0.1)
+rate = paddle.optimizer.lr.LinearWarmup(0.1, 10, 0, 0.1)
 paddle.optimizer.SGD(rate).minimize(paddle.static.nn.fc(x, 1).mean())
 dataset = paddle.distributed.InMemoryDataset()
 dataset.init(use_var=[x])
 programs = paddle.static.default_main_program(), paddle.static.default_startup_program()
 export_job("unsaid", *programs, dataset)
-export_job("shuffled", *programs, dataset, shuffle=True)
+export_job("shuffled", *programs, dataset, shuffle=True, scheduler_step="batch")
+export_job("fixed", *programs, dataset, shuffle=True, scheduler_step="never")
 """
 
 
 def test_export_speaks_of_a_scheduler_and_of_shuffling(paddle_python, tmp_path):
-    def export(start):
-        return subprocess.run(
-            [os.path.abspath(paddle_python), "-Bc", SCHEDULED.replace("START", start)],
-            cwd=tmp_path,
-            env={**os.environ, "PYTHONPATH": str(ROOT / "scripts")},
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
-
-    assert "ValueError: LinearWarmup runs in Python" in export("0").stderr
-    said = export("0.01").stderr
-    assert "keep its first learning rate, 0.01" in said and said.count("pass shuffle=True") == 1
+    said = subprocess.run(
+        [os.path.abspath(paddle_python), "-Bc", SCHEDULED],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(ROOT / "scripts")},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    ).stderr
+    assert said.count("steps LinearWarmup after each batch") == 1
+    assert said.count("pass shuffle=True") == 1
+    assert "ValueError: LinearWarmup would keep its first learning rate, which is 0" in said
     assert "shuffle: true" in (tmp_path / "shuffled/job.pbtxt").read_text()
 
 

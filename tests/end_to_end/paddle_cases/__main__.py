@@ -20,10 +20,12 @@ from paddle_export import export_job
 from .corners import CORNERS
 from .dumps import DUMPS
 from .feeds import FEEDS
+from .layers import layers, sequence_model
 from .models import MODELS
 from .operators import operators
 from .parts import BATCH, ROWS, Inputs
 from .probes import Probes
+from .schedules import SCHEDULERS, record_schedule
 from .updates import UPDATES
 from .variants import VARIANTS, click_model
 
@@ -77,9 +79,10 @@ def dataset_of(data, lines):
 
 def save_parameters(name, program):
     scope = paddle.static.global_scope()
-    values = {
-        p.name: np.array(scope.find_var(p.name).get_tensor()) for p in program.all_parameters()
-    }
+    # A recurrent layer also declares the buffer that its weights lie in.
+    used = {name for op in program.global_block().ops for name in op.input_arg_names}
+    names = [p.name for p in program.all_parameters() if p.name in used]
+    values = {name: np.array(scope.find_var(name).get_tensor()) for name in names}
     np.savez_compressed(name, **values)
 
 
@@ -125,7 +128,11 @@ def record(kind, build, seed):
     Path("ops.txt").write_text("\n".join(sorted({op.type for op in main.global_block().ops})))
     probes = Probes(main, fetching, executor)
     with standard_output_to("fetches.txt"):
-        executor.train_from_dataset(main, dataset, **probes.fetching)
+        if kind == "first_step" and main.num_blocks > 1:
+            # train_from_dataset fails in the gradient of a loop.
+            executor.run(main, data.first_batch())
+        else:
+            executor.train_from_dataset(main, dataset, **probes.fetching)
     save_parameters("after.npz", main)
 
     if kind == "trained":
@@ -147,9 +154,9 @@ def main(folder, *wanted):
         "trained": {
             **models,
             **UPDATES,
-            **{model.__name__: model for model in [*VARIANTS, *CORNERS]},
+            **{model.__name__: model for model in [*VARIANTS, *CORNERS, sequence_model]},
         },
-        "first_step": {**models, "operators": operators},
+        "first_step": {**models, "operators": operators, "layers": layers},
         "dumps": DUMPS | FEEDS,
     }
     for kind, cases in kinds.items():
@@ -164,6 +171,11 @@ def main(folder, *wanted):
                         break
             else:
                 sys.exit(f"{name}: from every seed, a ReLU's input comes within rounding of zero")
+    for name in (name for name in SCHEDULERS if not wanted or name in wanted):
+        (folder / "schedules" / name).mkdir(parents=True)
+        os.chdir(folder / "schedules" / name)
+        with new_programs() as programs:
+            record_schedule(name, *programs)
 
 
 main(*sys.argv[1:])

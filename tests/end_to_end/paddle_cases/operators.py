@@ -205,11 +205,11 @@ def id_rows(data):
     }
 
 
-def operators(data):
+def net_of_rows(data, rows, rows_of_ids):
     features = data.floats("x", 12, -1, 1)
     near_one = paddle.nn.initializer.Uniform(0.7, 1.3)
-    results = id_rows(data)
-    for name, row in ROWS.items():
+    results = rows_of_ids(data)
+    for name, row in rows.items():
         attr = paddle.ParamAttr(f"{name}.in", near_one)
         with paddle.utils.unique_name.guard(f"{name}."):
             results[name] = row(
@@ -219,4 +219,8 @@ def operators(data):
         paddle.mean(paddle.square(y * parameter(y.shape[1:], 1, f"{name}.out") + 0.5))
         for name, y in results.items()
     ]
-    return Net(paddle.add_n(losses), [results["exp"]], optimizer=None, name_scores=True)
+    return Net(paddle.add_n(losses), [results[next(iter(rows))]], None, name_scores=True)
+
+
+def operators(data):
+    return net_of_rows(data, ROWS, id_rows)
