@@ -45,6 +45,15 @@ def test_a_program_that_cannot_be_exact_is_refused(lockstep, tmp_path, words):
     assert words in refusal(lockstep, tmp_path, JOB)
 
 
+def test_the_axis_of_a_single_row_cannot_be_dropped(lockstep, tmp_path):
+    squeeze = variable("z", [4]) + op("squeeze2", {"X": "x"}, {"Out": "z"}, axes=[0])
+    (tmp_path / "main").write_text(program(squeeze, op("relu", {"X": "z"}), x=(1, 4)))
+    slot = 'slots { name: "x" type: "float" is_dense: true is_used: true }'
+    (tmp_path / "feed").write_text(f"batch_size: 1 multi_slot_desc {{ {slot} }}")
+    job = 'paddle { main_program: "main" data_feed_desc: "feed" }'
+    assert "drops the axis of a batch of one row" in refusal(lockstep, tmp_path, job)
+
+
 def predicted(lockstep, folder, text, rows, *options, status=0):
     (folder / "main").write_text(text)
     (folder / "params").mkdir(exist_ok=True)

@@ -107,7 +107,14 @@ void lower_squeeze(Op& op) {
   if (axes.empty()) {
     for (int axis = 0; axis < x.type.rank(); ++axis) axes.push_back(axis);
   }
-  op.set("Out", squeezed(op, x, axes));
+  const Value result = squeezed(op, x, axes);
+  // The axes that later ops name would all be off by one.
+  if (const Variable* declared = op.declaration("Out");
+      declared != nullptr && x.type.batched() && op.scope().environment().lane_rows == 1 &&
+      std::ssize(declared->dims) < result.type.rank()) {
+    throw InputError("it drops the axis of a batch of one row; keep that axis");
+  }
+  op.set("Out", result);
 }
 
 void lower_unsqueeze(Op& op) {

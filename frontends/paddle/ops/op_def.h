@@ -71,6 +71,10 @@ class Op : public SourceOp {
   void set(std::string_view parameter, Tensor tensor) { set(parameter, value_of(tensor)); }
   ElementType input_type(std::string_view parameter) const { return type_of(input(parameter)); }
   ElementType output_type(std::string_view parameter) const { return type_of(output(parameter)); }
+  // Null if the program does not declare the output.
+  const Variable* declaration(std::string_view parameter) const {
+    return program_.find(output(parameter));
+  }
   // Of an output whose dims are all known.
   TensorType declared_type(std::string_view parameter) const;
 
