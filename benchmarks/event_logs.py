@@ -59,7 +59,6 @@ LOGS = {
     "movielens-1m": movielens_1m,
     "sports": from_s3rec("Sports_and_Outdoors.txt"),
     "toys": from_s3rec("Toys_and_Games.txt"),
-    "yelp": from_s3rec("Yelp.txt"),
 }
 
 
