@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Runs the stream, collective, feed and executor tests under ThreadSanitizer, from build-tsan/.
+# Runs the stream, collective, feed and executor tests, and the server, under ThreadSanitizer, from
+# build-tsan/. It needs what scripts/test.sh installs and builds.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
 [[ -f build-tsan/build.ninja ]] ||
   meson setup build-tsan -Db_sanitize=thread -Doptimization=1 -Dcuda=disabled -Dcpp_args=-g1
 programs=(tests/comm_test tests/devices_test tests/data_test tests/runtime_test)
-ninja -C build-tsan -j "$(nproc)" "${programs[@]}"
+ninja -C build-tsan -j "$(nproc)" "${programs[@]}" lockstep
 
 # GCC 12's sanitizer cannot start on kernels that randomise addresses widely.
 launcher=()
@@ -20,4 +21,8 @@ source scripts/tally.sh
 for program in "${programs[@]}"; do
   in_background run_suite "${program##*/}" 900 "${launcher[@]}" "build-tsan/$program" "${filters[@]}"
 done
+# The sanitizer's own memory would count against the server.
+run_suite serve 900 env TSAN_OPTIONS="$TSAN_OPTIONS suppressions=$PWD/tests/support/uninstrumented.supp" \
+  "${launcher[@]}" "$tools/bin/python" -m pytest tests/end_to_end/test_serve*.py \
+  -k 'not cuda and not little_memory' --server "$PWD/build-tsan/lockstep"
 print_totals

@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def pytest_addoption(parser):
     parser.addoption("--lockstep", default=ROOT / "build/lockstep", help="the program to test")
+    parser.addoption("--server", help="the program that serves, if it is another")
     parser.addoption("--paddle-python", help="a Python that has PaddlePaddle 2.6.2")
     parser.addoption("--torch-python", help="a Python that has PyTorch, if this one has not")
     parser.addoption("--weed", default=shutil.which("weed"), help="SeaweedFS's program")
@@ -28,8 +29,9 @@ def pytest_addoption(parser):
 class Lockstep:
     """Runs the program. A command that outlasts its time is killed, and fails the test."""
 
-    def __init__(self, path):
+    def __init__(self, path, server=None):
         self.path = path
+        self.server = server or path
 
     def __call__(self, *arguments, status=0, timeout=180, **options):
         """Returns the finished process, which must exit with `status` unless that is None."""
@@ -54,7 +56,9 @@ class Lockstep:
 
 @pytest.fixture(scope="session")
 def lockstep(pytestconfig):
-    return Lockstep(Path(pytestconfig.getoption("lockstep")).resolve())
+    return Lockstep(
+        Path(pytestconfig.getoption("lockstep")).resolve(), pytestconfig.getoption("server")
+    )
 
 
 @pytest.fixture(scope="session")

@@ -123,7 +123,8 @@ class Host:
     def start(self, *arguments, prefix=(), **variables):
         environment = {**os.environ, "STARTED_BY_TEST": str(self.folder), **variables}
         log = self.folder / f"command-{len(self.started)}.log"
-        self.started.append(Started([*prefix, self.lockstep.path, *arguments], log, environment))
+        program = self.lockstep.server if arguments[0] == "serve" else self.lockstep.path
+        self.started.append(Started([*prefix, program, *arguments], log, environment))
         return self.started[-1]
 
     def run(self, *arguments, ranks=2, device="cpu", **options):
