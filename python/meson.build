@@ -6,7 +6,8 @@ python.install_sources('lockstep/__init__.py', 'lockstep/__main__.py', 'lockstep
   subdir: 'lockstep', install_tag: 'wheel')
 torch_sources = []
 foreach name : ['__init__', 'arithmetic', 'conversion', 'export', 'graph', 'indexing', 'known',
-                'layers', 'layout', 'patterns', 'reductions', 'registry', 'tracing', 'values']
+                'layers', 'layout', 'patterns', 'reductions', 'registry', 'tracing', 'trial',
+                'values']
   torch_sources += 'lockstep/_torch' / name + '.py'
 endforeach
 python.install_sources(torch_sources, subdir: 'lockstep/_torch', install_tag: 'wheel')

@@ -103,11 +103,12 @@ void TorchModule::add_states(const Job& job, const Uses& training, const Uses& s
     const std::string& name = names.emplace_back(tensor.name());
     if (!seen.insert(name).second || name.empty() || name.find('/') != std::string::npos)
       throw InputError("a tensor cannot have the name {}; rename it in the module", quote(name));
-    StateSpec spec{name, type_of(tensor.dims(), tensor.integers() ? DType::kI64 : DType::kF32)};
-    if (!tensor.integers())
-      spec.initializer = {Initializer::Kind::kNormal, tensor.mean(), tensor.deviation()};
-    const bool trains = tensor.trains() && !tensor.integers() && !is_frozen(job, name);
-    const bool is_table = tables.contains(number) && spec.type.rank() == 2 && !tensor.integers() &&
+    const bool is_f32 = !tensor.integers() && !tensor.fixed();
+    const DType other = tensor.integers() ? DType::kI64 : DType::kF64;
+    StateSpec spec{name, type_of(tensor.dims(), is_f32 ? DType::kF32 : other)};
+    if (is_f32) spec.initializer = {Initializer::Kind::kNormal, tensor.mean(), tensor.deviation()};
+    const bool trains = tensor.trains() && is_f32 && !is_frozen(job, name);
+    const bool is_table = tables.contains(number) && spec.type.rank() == 2 && is_f32 &&
                           !training.tensors.contains(number) && !scoring.tensors.contains(number);
     Place& place = places_.emplace_back(Place{states_.size()});
     if (is_table) {
@@ -204,8 +205,13 @@ void TorchModule::add_fields(const Job& job, const Uses& training, const Uses& s
     if (label < labels && (own.is_list || !own.only_trains))
       throw InputError("data.label: {} must hold one value, which the scores do not depend on",
                        quote(column.name()));
+    // A binary label's field has 0 or 1, which the module gets only if the job says what is
+    // positive.
+    const bool is_mapped = std::ranges::any_of(job.data().label(), [&](const Data::Label& it) {
+      return it.name() == column.name() && (it.positive_size() > 0 || it.has_positive_above());
+    });
     dense_fields_[number] =
-        label < labels
+        label < labels && is_mapped
             ? static_cast<int>(label)
             : append(schema_.dense, {.name = column.name(),
                                      .width = own.length * (column.exact() && own.integers ? 2 : 1),

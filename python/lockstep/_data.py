@@ -22,7 +22,7 @@ class Frame(Protocol):
 Data = Frame | StrPath | Sequence[Frame | StrPath]
 
 # Ranks share a Parquet file by its row groups.
-_ROWS_IN_GROUP = 65536
+_GROUPS, _MOST_ROWS_IN_GROUP = 16, 65536
 
 
 class Scratch:
@@ -89,7 +89,8 @@ def _write_frame(frame: Any, path: Path, name: str) -> None:
                 f"it is a {type(frame).__name__}; give a pandas or Polars DataFrame, "
                 "an Arrow table or a path"
             )
-        pyarrow.parquet.write_table(table, path, row_group_size=_ROWS_IN_GROUP)
+        rows = min(len(table) // _GROUPS + 1, _MOST_ROWS_IN_GROUP)
+        pyarrow.parquet.write_table(table, path, row_group_size=rows)
     except (pyarrow.ArrowException, OverflowError, TypeError, ValueError) as error:
         reasons = "; ".join(map(str, error.args))
         raise InputError(f"`{name}` cannot be read as a table: {reasons}") from error

@@ -34,6 +34,18 @@ def test_what_cannot_be_traced_is_refused_with_its_line(ask_torch, tmp_path, nam
     assert "torch.export cannot trace it" in message
 
 
+@pytest.mark.parametrize("name", names_in("refused"))
+def test_what_a_trace_would_leave_out_is_refused(ask_torch, tmp_path, name):
+    source = (Path(__file__).parent / "torch_modules/refused.py").read_text()
+    words = source.split(f"def case_{name.partition('.')[2]}(")[1].split('"""')[1]
+    assert words in ask_torch("export", name, tmp_path)
+
+
+def test_a_squared_error_makes_a_label_numeric(ask_torch, tmp_path):
+    assert ask_torch("export", "jobs.regression", tmp_path) is None
+    assert 'name: "price" numeric: true' in (tmp_path / "job.pbtxt").read_text()
+
+
 def test_one_message_has_every_obstacle_with_its_line(ask_torch, tmp_path):
     source = (Path(__file__).parent / "torch_modules/jobs.py").read_text().splitlines()
     message = ask_torch("export", "jobs.obstacles", tmp_path)

@@ -17,6 +17,7 @@ from lockstep._torch.values import (
     Rows,
     Value,
     apply,
+    constant,
     expand,
     to_kind,
     truncated,
@@ -40,6 +41,28 @@ def _expm1(x: Value) -> Value:
     return (x / 2).then("tanh") * (x.then("exp") + 1)
 
 
+def _in_doubles(x: Value) -> Value:
+    """Of the same kind. PyTorch rounds a Python number to float32 first."""
+    if x.array is not None and x.kind is Kind.FLOAT:
+        x = constant(x.graph, x.array.astype(np.float32)) if not x.rows else x
+    return x.then("to_integers")
+
+
+def _cosine(x: Value, phase: float) -> Value:
+    """In floats, taking the phase off a large angle would round it."""
+    turn, shift = (constant(x.graph, it, Kind.INT) for it in (2 * math.pi, phase))
+    angle = _in_doubles(x) - shift
+    return (angle - (angle / turn).then("floor") * turn).then("to_floats").then("cos")
+
+
+def wrapped(x: Value, least: int, bits: int) -> Value:
+    """As a narrow integer overflows. Ids of 32 bits stay ids, unless they are being hashed."""
+    are_ids = bits == 32 and x.ids is not None and np.abs(x.ids[..., _MULTIPLIER]).max() < 2**16
+    wide = to_kind(x, Kind.INT)
+    result = wide - ((wide - least) / 2**bits).then("floor") * 2**bits
+    return replace(result, origins=x.origins if are_ids else None)
+
+
 _OF_ONE: dict[str, Callable[[Value], Value]] = {
     "ceil": lambda x: -(-x).then("floor"),
     "cosh": lambda x: (x.then("exp") + (-x).then("exp")) / 2,
@@ -51,7 +74,8 @@ _OF_ONE: dict[str, Callable[[Value], Value]] = {
     "round": _rounded,
     "rsqrt": lambda x: 1 / x.then("sqrt"),
     "sign": lambda x: to_kind(x > 0, x.kind) - to_kind(x < 0, x.kind),
-    "sin": lambda x: (x - math.pi / 2).then("cos"),
+    "cos": lambda x: _cosine(x, 0),
+    "sin": lambda x: _cosine(x, math.pi / 2),
     "sinh": lambda x: (_expm1(x) - _expm1(-x)) / 2,
     "trunc": truncated,
 }
@@ -70,9 +94,7 @@ def _derived(call: Call, x: Any) -> Value:
     return _OF_ONE[call.name](call.value(x, call.kind))
 
 
-@converts(
-    "abs", "cos", "erf", "exp", "floor", "log", "log1p", "neg", "relu", "sigmoid", "sqrt", "tanh"
-)
+@converts("abs", "erf", "exp", "floor", "log", "log1p", "neg", "relu", "sigmoid", "sqrt", "tanh")
 def _native(call: Call, x: Any) -> Value:
     return call.value(x, call.kind).then(call.name)
 
@@ -185,6 +207,8 @@ def _quotient(a: Value, b: Value, rounding: str) -> Value:
 def _div(call: Call, x: Any, other: Any, rounding_mode: str | None = None) -> Value:
     a, b = call.value(x, call.kind), call.value(other, call.kind)
     if rounding := "floor" if call.name == "floor_divide" else rounding_mode:
+        if call.kind is Kind.FLOAT and rounding == "floor":
+            return _quotient(_in_doubles(a), _in_doubles(b), rounding).then("to_floats")
         return _quotient(a, b, rounding)
     with np.errstate(divide="ignore"):
         inverse = replace(1 / b, array=None if b.array is None else 1 / b.array.astype(float))
@@ -194,9 +218,12 @@ def _div(call: Call, x: Any, other: Any, rounding_mode: str | None = None) -> Va
 @converts("remainder", "fmod")
 def _remainder(call: Call, x: Any, other: Any) -> Value:
     a, b = call.value(x, call.kind), call.value(other, call.kind)
-    if call.name == "fmod":
-        return a - _quotient(a, b, "trunc") * b
-    return _with_ids(a - _quotient(a, b, "floor") * b, a, b, _MODULUS)
+    rounding = "trunc" if call.name == "fmod" else "floor"
+    if call.kind is Kind.FLOAT:
+        a, b = _in_doubles(a), _in_doubles(b)
+        return (a - _quotient(a, b, rounding) * b).then("to_floats")
+    result = a - _quotient(a, b, rounding) * b
+    return _with_ids(result, a, b, _MODULUS) if rounding == "floor" else result
 
 
 def power(x: Value, exponent: float) -> Value:
@@ -257,6 +284,10 @@ def _isinf(call: Call, x: Value) -> Value:
 def _where(call: Call, x: Any, self: Any, other: Any) -> Value:
     condition, a, b = call.value(x), call.value(self, call.kind), call.value(other, call.kind)
     result = patterns.masked(where(condition, a, b), condition, a, b)
+    # A condition on the ids themselves may keep out those that their table lacks.
+    columns = call.graph.named_by("column", call.graph.needed([condition.node]))
+    if any(it.ids is not None and np.isin(it.ids[..., 0], columns).any() for it in (a, b)):
+        return result
     return replace(
         result, recipe=(lambda it: where(unsqueeze(condition, condition.rank), *it), [a, b])
     )

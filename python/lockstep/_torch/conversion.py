@@ -10,18 +10,20 @@ import numpy as np
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
+from lockstep._torch.arithmetic import wrapped
 from lockstep._torch.graph import Unsupported
 from lockstep._torch.known import Known, both, kind_of, shape_of, value_of
 from lockstep._torch.registry import CONVERTERS, RANDOM_OPS, Call, Context
 from lockstep._torch.tracing import PREFIX
 from lockstep._torch.values import MIXES_ROWS, Kind, Rows, Value
 
-for _name in ("arithmetic", "indexing", "layers", "layout", "reductions"):
+for _name in ("indexing", "layers", "layout", "reductions"):
     importlib.import_module(f"lockstep._torch.{_name}")
 
 # The ops that know of Value.is_partial.
 _OF_PARTIAL = {"_log_softmax", "_softmax", "_to_copy", "alias", "clone", "div", "gather"}
 _OF_PARTIAL |= {"logsumexp", "mul", "select", "slice"}
+_MAY_OVERFLOW = {"_to_copy", "add", "mul", "neg", "pow", "sub"}
 
 
 @dataclass
@@ -62,14 +64,25 @@ def _by_name(op: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]
     return named
 
 
+def changed_buffers(program: Any) -> set[str]:
+    specs = program.graph_signature.output_specs
+    return {it.target for it in specs if it.kind is OutputKind.BUFFER_MUTATION}
+
+
 class Converter:
     def __init__(
-        self, context: Context, numbers: Mapping[str, int], first: Any, second: Any
+        self,
+        context: Context,
+        numbers: Mapping[str, int],
+        changed: set[str],
+        first: Any,
+        second: Any,
     ) -> None:
-        """`numbers` has each name of the state_dict."""
+        """`numbers` has each name of the state_dict, and `changed` the buffers that training changes."""
         self.context = context
         self.graph = context.graph
         self.numbers = numbers
+        self.changed = changed
         self.programs = (first, second)
         self.results: dict[Any, Any] = {}
 
@@ -79,7 +92,7 @@ class Converter:
             it.target for it in second if it.op == "call_function"
         ]:
             raise Unsupported(
-                "the module runs other ops for other batch sizes, as a loop over the rows does"
+                "the module runs other ops for other batch sizes, as a loop or a split over the rows does"
             )
         self._add_inputs(first, second)
         for node, twin in zip(first, second, strict=True):
@@ -90,9 +103,6 @@ class Converter:
 
     def _add_inputs(self, first: list[Any], second: list[Any]) -> None:
         signature = self.programs[0].graph_signature
-        changed = {
-            it.target for it in signature.output_specs if it.kind is OutputKind.BUFFER_MUTATION
-        }
         columns = iter(range(len(self.graph.columns)))
         twins = self.programs[1].graph_signature.input_specs
         for node, twin, spec, other in zip(
@@ -102,7 +112,7 @@ class Converter:
             if spec.kind is InputKind.USER_INPUT:
                 self.results[node] = self._column(next(columns), node.meta["val"], twin.meta["val"])
             elif number is not None and (
-                spec.target in changed or node.meta["val"].is_floating_point()
+                spec.target in self.changed or self.context.weights[number].dtype == torch.float32
             ):
                 like = node.meta["val"]
                 self.results[node] = Value(
@@ -192,7 +202,9 @@ class Converter:
             if (first.dims, tuple(sorted(first.rows))) != call.shape:
                 raise Unsupported(MIXES_ROWS)
             if first.kind is not call.kind:
-                return replace(first, kind=call.kind)
+                result = replace(first, kind=call.kind)
+            if call.kind is Kind.INT and dtype != torch.int64 and call.name in _MAY_OVERFLOW:
+                return wrapped(result, torch.iinfo(dtype).min, torch.iinfo(dtype).bits)
         return result
 
     def _obstacle(self, reason: str, inputs: list[Any], likes: Known) -> Any:
@@ -227,11 +239,12 @@ class Converter:
             elif (
                 spec.kind is OutputKind.BUFFER_MUTATION
                 and name in self.numbers
+                and "fixed" not in self.graph.tensors[self.numbers[name]]
                 and not getattr(value, "rows", None)
             ):
                 writes[self.numbers[name]] = value.node
             elif spec.kind is not OutputKind.USER_INPUT_MUTATION:
                 raise Unsupported(
-                    f"the module changes {name} in place. Only buffers of its state_dict may"
+                    f"the module changes {name} in place. Only finite buffers may change"
                 )
         return Converted(outputs[0], writes)

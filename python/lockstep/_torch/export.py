@@ -1,5 +1,6 @@
 """Writes a module as a job."""
 
+import contextlib
 import hashlib
 import json
 import math
@@ -11,21 +12,28 @@ import torch
 from safetensors.torch import save_file
 
 from lockstep._errors import InputError
-from lockstep._torch.conversion import Broken, Converted, Converter
+from lockstep._torch.conversion import Broken, Converted, Converter, changed_buffers
 from lockstep._torch.graph import Graph, Json, Unsupported, as_json
 from lockstep._torch.known import TRACED_ROWS
 from lockstep._torch.registry import Context
-from lockstep._torch.tracing import Function, batch_of, hidden_gradients, trace, working_copy
+from lockstep._torch.tracing import Function, batch_of, trace
+from lockstep._torch.trial import try_eagerly
 from lockstep._torch.values import MIXES_ROWS, Rows
 
 _MOVES = ("reshape", "transpose", "expand", "slice", "take", "concat", "to_floats")
 # Scores that are made of probabilities by these ops are taken to be probabilities.
 _MIXES = (*_MOVES, "add", "sub", "mul", "div", "sum", "select", "matmul", "stop_gradient")
+_MANY_ROWS = 1030
 _HEADING = "# Written by lockstep.from_torch, with checksum {}.\n"
 
 
 def _checked_example(example: Mapping[str, Any], labels: Sequence[str]) -> dict[str, Any]:
-    batch = {name: torch.as_tensor(it).detach().cpu() for name, it in example.items()}
+    batch = {}
+    for name, it in example.items():
+        try:
+            batch[name] = torch.as_tensor(it).detach().cpu()
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{name!r} of `example` must be a tensor of numbers") from error
     if len({len(it) if it.dim() else 0 for it in batch.values()} - {0}) != 1 or any(
         it.numel() == 0 or it.dim() == 0 for it in batch.values()
     ):
@@ -78,21 +86,12 @@ def _stored(module: Any) -> tuple[list[Json], list[Any], dict[str, int]]:
                     "other_name": [],
                 }
             )
-            values.append((it.long() if integers else it).detach().contiguous())
+            if not integers and not it.requires_grad and not it.isfinite().all():
+                entries[-1]["fixed"] = True
+            own = it.long() if integers else it.double() if "fixed" in entries[-1] else it
+            values.append(own.detach().contiguous())
         numbers[name] = by_identity[id(it)]
     return entries, values, numbers
-
-
-def _try_eagerly(module: Any, batch: dict[str, Any], loss: Function, score: Function) -> list[str]:
-    """The user's own errors pass through as they are."""
-    with torch.random.fork_rng([]), torch.enable_grad():
-        scores = score(working_copy(module, False), dict(batch))
-        value = loss(working_copy(module, True), dict(batch))
-    if not torch.is_tensor(value) or value.numel() != 1 or not value.requires_grad:
-        raise InputError("`loss` must give a tensor of one number, which has a gradient")
-    if not torch.is_tensor(scores) or scores.shape[:1] != (TRACED_ROWS[0],):
-        raise InputError("`score` must give one tensor, with the rows on axis 0")
-    return hidden_gradients(value, module)
 
 
 def _behind(graph: Graph, node: int, ops: Sequence[str]) -> list[int]:
@@ -118,7 +117,7 @@ def _training_scores(context: Context, labels: Sequence[str]) -> int | None:
     """What the loss compares with the labels, if it does so for each in turn."""
     graph, nodes = context.graph, []
     found: list[str] = []
-    for predicted, target in context.predictions:
+    for predicted, target, _ in context.predictions:
         sources = _behind(graph, target.node, ("reshape", "concat", "to_floats"))
         names = [graph.columns[it]["name"] for it in graph.named_by("column", sources)]
         if (
@@ -131,6 +130,17 @@ def _training_scores(context: Context, labels: Sequence[str]) -> int | None:
     if not labels or set(found) != set(labels):
         return None
     return graph.add("take", [graph.add("concat", nodes, [0])], [0, *map(found.index, labels)])
+
+
+def _regressed(context: Context) -> set[str]:
+    """The columns that a squared error compares with something other than a probability."""
+    graph = context.graph
+    return {
+        graph.columns[column]["name"]
+        for predicted, target, is_regression in context.predictions
+        if is_regression and not _is_probability(graph, predicted.node)
+        for column in graph.named_by("column", _behind(graph, target.node, _MOVES))
+    }
 
 
 class _Conversion:
@@ -146,9 +156,11 @@ class _Conversion:
         self.contexts = {it: Context(self.graph, self.weights, live_padding, []) for it in traces}
         self.steps: dict[bool, Converted] = {}
         self.faults: list[str] = []
+        changed = {name for programs in traces.values() for name in changed_buffers(programs[0])}
         for training, programs in traces.items():
             try:
-                self.steps[training] = Converter(self.contexts[training], numbers, *programs).run()
+                converter = Converter(self.contexts[training], numbers, changed, *programs)
+                self.steps[training] = converter.run()
             except Unsupported as error:
                 self.faults.append(str(error))
         self.needed = self.graph.needed(
@@ -174,10 +186,35 @@ class _Conversion:
         }
 
 
-def _job_text(example: Mapping[str, Any], labels: Sequence[str], are_logits: bool) -> str:
+def _faults_of_large_batches(
+    module: Any,
+    example: Mapping[str, Any],
+    functions: Mapping[bool, Function],
+    traces: Mapping[bool, Any],
+) -> list[str]:
+    """Small traces do not show what a module does only with many rows, or an even number of them.
+
+    A module may have a largest batch size, so it need not work with this one.
+    """
+    batch, pairs = batch_of(example, _MANY_ROWS), {}
+    for trains, function in functions.items():
+        with contextlib.suppress(Unsupported):
+            pairs[trains] = [traces[trains][0], trace(module, function, batch, trains)]
+    before = TRACED_ROWS.set((TRACED_ROWS.get()[0], _MANY_ROWS))
+    try:
+        return [
+            it for it in _Conversion(module, example, pairs, set()).faults if MIXES_ROWS not in it
+        ]
+    finally:
+        TRACED_ROWS.reset(before)
+
+
+def _job_text(
+    example: Mapping[str, Any], labels: Sequence[str], values: set[str], are_logits: bool
+) -> str:
     lines = ["data {", '  # train: "train.csv"']
     for name in labels:
-        is_binary = ((example[name] >= 0) & (example[name] <= 1)).all()
+        is_binary = name not in values and ((example[name] >= 0) & (example[name] <= 1)).all()
         numeric = "" if is_binary else " numeric: true"
         lines.append(f"  label {{ name: {json.dumps(name, ensure_ascii=False)}{numeric} }}")
     logits = " scores_are_logits: true" if are_logits and labels else ""
@@ -197,7 +234,7 @@ def _write(folder: Path, graph: Json, weights: Sequence[Any], job: str) -> Path:
     digest = hashlib.sha256()
     for entry, it in zip(graph["tensor"], weights, strict=True):
         digest.update(it.numpy().reshape(-1).data)
-        if it.is_floating_point() and it.numel() > 0:
+        if it.dtype == torch.float32 and it.numel() > 0:
             deviation, mean = (as_json(it.item()) for it in torch.std_mean(it, correction=0))
             entry |= {"mean": mean, "deviation": deviation}
     folder.mkdir(parents=True, exist_ok=True)
@@ -223,10 +260,10 @@ def write_job(
 ) -> Path:
     example = _checked_example(example, labels)
     _stored(module)
-    batches = [batch_of(example, rows) for rows in TRACED_ROWS]
-    faults = _try_eagerly(module, batches[0], loss, score)
-    traces = {}
-    for trains, function in [(True, loss), (False, score)]:
+    batches = [batch_of(example, rows) for rows in TRACED_ROWS.get()]
+    faults, can_trace = try_eagerly(module, batches[0], loss, score)
+    functions, traces = {True: loss, False: score}, {}
+    for trains, function in functions.items() if can_trace else ():
         try:
             traces[trains] = [trace(module, function, batch, trains) for batch in batches]
         except Unsupported as error:
@@ -234,7 +271,8 @@ def write_job(
     done = _Conversion(module, example, traces, set())
     if live_padding := done.tables_with_live_padding():
         done = _Conversion(module, example, traces, live_padding)
-    if faults := list(dict.fromkeys(faults + done.faults)):
+    faults = faults + done.faults or _faults_of_large_batches(module, example, functions, traces)
+    if faults := list(dict.fromkeys(faults)):
         raise InputError("\n  ".join(["the module cannot be imported:", *faults]))
     training, scores = done.steps[True], done.steps[False].result
     if (
@@ -248,5 +286,13 @@ def write_job(
     if (predicted := _training_scores(done.contexts[True], labels)) is not None:
         results["scores"] = predicted
     steps = {"training": (results, training.writes), "scoring": ({"scores": scores.node}, {})}
-    job = _job_text(example, labels, not _is_probability(done.graph, scores.node))
-    return _write(folder, done.graph.to_json(steps), done.weights, job)
+    job = _job_text(
+        example,
+        labels,
+        _regressed(done.contexts[True]),
+        not _is_probability(done.graph, scores.node),
+    )
+    try:
+        return _write(folder, done.graph.to_json(steps), done.weights, job)
+    except OSError as error:
+        raise InputError(f"cannot write the job to {folder}: {error.strerror}") from error

@@ -8,7 +8,7 @@ import numpy as np
 
 from lockstep._torch import layout
 from lockstep._torch.graph import Unsupported, number_in
-from lockstep._torch.known import TRACED_ROWS, Known, arrays_of, shifts_from_rows
+from lockstep._torch.known import Known, arrays_of, shifts_from_rows, traced_rows
 from lockstep._torch.registry import Call, converts
 from lockstep._torch.values import (
     MIXES_ROWS,
@@ -63,7 +63,8 @@ def take_along(x: Value, axis: int, index: Value) -> Value:
     within_rows(x, axis)
     nodes, rows = joined_rows([x, index])
     dims = np.broadcast_shapes(resized(x.dims, axis, 1), index.dims)
-    recipe = (lambda it: take_along(it[0], axis, unsqueeze(index, index.rank)), [x])
+    move = (lambda it: take_along(it[0], axis, unsqueeze(index, index.rank)), [x])
+    recipe = move if x.array is None else None
     return Value(
         x.graph, x.graph.add("take_along", nodes, [axis]), dims, x.kind, rows, recipe=recipe
     )
@@ -175,7 +176,7 @@ def _bags_of(index: Value, offsets: Any, has_last: bool) -> Value:
     """[bags, ids of a bag]"""
     sizes = set()
     traces = arrays_of(offsets) if isinstance(offsets, Known) else []
-    for starts, rows in zip(traces, TRACED_ROWS, strict=False):
+    for starts, rows in zip(traces, traced_rows(), strict=False):
         sizes |= set(np.diff(starts if has_last else [*starts, index.dims[0] * rows]).tolist())
     if len(sizes) != 1 or index.dims[0] % (size := sizes.pop()) or list(index.rows) != [0]:
         raise Unsupported("has offsets; give it a matrix of ids, padded with its padding_idx")

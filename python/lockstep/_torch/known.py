@@ -5,6 +5,7 @@ That also serves code which symbolic shapes cannot trace, such as NumPy's with `
 """
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ import torch
 from lockstep._torch.graph import Graph, Unsupported
 from lockstep._torch.values import MIXES_ROWS, Dims, Kind, Rows, Value, Whose, batch_rows, constant
 
-TRACED_ROWS = (11, 13)
+TRACED_ROWS = ContextVar("TRACED_ROWS", default=(11, 13))
+traced_rows = TRACED_ROWS.get
 _OF_ROWS: list[Callable[[Any], Any]] = [
     lambda rows: rows,
     lambda rows: 1 / rows,
@@ -49,10 +51,10 @@ def shape_of(first: Sequence[Any], second: Sequence[Any]) -> Shape:
     dims, row_axes = [], []
     for axis, (a, b) in enumerate(zip(first, second, strict=True)):
         if a != b:
-            if a * TRACED_ROWS[1] != b * TRACED_ROWS[0]:
+            if a * traced_rows()[1] != b * traced_rows()[0]:
                 raise Unsupported(MIXES_ROWS)
             row_axes.append(axis)
-        dims.append(a if a == b else a // TRACED_ROWS[0])
+        dims.append(a if a == b else a // traced_rows()[0])
     return Shape(tuple(dims), tuple(row_axes))
 
 
@@ -86,7 +88,9 @@ def value_of(graph: Graph, argument: Any) -> Value:
     for axis in shape.row_axes:
         size = shape.dims[axis]
         for outer in (it for it in range(1, size + 1) if size % it == 0):
-            ones = [_one_row(it, axis, outer, n) for it, n in zip(arrays, TRACED_ROWS, strict=True)]
+            ones = [
+                _one_row(it, axis, outer, n) for it, n in zip(arrays, traced_rows(), strict=True)
+            ]
             if all(it is not None for it in ones):
                 arrays, rows[axis] = ones, Rows(outer, Whose.SAME)
                 break
@@ -95,14 +99,11 @@ def value_of(graph: Graph, argument: Any) -> Value:
     if np.array_equal(arrays[0], arrays[1], equal_nan=True):
         return replace(constant(graph, arrays[0], kind), rows=rows)
     for function in _OF_ROWS:
-        factors = [it / function(n) for it, n in zip(arrays, TRACED_ROWS, strict=True)]
+        factors = [it / function(n) for it, n in zip(arrays, traced_rows(), strict=True)]
         if np.allclose(factors[0], factors[1], rtol=1e-6, atol=0):
             value: Value = constant(graph, factors[0]) * function(batch_rows(graph))
             return replace(value, kind=kind, rows=rows)
-    raise Unsupported(
-        "uses a number that changes from call to call, or with the batch size in an unusual way. "
-        "Draw random numbers with PyTorch, and not with NumPy or Python"
-    )
+    raise Unsupported("uses a number that changes with the batch size in an unusual way")
 
 
 def shifts_from_rows(index: Any) -> Any:
@@ -113,7 +114,7 @@ def shifts_from_rows(index: Any) -> Any:
     if not isinstance(index, Known):
         return None
     found = []
-    for array, rows in zip(arrays_of(index), TRACED_ROWS, strict=True):
+    for array, rows in zip(arrays_of(index), traced_rows(), strict=True):
         if array.ndim == 0 or len(array) % rows or array.dtype.kind != "i":
             return None
         apart = array.reshape(rows, -1, *array.shape[1:])
@@ -121,6 +122,6 @@ def shifts_from_rows(index: Any) -> Any:
     first, second = (it[0] for it in found)
     if first.shape != second.shape or any((it != it[0]).any() for it in found):
         return None
-    backward = first - TRACED_ROWS[0]
-    is_clear = (first == second) | (backward == second - TRACED_ROWS[1])
+    backward = first - traced_rows()[0]
+    is_clear = (first == second) | (backward == second - traced_rows()[1])
     return np.where(first == second, first, backward) if is_clear.all() else None

@@ -286,7 +286,7 @@ def _probability_loss(call: Call, x: Value, target: Any, weight: Any, reduction:
     target = call.floats(target)
     if call.graph.is_trained(target.node):
         raise Unsupported("has a target that trains; detach it")
-    call.context.predictions.append((x, target))
+    call.context.predictions.append((x, target, False))
     return _reduced(call, apply("probability_loss", x, target), weight, reduction)
 
 
@@ -295,7 +295,7 @@ def _logit_loss(
     call: Call, x: Any, target: Any, weight: Any, pos_weight: Any, reduction: int
 ) -> Value:
     x, target = call.value(x), call.floats(target)
-    call.context.predictions.append((x.then("sigmoid"), target))
+    call.context.predictions.append((x.then("sigmoid"), target, False))
     losses = apply("logit_loss", x, target)
     if pos_weight is not None:
         losses = losses + (call.floats(pos_weight) - 1) * target * (-x).then("softplus")
@@ -305,5 +305,5 @@ def _logit_loss(
 @converts("mse_loss")
 def _squared_error(call: Call, x: Any, target: Any, reduction: int) -> Value:
     x, target = call.floats(x), call.floats(target)
-    call.context.predictions.append((x, target))
+    call.context.predictions.append((x, target, True))
     return _reduced(call, (x - target) * (x - target), None, reduction)

@@ -8,7 +8,7 @@ import torch
 
 from lockstep._torch import patterns
 from lockstep._torch.graph import Unsupported
-from lockstep._torch.known import TRACED_ROWS, Known, both
+from lockstep._torch.known import Known, both, traced_rows
 from lockstep._torch.registry import Call, converts, fixed
 from lockstep._torch.values import (
     MIXES_ROWS,
@@ -85,7 +85,7 @@ def sliced(x: Value, axis: int, start: Any, end: Any, step: int = 1) -> Value:
     outer, whose = x.rows[axis]
     inner = x.dims[axis] // outer
     found = set()
-    for begin, stop, rows in zip(both(start), both(end), TRACED_ROWS, strict=True):
+    for begin, stop, rows in zip(both(start), both(end), traced_rows(), strict=True):
         begin, stop, _ = slice(begin, stop).indices(x.dims[axis] * rows)
         (first, offset), (last, rest) = divmod(begin, rows * inner), divmod(stop, rows * inner)
         # A constant end may lie past the traced batches, and yet within a real one.

@@ -34,8 +34,8 @@ class Context:
     weights: Sequence[Any]
     # Tables whose padding row may change, so it must be read like any other.
     live_padding: set[int]
-    # For each node that a loss compares with a column: that column's predictions.
-    predictions: list[tuple[Value, Value]]
+    # For each loss: its predictions, its targets, and whether it is a regression's.
+    predictions: list[tuple[Value, Value, bool]]
 
 
 @dataclass

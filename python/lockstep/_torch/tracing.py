@@ -4,7 +4,6 @@ import contextlib
 import copy
 import functools
 import io
-import itertools
 import linecache
 import logging
 import operator
@@ -19,6 +18,7 @@ from typing import Any
 import torch
 from torch.fx import traceback as fx_traceback
 
+from lockstep._errors import InputError
 from lockstep._torch.graph import Unsupported
 
 Function = Callable[[Any, dict[str, Any]], Any]
@@ -46,7 +46,7 @@ def _is_of_a_library(file: str) -> bool:
     return file == contextlib.__file__ or any(map(Path(file).is_relative_to, _LIBRARIES))
 
 
-def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The first frame that is neither PyTorch's nor ours."""
     for frame, line in frames:
         name = frame.f_code.co_filename
@@ -60,7 +60,9 @@ class _Lines(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Notes the user's line on each node. PyTorch's own note lacks the frames of functions."""
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with fx_traceback.annotate({"line": _users_line(traceback.walk_stack(sys._getframe()))}):
+        if function == torch.Tensor.data.__get__:
+            function = torch.Tensor.detach
+        with fx_traceback.annotate({"line": users_line(traceback.walk_stack(sys._getframe()))}):
             return function(*args, **(kwargs or {}))
 
 
@@ -76,9 +78,16 @@ class _Traced(torch.nn.Module):  # type: ignore[misc]
 
 
 def working_copy(module: Any, training: bool) -> Any:
-    """Shares the parameters. Whatever else a call changes stays as it was in the user's module."""
-    shared = {id(it): it for it in module.parameters()}
-    return copy.deepcopy(module, shared).train(training)
+    """Shares only the parameters' memory. A part that the user has put in eval mode stays so."""
+    shared = {id(it): torch.nn.Parameter(it.data, it.requires_grad) for it in module.parameters()}
+    # Results of earlier calls cannot be copied with their gradients.
+    kept = (it for part in module.modules() for it in vars(part).values() if torch.is_tensor(it))
+    shared |= {id(it): it.detach() for it in kept if not it.is_leaf}
+    try:
+        own = copy.deepcopy(module, shared)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"the module cannot be copied: {error}") from error
+    return own if training and module.training else own.train(training)
 
 
 def batch_of(example: Mapping[str, Any], rows: int) -> dict[str, Any]:
@@ -96,12 +105,30 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
+def _is_written(node: Any) -> bool:
+    """Whether an op changes it, or a view of it, in place."""
+    for user in (it for it in node.users if it.args and it.args[0] is node):
+        schema = getattr(user.target, "_schema", None)
+        alias = schema.arguments[0].alias_info if schema else None
+        if alias and (alias.is_write or _is_written(user)):
+            return True
+    return False
+
+
 def _stop_gradients(graph: Any) -> None:
     """Decomposing a graph drops detach() and no_grad(), so they first become an op of ours."""
     stop = torch.ops.lockstep.stop_gradient.default
     for node in list(graph.nodes):
         if node.target is torch.ops.aten.detach.default:
+            if _is_written(node):
+                line = node.meta.get("custom", {}).get("line", "the module")
+                raise Unsupported(f"{line}: changes a tensor through detach() or .data; clone it")
             node.target = stop
+        if node.target is torch.ops.aten.detach_.default:
+            with graph.inserting_before(node):
+                stopped = graph.call_function(stop, node.args)
+            stopped.meta = dict(node.meta)
+            node.target, node.args = torch.ops.aten.copy_.default, (*node.args, stopped)
         region = node.args[0] if node.target is operator.getitem else None
         name = getattr(getattr(region, "target", None), "__name__", "")
         if (
@@ -121,36 +148,21 @@ def trace(module: Any, function: Function, batch: dict[str, Any], training: bool
     try:
         with _quietly(), torch.enable_grad(), fx_traceback.preserve_node_meta():
             program = torch.export.export(traced, (batch,), strict=False)
-            _stop_gradients(program.graph)
-            program.graph_module.recompile()
+            for part in program.graph_module.modules():
+                if isinstance(part, torch.fx.GraphModule):
+                    _stop_gradients(part.graph)
+                    part.recompile()
             table = torch.export.default_decompositions()
             for op in (getattr(torch.ops.aten, name) for name in _KEPT.split()):
                 for overload in (getattr(op, name) for name in op.overloads()):
                     if overload in table:
                         table.pop(overload)
             return program.run_decompositions(table)
+    except Unsupported:
+        raise
     except Exception as error:
-        place = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+        place = users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
         reason = next(iter(str(error).strip().splitlines()), "")
         raise Unsupported(
             f"{place}: torch.export cannot trace it: {type(error).__name__}: {reason}"
         ) from error
-
-
-def hidden_gradients(loss: Any, module: Any) -> list[str]:
-    """What changes the gradients of an eager loss, and a trace does not show."""
-    found, seen, waiting = [], set(), [loss.grad_fn]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [it for it, _ in node.next_functions]
-            if kind := getattr(node, "_forward_cls", None):
-                code = kind.backward.__code__
-                found.append(
-                    f"{Path(code.co_filename).name}:{code.co_firstlineno}: {kind.__name__} has a "
-                    "backward of its own. Write it with detach(), as in 2 * x.detach() - x"
-                )
-    for name, it in itertools.chain(module.named_modules(), module.named_parameters()):
-        if any(getattr(it, hooks, None) for hooks in ("_backward_hooks", "_backward_pre_hooks")):
-            found.append(f"{name or 'the module'}: has a hook on its gradient")
-    return found

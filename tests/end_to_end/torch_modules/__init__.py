@@ -32,6 +32,7 @@ def make_rows(count=STEPS * BATCH_SIZE - 3):
         row["times"] = (1_700_000_000_000 + random.integers(1, 900, 6).cumsum()).tolist()
         row["price"] = round(random.uniform(0.1, 1), 3)
         row["click"], row["buy"] = (int(signal + random.normal() > it) for it in (0, 1))
+        row["grade"] = len(rows) % 2 if len(rows) < 4 else kind % 5 - 1
         rows.append(row | {"spend": round(signal / 2 + random.normal() / 4, 3)})
     return rows
 

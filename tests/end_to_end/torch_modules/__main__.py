@@ -35,12 +35,15 @@ def batch_of(rows):
 def export(name, folder):
     """Gives the obstacles, if there are any."""
     case, example = case_named(name), batch_of(make_rows(4))
+    before = {name: it.clone() for name, it in case.module.state_dict().items()}
     try:
         lockstep.from_torch(
             case.module, example, loss=case.loss, score=case.score, label=case.label, to=folder
         )
     except lockstep.InputError as error:
         return str(error)
+    finally:
+        torch.testing.assert_close(case.module.state_dict(), before, rtol=0, atol=0)
 
 
 @contextlib.contextmanager

@@ -27,6 +27,11 @@ def case_ranker():
     return Case(Parts(forward, users=users, items=items, bag=bag, tower=tower))
 
 
+def case_regression():
+    module = Parts(lambda m, b: m.mix(b["x"])[:, 0], mix=nn.Linear(5, 1))
+    return Case(module, lambda m, b: nn.functional.mse_loss(m(b), b["price"]), label="price")
+
+
 class Reversed(torch.autograd.Function):
     @staticmethod
     def forward(context, x):

@@ -266,6 +266,53 @@ def case_embeddings():
     return case
 
 
+def case_state_and_gradients():
+    def results(module, h, batch):
+        if module.training:
+            module.steps += 1
+        own = h * 2
+        own.detach_()
+        with torch.no_grad():
+            scale = h.std(1, keepdim=True)
+        with torch.autocast("cpu", enabled=False):
+            inner = h * h.detach()
+        module.last = h
+        return [
+            *(h * (module.steps / 30).clamp(max=1), h * own, h / scale, inner, h * h.data),
+            *(module.frozen(h), (h[:, :4] + module.mask).softmax(2)),
+        ]
+
+    case = of_results(results, frozen=nn.BatchNorm1d(6).eval())
+    case.module.register_buffer("steps", torch.tensor(0))
+    case.module.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(4))
+    return case
+
+
+def case_exact_arithmetic():
+    def results(module, h, batch):
+        # Whole numbers near a million, which float32 and float64 both hold.
+        large, ids = (batch["times"] % 2**23).float(), batch["next"]
+        guarded = torch.where(ids < 11, ids, 0)
+        return [
+            *(h, large % 3600 / 3600, large // 3600 % 2, large.sin(), large.cos()),
+            *(ids.int() * 1_000_000_007 % 10, (ids * 40).to(torch.uint8) / 255),
+            *(module.small(guarded), module.small(module.kind_of[batch["item"]])),
+        ]
+
+    case = of_results(results, small=nn.Embedding(11, 2))
+    case.module.register_buffer("kind_of", torch.arange(ITEMS) % 11)
+    return case
+
+
+def case_classes():
+    """The example has only the classes 0 and 1 of its label."""
+
+    def loss(module, batch):
+        return F.cross_entropy(module(batch), batch["grade"] + 1)
+
+    return Case(Parts(lambda m, b: m.mix(b["x"]), mix=nn.Linear(5, 6)), loss, label="grade")
+
+
 def case_losses():
     def loss(module, batch):
         out, click, spend = module(batch), batch["click"].float(), batch["spend"]

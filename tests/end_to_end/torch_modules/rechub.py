@@ -53,7 +53,8 @@ def of_lists(module, **options):
     """The first item of each row is the right one."""
 
     def loss(module, batch):
-        return F.cross_entropy(module(batch), torch.zeros_like(batch["user"]))
+        logits = module(batch)
+        return F.cross_entropy(logits, torch.zeros(len(logits), dtype=torch.long))
 
     return Case(module, loss, label=None, **options)
 
