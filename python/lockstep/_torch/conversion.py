@@ -160,6 +160,8 @@ class Converter:
             )
         if not inputs and name not in RANDOM_OPS and not self._draws(node.target):
             results = [node.target(*_in_trace(args, it), **_in_trace(kwargs, it)) for it in (0, 1)]
+            # Otherwise these hold whatever was in their memory.
+            results = [it.zero_() for it in results] if name.startswith("empty") else results
             return (
                 list(map(Known, *results))
                 if isinstance(results[0], list | tuple)

@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 from torch.fx import traceback as fx_traceback
+from torch.utils._pytree import tree_map_only
 
 from lockstep._errors import InputError
 from lockstep._torch.graph import Unsupported
@@ -41,6 +42,10 @@ def _stop_gradient(x: torch.Tensor) -> torch.Tensor:
 _stop_gradient.register_fake(torch.clone)
 
 
+def _without_gradient(x: Any) -> Any:
+    return x.detach() if x.requires_grad else x
+
+
 @functools.cache
 def _is_of_a_library(file: str) -> bool:
     return file == contextlib.__file__ or any(map(Path(file).is_relative_to, _LIBRARIES))
@@ -63,6 +68,9 @@ class _Lines(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if function == torch.Tensor.data.__get__:
             function = torch.Tensor.detach
         with fx_traceback.annotate({"line": users_line(traceback.walk_stack(sys._getframe()))}):
+            # Within autocast, torch.export forgets no_grad().
+            if not torch.is_grad_enabled() and getattr(function, "__name__", "") != "__get__":
+                args, kwargs = tree_map_only(torch.Tensor, _without_gradient, (args, kwargs))
             return function(*args, **(kwargs or {}))
 
 

@@ -184,6 +184,7 @@ def case_convolutions():
         ]
 
     lines = [nn.Conv1d(6, 3, 1), nn.Conv1d(6, 4, 3, 2, 2, groups=2), nn.Conv1d(6, 2, 2, dilation=2)]
+    lines.append(nn.Conv1d(6, 2, 3, padding=1, padding_mode="circular"))
     planes = [nn.Conv2d(2, 3, (2, 3), padding=1), nn.Conv2d(2, 2, 3, padding="same", bias=False)]
     return of_results(results, lines=nn.ModuleList(lines), planes=nn.ModuleList(planes))
 
@@ -275,7 +276,9 @@ def case_state_and_gradients():
         with torch.no_grad():
             scale = h.std(1, keepdim=True)
         with torch.autocast("cpu", enabled=False):
-            inner = h * h.detach()
+            with torch.no_grad():
+                first = h[:, :1]
+            inner = h * h.detach() * first
         module.last = h
         return [
             *(h * (module.steps / 30).clamp(max=1), h * own, h / scale, inner, h * h.data),
