@@ -59,7 +59,8 @@ def wrapped(x: Value, least: int, bits: int) -> Value:
     """As a narrow integer overflows. Ids of 32 bits stay ids, unless they are being hashed."""
     are_ids = bits == 32 and x.ids is not None and np.abs(x.ids[..., _MULTIPLIER]).max() < 2**16
     wide = to_kind(x, Kind.INT)
-    result = wide - ((wide - least) / 2**bits).then("floor") * 2**bits
+    span = 1 << bits
+    result = wide - ((wide - least) / span).then("floor") * span
     return replace(result, origins=x.origins if are_ids else None)
 
 

@@ -78,7 +78,7 @@ class Converter:
         first: Any,
         second: Any,
     ) -> None:
-        """`numbers` has each name of the state_dict, and `changed` the buffers that training changes."""
+        """`numbers` has each name of the state_dict, and `changed` those that training changes."""
         self.context = context
         self.graph = context.graph
         self.numbers = numbers
@@ -92,7 +92,7 @@ class Converter:
             it.target for it in second if it.op == "call_function"
         ]:
             raise Unsupported(
-                "the module runs other ops for other batch sizes, as a loop or a split over the rows does"
+                "the module runs other ops for other batch sizes, as a split of the rows does"
             )
         self._add_inputs(first, second)
         for node, twin in zip(first, second, strict=True):
