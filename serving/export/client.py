@@ -19,11 +19,12 @@ import re
 import struct
 import sys
 import unicodedata
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 import numpy as np
@@ -485,7 +486,7 @@ def in_line(specs: list[Json], row: Row) -> Row:
                 lists[name].append(None)
         if len(lists[name]) != length:
             raise ValueError(f"{name} is not as long as the sequences that are parallel to it")
-    return {**row, **lists}
+    return ChainMap(lists, cast("dict[str, Any]", row))
 
 
 def input_of(spec: Json, rows: list[Row]) -> Any:
