@@ -21,16 +21,14 @@ bool can_be_known(const Node& node) {
          (only_moves(node) || node.is<Constant, Iota, Map, Concat, CustomGradient>());
 }
 
-double call(double (*function)(double), const Numbers& x) { return function(x[0]); }
-double call(double (*function)(double, double), const Numbers& x) { return function(x[0], x[1]); }
-double call(double (*function)(double, double, double), const Numbers& x) {
-  return function(x[0], x[1], x[2]);
-}
+#define LOCKSTEP_KNOWN_1 x[0]
+#define LOCKSTEP_KNOWN_2 x[0], x[1]
+#define LOCKSTEP_KNOWN_3 x[0], x[1], x[2]
 
 double computed(ScalarOp op, const Numbers& x) {
   switch (op) {
 #define LOCKSTEP_CASE(enumerator, function, operands) \
-  case ScalarOp::enumerator: return call(math::function<double>, x);
+  case ScalarOp::enumerator: return math::function(LOCKSTEP_KNOWN_##operands);
     LOCKSTEP_SCALAR_OPS(LOCKSTEP_CASE)
 #undef LOCKSTEP_CASE
   }
