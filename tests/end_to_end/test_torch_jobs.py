@@ -86,13 +86,20 @@ def test_the_guide_s_example_works(lockstep, torch_python, site, tmp_path):
     check = """
         padded = [it + [0] * (20 - len(it)) for it in frame["history"]]
         batch = {name: torch.tensor(frame[name].tolist()) for name in ("item", "price")}
-        theirs = module(batch | {"history": torch.tensor(padded)}).sigmoid().detach().numpy()
-        assert abs(theirs - scores).max() < 1e-5 and model.report["train"]["auc"] > 0.5
+        batch["history"] = torch.tensor(padded)
+        assert abs(module(batch).sigmoid().detach().numpy() - scores).max() < 1e-5
+        assert model.report["train"]["rows"] == len(frame)
+
+        labels = torch.tensor(frame["clicked"].tolist()).float()
+        trained = F.binary_cross_entropy_with_logits(module(batch), labels)
+        module.load_state_dict(safetensors.torch.load_file("job/params.safetensors"))
+        assert trained < F.binary_cross_entropy_with_logits(module(batch), labels)
     """
     if "parquet: available" not in lockstep("--version").stdout:
         pytest.skip("needs the Parquet module")
     write_rows(tmp_path / "rows.jsonl", rows)
-    start = "import pandas\nframe = pandas.read_json('rows.jsonl', lines=True)\n"
+    start = "import pandas, torch\ntorch.manual_seed(0)\n"
+    start += "frame = pandas.read_json('rows.jsonl', lines=True)\n"
     (tmp_path / "guide.py").write_text(start + guide + textwrap.dedent(check))
     environment = os.environ | {"PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}
     subprocess.run(
