@@ -5,9 +5,9 @@
 namespace lockstep {
 namespace {
 
-// Of a chain. The disk also holds the first piece of the next chain, and resuming reads all pieces.
+// Of a chain. The disk also holds the chain before, and resuming reads all pieces.
 constexpr int kMostPieces = 64;
-constexpr double kMostStored = 1.4;
+constexpr double kMostStored = 1.35;
 // Smaller checkpoints are cheap, and safer if they share no piece.
 constexpr int64_t kLeastBytesToShare = 1 << 20;
 

@@ -1,6 +1,7 @@
 #include "store/checkpoints/checkpoint_folder.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/checksum.h"
 #include "base/error.h"
@@ -33,6 +34,32 @@ std::vector<std::string> names_in(const fs::path& folder, std::string_view prefi
   }
   std::ranges::sort(names, std::greater());
   return names;
+}
+
+// Places in `saved`, which is newest first.
+std::set<int64_t> still_needed(const CheckpointManifest& newest,
+                               const std::vector<std::optional<CheckpointManifest>>& saved,
+                               int keep) {
+  std::set<int64_t> places;
+  const auto spare_first = [&](const auto& suits) {
+    places.insert(
+        std::ranges::find_if(saved, [&](const auto& other) { return other && suits(*other); }) -
+        saved.begin());
+  };
+  if (newest.position().ledger().has_open()) {
+    spare_first(
+        [](const CheckpointManifest& other) { return !other.position().ledger().has_open(); });
+  }
+  for (int rank = 0; keep > 1 && rank < newest.chains_size(); ++rank) {
+    const auto first_piece = [&](const CheckpointManifest& manifest) {
+      return rank < manifest.chains_size() && !manifest.chains(rank).pieces().empty()
+                 ? manifest.chains(rank).pieces(0).name()
+                 : "";
+    };
+    spare_first(
+        [&](const CheckpointManifest& other) { return first_piece(other) != first_piece(newest); });
+  }
+  return places;
 }
 
 }  // namespace
@@ -211,15 +238,13 @@ void CheckpointFolder::commit(const std::string& name, CheckpointManifest manife
   add_manifest(name, manifest);
 
   const std::vector<std::string> all = names();
-  const auto is_between_partitions = [&](const std::string& other) {
-    const std::optional<CheckpointManifest> saved = read_manifest(folder_ / other / kManifestName);
-    return saved && !saved->position().ledger().has_open();
-  };
-  const auto spared = manifest.position().ledger().has_open()
-                          ? std::ranges::find_if(all, is_between_partitions)
-                          : all.end();
+  std::vector<std::optional<CheckpointManifest>> saved;
+  saved.reserve(all.size());
+  for (const std::string& other : all)
+    saved.push_back(read_manifest(folder_ / other / kManifestName));
+  const std::set<int64_t> spared = still_needed(manifest, saved, keep);
   for (int64_t i = keep; i < std::ssize(all); ++i) {
-    if (all.begin() + i == spared) continue;
+    if (spared.contains(i)) continue;
     if (store_ != nullptr) store_->claim().forget(all[i]);
     remove(all[i]);
   }

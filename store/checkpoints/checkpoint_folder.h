@@ -53,8 +53,8 @@ class CheckpointFolder {
   // The chain that ends with that piece, once any rank has added it.
   std::optional<Chain> chain_to(const std::string& name, const std::string& piece) const;
 
-  // Then removes all but the newest `keep`, and the one from which an open partition can be trained
-  // afresh.
+  // Then removes all but the newest `keep`, the one from which an open partition can be trained
+  // afresh, and, if `keep` is above 1, the newest that would survive the loss of each shared piece.
   void commit(const std::string& name, CheckpointManifest manifest, int keep) const;
 
  private:

@@ -93,7 +93,7 @@ def test_a_chain_is_begun_again_before_it_outgrows_the_state(host):
         logs.write(hour, {name: column[hour::6] for name, column in again.items()})
     logs.run(7)
     whole, *sizes = (bytes_of(path.glob("*.piece")) for path in checkpoints(host.output))
-    assert 1.25 * whole < max(sizes) <= 1.41 * whole
+    assert 1.15 * whole < max(sizes) <= 1.36 * whole
     assert min(sizes) < 1.01 * whole
 
 

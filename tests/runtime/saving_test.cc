@@ -201,6 +201,7 @@ class SavingGame {
     longest_chain = std::max(longest_chain, manifest.chains(0).pieces_size());
     folder_.commit(name, manifest, 3);
     saved_[name] = state_;
+    check_that_no_piece_is_in_all(manifest);
     CHECK((read_back(folder_, name, below(4) + 1) == state_));
   }
 
@@ -235,6 +236,7 @@ class SavingGame {
         whole = name;
     }
     ever_damaged_.insert(damaged.begin(), damaged.end());
+    if (!damaged.empty()) had_fallback_.clear();
     if (below(2) == 0) ranks_count_ = below(3) + 1;
     resize();
     std::string name;
@@ -266,6 +268,22 @@ class SavingGame {
   int fallbacks = 0;
 
  private:
+  // A rank's first chain has nothing before it but the start of training.
+  void check_that_no_piece_is_in_all(const CheckpointManifest& manifest) {
+    for (const Chain& chain : manifest.chains()) {
+      const std::string& piece = chain.pieces(0).name();
+      const auto lacks_it = [&](const auto& saved) {
+        const fs::path folder = folder_.path_of(saved.first);
+        return fs::exists(folder) && !fs::exists(folder / piece);
+      };
+      if (std::ranges::any_of(saved_, lacks_it)) {
+        had_fallback_.insert(piece);
+      } else {
+        CHECK_FALSE(had_fallback_.contains(piece));
+      }
+    }
+  }
+
   void resize() {
     ranks_.clear();
     for (uint32_t rank = 0; rank < ranks_count_; ++rank)
@@ -281,6 +299,7 @@ class SavingGame {
   PlainState state_;
   std::map<std::string, PlainState> saved_;
   std::set<std::string> ever_damaged_;
+  std::set<std::string> had_fallback_;
   uint32_t step_ = 0;
   int64_t turns_ = 0;
   int pieces_ = 0;
