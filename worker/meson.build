@@ -12,7 +12,7 @@ units = {
   'worker/rank': ['outputs', 'same_program'],
   'worker/results': ['calibration', 'charts', 'importance', 'predictions', 'run_page', 'slices'],
   'worker/supervisor': ['event_file', 'heartbeat', 'history', 'metrics_log', 'partition_status',
-    'policy', 'snapshot_memory', 'supervised_trainer', 'supervisor', 'trainer_process'],
+    'policy', 'rank_files', 'snapshot_memory', 'supervised_trainer', 'supervisor', 'trainer_process'],
   'worker/training': ['checkpointer', 'early_stopping', 'evaluation', 'first_weights', 'pretrained',
     'recalibration', 'training_metrics', 'training_run', 'vector_file'],
 }

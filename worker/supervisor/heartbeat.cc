@@ -6,18 +6,15 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/log.h"
-#include "base/output_folder.h"
 #include "base/process.h"
-#include "base/retention.h"
 #include "rpc/limits.h"
-#include "worker/supervisor/partition_status.h"
 
 namespace lockstep {
 namespace {
 
 constexpr auto kBeat = std::chrono::milliseconds(100);
 constexpr auto kFirstOrdersLimit = std::chrono::seconds(60);
+constexpr auto kLastFilesLimit = std::chrono::seconds(20);
 constexpr double kRateWindowSeconds = 1;
 
 const char* name_of(Phase phase) {
@@ -38,6 +35,7 @@ Heartbeat::Heartbeat(Supervision& supervision)
     }
     signals_.wait(kBeat, {channel_.descriptor()});
   }
+  files_.emplace(first_orders_.assignment(), supervision_, [this] { signals_.wake(); });
   thread_ = std::thread([this] { keep_beating(); });
 }
 
@@ -77,6 +75,7 @@ void Heartbeat::finish(const control::Outcome& outcome) {
   if (outcome.kind() >= control::Outcome::STOPPED) phase_ = "done";
   sampler_.flush();
   outcome_ = outcome;
+  last_files_ = after(kLastFilesLimit);
   signals_.wake();
   // The supervisor bounds this wait: it releases us or kills us, and its death ends us.
   changed_.wait(lock, [&] { return released_; });
@@ -86,10 +85,8 @@ void Heartbeat::keep_beating() {
   while (true) {
     take_orders();
     const control::TrainerReport report = make_report();
-    write_metrics(report.outcome());
     // Reports do not pile up behind a frozen supervisor.
     if (channel_.flush()) channel_.send(report);
-    rotate_own_log();
     signals_.wait(kBeat, {channel_.descriptor()});
     const std::lock_guard lock(mutex_);
     if (closing_) return;
@@ -112,7 +109,13 @@ void Heartbeat::take_orders() {
 control::TrainerReport Heartbeat::make_report() {
   control::TrainerReport report;
   std::unique_lock lock(mutex_);
-  if (outcome_.kind() != control::Outcome::NONE) *report.mutable_outcome() = outcome_;
+  RankFiles& files = files_.value();
+  files.add(sampler_.take_points());
+  if (outcome_.kind() != control::Outcome::NONE) {
+    // The supervisor may end the process once it has the outcome.
+    files.close(outcome_.kind() == control::Outcome::SUCCEEDED);
+    if (files.is_closed() || Clock::now() > last_files_) *report.mutable_outcome() = outcome_;
+  }
   const Progress progress = progress_.value_or(Progress{});
   const int64_t activity = activity_ + supervision_.chores_done;
   const bool active = activity != reported_.activity();
@@ -130,11 +133,8 @@ control::TrainerReport Heartbeat::make_report() {
   reported_.set_checkpoints_served(supervision_.checkpoints_served);
   reported_.set_checkpoint_step(supervision_.checkpoint_step);
   reported_.set_checkpoint_pause_seconds(supervision_.checkpoint_pause_seconds);
-  if (const int64_t ledgers = supervision_.ledgers_written;
-      std::exchange(ledgers_read_, ledgers) != ledgers) {
-    const auto partitions = read_partition_status(first_orders_.assignment().output());
-    if (partitions) *reported_.mutable_partitions() = *partitions;
-  }
+  if (const auto partitions = files.take_partitions())
+    *reported_.mutable_partitions() = *partitions;
   measure(active);
   *report.mutable_progress() = reported_;
   return report;
@@ -160,26 +160,6 @@ void Heartbeat::measure(bool active) {
         std::clamp((now.seconds_waiting - window_start_.seconds_waiting) / seconds, 0.0, 1.0));
   }
   if (window_full || (window_start_.rows == 0 && now.rows > 0)) window_start_ = now;
-}
-
-void Heartbeat::write_metrics(const control::Outcome& outcome) {
-  const control::Assignment& assignment = first_orders_.assignment();
-  std::unique_lock lock(mutex_);
-  const std::vector<MetricsPoint> points = sampler_.take_points();
-  lock.unlock();
-  const bool succeeded = outcome.kind() == control::Outcome::SUCCEEDED;
-  if (assignment.rank() != 0 || metrics_closed_ || (points.empty() && !succeeded)) return;
-  try {
-    if (!metrics_) {
-      metrics_.emplace(OutputFolder(assignment.output()), OutputFolder(assignment.staging()),
-                       std::max<int64_t>(supervision_.first_step, 0));
-    }
-    for (const MetricsPoint& point : points) metrics_->add(point);
-    metrics_closed_ = succeeded;
-  } catch (...) {
-    log_warning("no more metrics are written: {}", current_error().what());
-    metrics_closed_ = true;
-  }
 }
 
 }  // namespace lockstep

@@ -13,6 +13,7 @@
 #include "rpc/channel.h"
 #include "worker/rank/context.h"
 #include "worker/supervisor/metrics_log.h"
+#include "worker/supervisor/rank_files.h"
 
 namespace lockstep {
 
@@ -34,7 +35,6 @@ class Heartbeat {
   void take_orders();
   control::TrainerReport make_report();
   void measure(bool active);
-  void write_metrics(const control::Outcome& outcome);
 
   Supervision& supervision_;
   Signals signals_;
@@ -49,6 +49,8 @@ class Heartbeat {
   int64_t activity_ = 0;
   MetricsSampler sampler_;
   control::Outcome outcome_;
+  // Until when the outcome waits for the files.
+  Deadline last_files_;
   bool released_ = false;
   bool closing_ = false;
 
@@ -62,10 +64,8 @@ class Heartbeat {
   // When the rank last got something done.
   Sample last_active_;
   control::RankProgress reported_;
-  int64_t ledgers_read_ = 0;
-  std::optional<MetricsLog> metrics_;
-  bool metrics_closed_ = false;
 
+  std::optional<RankFiles> files_;
   std::thread thread_;
 };
 
