@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/scan.h"
@@ -42,6 +43,12 @@ bool HostPort::is_wildcard() const { return host == "0.0.0.0" || host == "::"; }
 std::string host_name() {
   std::array<char, 256> name{};
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
+}
+
+std::string boot_id() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
 }
 
 std::string numeric_host(const sockaddr& address) {

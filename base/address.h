@@ -21,6 +21,8 @@ struct HostPort {
 };
 
 std::string host_name();
+// Names the running kernel, so containers on one machine have the same.
+std::string boot_id();
 std::string numeric_host(const sockaddr& address);
 // The IPv4 addresses of this host's links that are up, loopback aside.
 std::vector<std::string> link_addresses();

@@ -14,6 +14,8 @@ namespace {
 
 // A step's kernels are too short to keep more busy.
 constexpr int kMostDefaultThreads = 16;
+// That Linux supports.
+constexpr int kMostCores = 8192;
 
 // Reads either version's files. Both fail to parse, or are negative, when there is no limit.
 double quota_of(const std::string& folder) {
@@ -45,8 +47,7 @@ void find_quota(const std::string& root, Cores& cores) {
 Cores usable_cores(const std::string& root) {
   Cores cores;
   std::ifstream(root + "/proc/sys/kernel/random/boot_id") >> cores.host;
-  // Room for the most cores that Linux supports.
-  std::vector<cpu_set_t> mask(8192 / CPU_SETSIZE);
+  std::vector<cpu_set_t> mask(kMostCores / CPU_SETSIZE);
   const size_t bytes = mask.size() * sizeof(cpu_set_t);
   if (sched_getaffinity(0, bytes, mask.data()) == 0) {
     for (size_t core = 0; core < bytes * 8; ++core) {
@@ -63,7 +64,7 @@ int core_count() {
   return cores.quota > 0 ? std::min(allowed, static_cast<int>(std::ceil(cores.quota))) : allowed;
 }
 
-int default_threads(const Cores& own, std::span<const Cores> other_ranks) {
+int share_of_cores(const Cores& own, std::span<const Cores> other_ranks) {
   const auto users = [&](const auto& shares) {
     return 1 + static_cast<double>(std::ranges::count_if(other_ranks, [&](const Cores& other) {
              return other.host == own.host && shares(other);
@@ -80,7 +81,32 @@ int default_threads(const Cores& own, std::span<const Cores> other_ranks) {
     share = std::min(share, own.quota / sharers);
   }
   constexpr double kRounding = 1e-6;
-  return std::clamp(static_cast<int>(share + kRounding), 1, kMostDefaultThreads);
+  return std::max(static_cast<int>(share + kRounding), 1);
+}
+
+int default_threads(const Cores& own, std::span<const Cores> other_ranks) {
+  return std::min(share_of_cores(own, other_ranks), kMostDefaultThreads);
+}
+
+std::vector<int> cores_near(const std::string& bus_id, const std::vector<int>& usable,
+                            const std::string& root) {
+  std::vector<int> near;
+  // Such as "0-15,32-47".
+  std::ifstream list(root + "/sys/bus/pci/devices/" + bus_id + "/local_cpulist");
+  for (int first = 0; list >> first; list.ignore()) {
+    int last = first;
+    if (list.peek() == '-') list.ignore() >> last;
+    std::ranges::copy_if(usable, std::back_inserter(near),
+                         [&](int core) { return core >= first && core <= last; });
+  }
+  return near.size() < 2 ? usable : near;
+}
+
+void stay_on(const std::vector<int>& cores) {
+  std::vector<cpu_set_t> mask(kMostCores / CPU_SETSIZE);
+  const size_t bytes = mask.size() * sizeof(cpu_set_t);
+  for (const int core : cores) CPU_SET_S(core, bytes, mask.data());
+  sched_setaffinity(0, bytes, mask.data());
 }
 
 }  // namespace lockstep

@@ -23,8 +23,17 @@ Cores usable_cores(const std::string& root = "");
 // How many it can keep busy: those of its affinity mask, or fewer under a quota.
 int core_count();
 
-// The threads that a CPU rank computes with. Each core, and each quota, is divided evenly among the
-// ranks that may use it.
+// How many a rank can keep busy. Each core, and each quota, is divided evenly among the ranks that
+// may use it.
+int share_of_cores(const Cores& own, std::span<const Cores> other_ranks);
+// The threads that a CPU rank computes with.
 int default_threads(const Cores& own, std::span<const Cores> other_ranks);
+
+// Those of `usable` that are on the NUMA node of a PCI device, such as 0000:3b:00.0. All of them,
+// if that would leave fewer than two.
+std::vector<int> cores_near(const std::string& bus_id, const std::vector<int>& usable,
+                            const std::string& root = "");
+// Keeps this thread, and those that it starts, on these.
+void stay_on(const std::vector<int>& cores);
 
 }  // namespace lockstep

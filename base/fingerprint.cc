@@ -72,6 +72,10 @@ int64_t max_read_for(std::span<const std::string> paths) {
   std::vector<int64_t> sizes(paths.size());
   overlap_requests(paths.empty() ? "" : paths.front(), std::ssize(paths),
                    [&](int64_t i) { sizes[i] = status_of(paths[i]).bytes; });
+  return max_read_for(std::move(sizes));
+}
+
+int64_t max_read_for(std::vector<int64_t> sizes) {
   std::ranges::sort(sizes);
   int64_t left = kBytesOfAllFiles;
   for (int64_t i = 0; i < std::ssize(sizes); ++i) {

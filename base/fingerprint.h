@@ -38,6 +38,7 @@ using FileList = std::vector<Fingerprint>;
 // How much is hashed of each of these files. Small files are hashed whole, and the large ones share
 // what is left of 256 MiB. It depends on their sizes alone.
 int64_t max_read_for(std::span<const std::string> paths);
+int64_t max_read_for(std::vector<int64_t> sizes);
 
 FileList fingerprints_of(std::span<const std::string> paths);
 

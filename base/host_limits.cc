@@ -5,13 +5,15 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "base/cores.h"
 
 namespace lockstep {
 namespace {
 
-// Below the defaults of systemd (8 MiB) and Docker (64 MiB), which only InfiniBand and NCCL mind.
-constexpr uint64_t kLeastLockedBytes = uint64_t{1} << 20;
+// InfiniBand fails at systemd's default of 8 MiB. Docker's 64 MiB of /dev/shm are too few for NCCL.
+constexpr uint64_t kLeastLockedBytes = uint64_t{1} << 30;
 constexpr uint64_t kLeastSharedBytes = uint64_t{128} << 20;
 
 template <typename Resource>
@@ -28,17 +30,19 @@ uint64_t raise_limit(Resource resource) {
 
 HostLimits raise_host_limits() {
   raise_limit(RLIMIT_NOFILE);
+  std::error_code absent;
   struct statvfs shared{};
   statvfs("/dev/shm", &shared);
   return {.locked_bytes = raise_limit(RLIMIT_MEMLOCK),
           .shared_memory_bytes = shared.f_blocks * shared.f_frsize,
           .usable_cores = static_cast<int>(usable_cores().numbers.size()),
-          .cores = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN))};
+          .cores = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)),
+          .has_infiniband = !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent};
 }
 
 std::vector<std::string> limit_warnings(const HostLimits& limits) {
   std::vector<std::string> warnings;
-  if (limits.locked_bytes < kLeastLockedBytes) {
+  if (limits.has_infiniband && limits.locked_bytes < kLeastLockedBytes) {
     warnings.push_back(fmt::format(
         "locked memory is limited to {} KiB, too little for NCCL over InfiniBand; raise it with "
         "`ulimit -l unlimited` or LimitMEMLOCK=infinity",

@@ -12,6 +12,7 @@ struct HostLimits {
   uint64_t shared_memory_bytes = 0;
   int usable_cores = 0;
   int cores = 0;
+  bool has_infiniband = false;
 };
 
 // Raises this process's soft limits to the hard ones first.

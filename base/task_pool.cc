@@ -47,11 +47,11 @@ void TaskPool::work() {
   }
 }
 
-int parse_threads(int wanted) {
+int parse_threads(int wanted) { return wanted > 0 ? wanted : parse_threads_for(core_count()); }
+
+int parse_threads_for(int cores) {
   constexpr int kMaxThreads = 32;
-  if (wanted > 0) return wanted;
   // A large host keeps one core for the step loop.
-  const int cores = core_count();
   return std::min(cores > 4 ? cores - 1 : cores, kMaxThreads);
 }
 

@@ -39,5 +39,6 @@ class TaskPool {
 
 // `wanted`, or if that is 0, as many as suit this process's cores.
 int parse_threads(int wanted);
+int parse_threads_for(int cores);
 
 }  // namespace lockstep

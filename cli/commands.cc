@@ -15,6 +15,7 @@ std::vector<Command> all_commands() {
       checkpoint_command(),
       stop_command(),
       cancel_command(),
+      check_cluster_command(),
 
       // Jobs and data.
       init_command(),

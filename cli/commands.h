@@ -27,6 +27,7 @@ Command cancel_command();
 
 // Jobs and data.
 Command check_command();
+Command check_cluster_command();
 Command init_command();
 Command synth_command();
 

@@ -1,5 +1,6 @@
 units = {
-  'cli': ['bench', 'check', 'checkpoint', 'command', 'commands', 'completion', 'connection',
+  'cli': ['bench', 'check', 'check_cluster', 'checkpoint',
+    'command', 'commands', 'completion', 'connection',
     'coordinator', 'daemon', 'eval', 'export', 'importance', 'init', 'job_arguments', 'job_display',
     'launcher', 'local_daemons', 'log_tail', 'main', 'manual', 'merge', 'model_arguments', 'ops',
     'parser', 'plan', 'predict', 'recommend',

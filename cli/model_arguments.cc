@@ -252,7 +252,7 @@ void ModelArguments::score(const std::function<void(Scorer&)>& use) {
     if (member) communicator = member->connect(*opened);
     const HostGroup group(*opened, communicator.get(), std::chrono::minutes(30));
     if (member) {
-      setup.emplace(job, RankInfo::of(group)).set_cpu_threads(group);
+      setup.emplace(job, RankInfo::of(group)).share_cores(group);
     } else {
       setup.emplace(job, opened->kind());
     }

@@ -25,7 +25,8 @@ struct PlanArguments {
 std::string memory_json(const Plan& plan) {
   const MemoryUse use = memory_use(plan);
   const int64_t state = use.parameters + use.other_state + use.managed_tables;
-  const int64_t batches = Executor::kSlots * (plan.batch_bytes() + plan.output_bytes);
+  const int64_t batches =
+      Executor::slots_for(plan) * (plan.batch_space_bytes() + plan.output_bytes);
   return json_line({{"state_bytes", state},
                     {"offloaded_bytes", use.offloaded},
                     {"arena_bytes", plan.arena_bytes},

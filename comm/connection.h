@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/deadline.h"
 
@@ -19,6 +20,14 @@ class IdExchange {
   virtual void publish(const std::string& key, const std::string& id, Deadline deadline) = 0;
   // Blocks until some rank has published the key.
   virtual std::string fetch(const std::string& key, Deadline deadline) = 0;
+  // The ids under `prefix` and each rank's number.
+  virtual std::vector<std::string> fetch_all(const std::string& prefix, int ranks,
+                                             Deadline deadline) {
+    std::vector<std::string> ids(ranks);
+    for (int rank = 0; rank < ranks; ++rank)
+      ids[rank] = fetch(prefix + std::to_string(rank), deadline);
+    return ids;
+  }
 };
 
 struct CommunicatorOptions {

@@ -16,7 +16,14 @@ void FolderExchange::publish(const std::string& key, const std::string& id, Dead
 
 std::string FolderExchange::fetch(const std::string& key, Deadline deadline) {
   while (true) {
-    if (std::optional<std::string> id = read_small_file(folder_ + '/' + key)) return *id;
+    // Opening a folder makes NFS forget which names were not in it.
+    std::filesystem::path file = folder_;
+    for (const std::filesystem::path& name : std::filesystem::path(key)) {
+      std::error_code absent;
+      const std::filesystem::directory_iterator opened(file, absent);
+      file /= name;
+    }
+    if (std::optional<std::string> id = read_small_file(file)) return *id;
     if (Clock::now() >= deadline) {
       throw RunError("another rank did not start in time: none has published {}", key);
     }

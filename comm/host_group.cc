@@ -1,6 +1,11 @@
 #include "comm/host_group.h"
 
 #include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "base/address.h"
+#include "base/checksum.h"
 
 namespace lockstep {
 
@@ -33,6 +38,8 @@ std::vector<std::string> HostGroup::gather_bytes(const std::string& own, bool sa
   if (communicator_ == nullptr) return {own};
   const auto lengths = same_lengths ? std::vector(size(), own.size()) : gather(own.size());
   const size_t block = std::ranges::max(lengths);
+  if (block * size() > 2 * std::reduce(lengths.begin(), lengths.end()))
+    return gather_uneven(own, lengths);
   // Every rank's block, and then this rank's once more, to be sent from there.
   std::string blocks(block * (size() + 1), '\0');
   own.copy(blocks.data() + block * size(), own.size());
@@ -41,6 +48,25 @@ std::vector<std::string> HostGroup::gather_bytes(const std::string& own, bool sa
   });
   std::vector<std::string> all;
   for (const size_t length : lengths) all.push_back(blocks.substr(all.size() * block, length));
+  return all;
+}
+
+// An all-gather would make every message as long as the longest. So each rank puts its own among
+// zeros, and the sum has them all.
+std::vector<std::string> HostGroup::gather_uneven(const std::string& own,
+                                                  const std::vector<size_t>& lengths) const {
+  std::vector<size_t> starts(lengths.size() + 1);
+  std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
+  std::vector<uint32_t> words(starts.back() / sizeof(uint32_t) + 1);
+  char* joined = reinterpret_cast<char*>(words.data());
+  own.copy(joined + starts[rank()], own.size());
+  exchange(std::as_writable_bytes(std::span(words)), [&](std::byte* buffer, Stream& stream) {
+    communicator_->all_reduce(buffer, buffer, std::ssize(words), DType::kU32, Reduction::kSum,
+                              stream);
+  });
+  std::vector<std::string> all;
+  all.reserve(lengths.size());
+  for (const size_t length : lengths) all.emplace_back(joined + starts[all.size()], length);
   return all;
 }
 
@@ -54,18 +80,22 @@ std::string HostGroup::broadcast_bytes(std::string bytes) const {
 }
 
 std::vector<int64_t> HostGroup::sums(const std::vector<int64_t>& own) const {
-  std::vector<int64_t> totals(own.size());
-  for (const std::vector<int64_t>& part : gather(own)) {
-    std::ranges::transform(totals, part, totals.begin(), std::plus{});
-  }
+  std::vector<int64_t> totals = own;
+  if (communicator_ == nullptr) return totals;
+  exchange(std::as_writable_bytes(std::span(totals)), [&](std::byte* buffer, Stream& stream) {
+    communicator_->all_reduce(buffer, buffer, std::ssize(totals), DType::kI64, Reduction::kSum,
+                              stream);
+  });
   return totals;
 }
 
 std::vector<int> HostGroup::hosts() const {
-  const auto addresses = gather(communicator_ ? communicator_->address() : "");
-  std::vector<int> lowest;
-  for (const std::string& address : addresses) {
-    lowest.push_back(static_cast<int>(std::ranges::find(addresses, address) - addresses.begin()));
+  std::vector<int> lowest = communicator_ ? communicator_->hosts() : std::vector{0};
+  if (!lowest.empty()) return lowest;
+  std::map<uint64_t, int> first_of;
+  // A host may have several addresses, and two hosts may have one name.
+  for (const uint64_t host : gather(hash_of(host_name() + ' ' + boot_id()))) {
+    lowest.push_back(first_of.try_emplace(host, lowest.size()).first->second);
   }
   return lowest;
 }

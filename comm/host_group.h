@@ -98,6 +98,8 @@ class HostGroup {
   }
 
   std::vector<std::string> gather_bytes(const std::string& own, bool same_lengths) const;
+  std::vector<std::string> gather_uneven(const std::string& own,
+                                         const std::vector<size_t>& lengths) const;
   std::string broadcast_bytes(std::string bytes) const;
 
   Device* device_;

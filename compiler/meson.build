@@ -7,8 +7,8 @@ units = {
   'compiler/nn': ['functions', 'optimizers', 'row_array', 'row_layers'],
   'compiler/passes': ['analysis', 'buckets', 'consensus', 'entries', 'lookups', 'loss_scaling',
     'matmuls', 'probes', 'repeats', 'rewriter', 'routing', 'sharding', 'simplify', 'state_storage',
-    'step_limits', 'table_placement', 'tables'],
+    'small_tables', 'step_limits', 'table_costs', 'table_placement', 'tables'],
   'compiler/pipeline': ['compile', 'shared_part', 'startup'],
-  'compiler/schedule': ['arena', 'memory_order', 'micro_batches', 'parts', 'schedule', 'streams',
-    'tasks', 'waits'],
+  'compiler/schedule': ['arena', 'look_ahead', 'memory_order', 'micro_batches', 'parts', 'schedule',
+    'streams', 'tasks', 'waits'],
 }

@@ -56,6 +56,8 @@ struct CompileOptions {
   int micro_batches = 1;
   // Orders the step for memory rather than for few launches.
   bool save_memory = false;
+  // Each step routes the next one's keys. An executor then needs a batch one step earlier.
+  bool looks_ahead = false;
   TableOptions tables;
   // Where the graph's rows are, if they are part of a larger batch.
   std::optional<BatchLayout> batch_layout;

@@ -161,10 +161,6 @@ struct Votes {
   int64_t snapshot = 0;
 };
 
-// For a plan that looks ahead: where a batch has the i64 number of rows in the next one.
-inline constexpr int64_t kNextRowsOffset = 64;
-static_assert(sizeof(Votes) <= kNextRowsOffset);
-
 // Byte offsets of a packed batch's sections. It opens with this rank's Votes. Ragged ids come last,
 // so that no offset depends on how many there are. Data past the live rows is undefined.
 struct BatchLayout {
@@ -180,10 +176,5 @@ struct BatchLayout {
   int64_t offsets = 0;     // u32[row_capacity * ragged_slots + 1]: bags by row, then by slot
   int64_t ragged_ids = 0;  // u32[any number]
 };
-
-// Where such a plan finds that next batch.
-inline int64_t next_batch_offset(const BatchLayout& layout, int64_t ragged_id_capacity) {
-  return (layout.bytes(ragged_id_capacity) / 256 + 1) * 256;
-}
 
 }  // namespace lockstep

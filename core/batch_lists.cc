@@ -15,8 +15,7 @@ std::vector<ListLayout> place_lists(std::span<const ListSpec> lists, const ListS
                                     const BatchLayout& layout, int64_t ragged_id_capacity) {
   constexpr int64_t kAlignment = 256;
   std::vector<ListLayout> placed;
-  // Past the next batch, in case the plan looks ahead.
-  int64_t at = 2 * next_batch_offset(layout, ragged_id_capacity);
+  int64_t at = round_up(layout.bytes(ragged_id_capacity), kAlignment);
   for (const ListSpec& list : lists) {
     const int64_t capacity = sizes.capacity_of(list, layout.row_capacity);
     const int64_t words = list.is_by_row() ? layout.row_capacity + 1 : capacity * list.words;

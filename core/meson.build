@@ -1,4 +1,4 @@
 units = {
-  'core': ['batch', 'batch_lists', 'collective', 'expr', 'graph', 'plan', 'plan_printer', 'stage', 'tables',
-    'tensor_type', 'verifier'],
+  'core': ['batch', 'batch_lists', 'collective', 'expr', 'graph', 'network', 'plan',
+    'plan_printer', 'stage', 'tables', 'tensor_type', 'verifier'],
 }

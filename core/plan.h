@@ -1,6 +1,7 @@
 // One rank's compiled step: what runs on which stream, over which bytes, after what.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -13,7 +14,8 @@
 
 namespace lockstep {
 
-enum class Space : uint8_t { kArena, kBatch, kOutput, kState };
+// An instruction that uses kNextBatch works for the next step, whose kBatch that is.
+enum class Space : uint8_t { kArena, kBatch, kNextBatch, kOutput, kState };
 
 struct Range {
   Space space = Space::kArena;
@@ -47,6 +49,11 @@ struct Instruction {
   std::vector<int> waits;
   // The layers or imported ops that it came from.
   std::string source;
+
+  bool works_ahead() const {
+    return std::ranges::any_of(operands,
+                               [](const Use& use) { return use.range.space == Space::kNextBatch; });
+  }
 };
 
 struct PlanOutput {
@@ -94,14 +101,15 @@ struct Plan {
   bool for_one_rank = false;
 
   std::vector<TableLayout> tables;
-  // The next batch's ids are uploaded too, at next_batch_offset().
-  bool looks_ahead = false;
+  // What the step before works out from a batch lies after it, up to here. 0 if there is nothing.
+  int64_t prepared_end = 0;
 
+  bool looks_ahead() const { return prepared_end > 0; }
+  // What is uploaded.
   int64_t batch_bytes() const {
-    if (!lists.empty()) return lists.back().end;
-    return batch_offset + batch_layout.bytes(ragged_id_capacity) +
-           (looks_ahead ? next_batch_offset(batch_layout, ragged_id_capacity) : 0);
+    return lists.empty() ? batch_offset + batch_layout.bytes(ragged_id_capacity) : lists.back().end;
   }
+  int64_t batch_space_bytes() const { return std::max(batch_bytes(), prepared_end); }
   const PlanOutput& output(const std::string& name) const;
   // Equal on ranks whose collectives match in kind, size, ring and order.
   uint64_t collective_hash() const;

@@ -108,7 +108,7 @@ std::string describe_body(const TableKernel& kernel, const KernelSpec&) {
       [](const SkipPadding&) { return "skip padding ids"; },
       [](const Find&) { return "find rows"; }, [](const Insert&) { return "find or add rows"; },
       [](const MakeReady&) { return "make rows ready"; },
-      [](const Prefetch&) { return "prefetch the next batch's rows"; },
+      [](const Prefetch&) { return "prefetch rows"; },
       [](const tables::Gather&) { return "gather rows"; },
       [](const ListReceived&) { return "list received rows"; },
       [](const CountKeys&) { return "count keys"; },
@@ -121,7 +121,13 @@ std::string describe_body(const TableKernel& kernel, const KernelSpec&) {
 std::string range_text(const Plan& plan, const Range& range) {
   switch (range.space) {
     case Space::kArena: return fmt::format("arena[{}+{}]", range.offset, range.bytes);
-    case Space::kBatch: return "batch";
+    case Space::kBatch:
+    case Space::kNextBatch:
+      return fmt::format(
+          "{}{}", range.space == Space::kBatch ? "" : "next:",
+          range.offset < plan.batch_bytes()
+              ? "batch"
+              : fmt::format("prepared[{}+{}]", range.offset - plan.batch_bytes(), range.bytes));
     case Space::kOutput: return fmt::format("output[{}+{}]", range.offset, range.bytes);
     case Space::kState: return printable(plan.states[range.state].name);
   }
@@ -156,7 +162,7 @@ std::string memory_text(const Plan& plan) {
       "memory: parameters {}, optimizer and other state {}{}, arena {}, batch {}{}\n",
       size_text(use.parameters), size_text(use.other_state),
       use.managed_tables > 0 ? ", managed tables " + size_text(use.managed_tables) : "",
-      size_text(plan.arena_bytes), size_text(plan.batch_bytes()),
+      size_text(plan.arena_bytes), size_text(plan.batch_space_bytes()),
       use.offloaded > 0 ? "; offloaded to the host " + size_text(use.offloaded) : "");
 }
 
@@ -213,6 +219,7 @@ std::string to_text(const Plan& plan) {
     const Instruction& instruction = plan.instructions[index];
     text += fmt::format("{:3} {:6} {}", index, stream_name(plan, instruction.stream),
                         describe(instruction.work));
+    if (instruction.works_ahead()) text += " for the next step";
     if (!instruction.waits.empty()) {
       text += fmt::format("; after {}", fmt::join(instruction.waits, ", "));
     }

@@ -292,8 +292,10 @@ struct Stack {
 struct RowSource {
   // The gradient is that of a Lookup of these.
   std::vector<BagSource> bags;
-  // This rank's ids. Without them, the ids are those in the batches of all ranks.
+  // This rank's ids. Without them, the ids are those in the batches of all ranks, or in this one's
+  // alone if it is `local`.
   int ids = -1;
+  bool local = false;
   // What kernels read. The list_entries pass adds them, unless a managed table brought its own.
   int entries = -1;
   int sources = -1;
@@ -303,6 +305,8 @@ struct RowSource {
 // Inputs: a gradient, then those of `rows`. The result is the table's whole gradient.
 struct ScatterRows {
   RowSource rows;
+  // Gives 1 in place of each sum, which tells the rows that have a gradient.
+  bool marks = false;
   bool operator==(const ScatterRows&) const = default;
 };
 

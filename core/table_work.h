@@ -65,7 +65,7 @@ struct TableCounters {
   uint32_t waiting_keys;
   // The last step found too little capacity for its keys, and did nothing.
   uint32_t full;
-  // The most keys that any step had for one rank.
+  // The most keys that any step had for one rank, if they did not fit.
   uint32_t wanted_exchange;
   uint32_t clock_hand;
   uint32_t tick;
@@ -119,17 +119,17 @@ namespace tables {
 // A KeyRecord for each word of ids in `bags`, laid out as RowEntriesKernel::ids.
 struct ListKeys {
   std::vector<BagSource> bags;
-  // To list the next batch's keys, that batch's offset.
-  int64_t batch_offset = 0;
   // The last records are those of this many drawn ids, which the batch has at `drawn_at`.
   BagSource drawn;
   uint32_t drawn_count = 0;
   int64_t drawn_at = 0;
 };
-// Each record's place among the distinct keys, of which each owner gets up to `exchange_keys`.
+// Each record's place among the distinct keys, of which each owner gets up to `exchange_keys`. The
+// record at `wanted_at` is empty, and in its stead comes the room that was lacking, or 0.
 struct Route {
-  enum : uint8_t { kHeader, kRecords };
+  enum : uint8_t { kRecords };
   uint32_t exchange_keys = 0;
+  uint32_t wanted_at = 0;
 };
 // The distinct records, at those places.
 struct Pack {
@@ -156,7 +156,8 @@ struct MakeReady {
 struct Prefetch {
   enum : uint8_t { kHeader, kRows };
 };
-// One state's values in the rows from number `first` of the list on; zeros for kNone.
+// One state's values in the rows from number `first` of the list on; zeros for kNone. They are
+// rounded if the result has 16 bits.
 struct Gather {
   enum : uint8_t { kHeader, kRows };
   int state = 0;
@@ -175,8 +176,9 @@ struct CountKeys {
 };
 // Three i64: whether the host must step in, the trained rows, and the waiting keys.
 struct Status {
-  enum : uint8_t { kHeader, kStep };
-  uint32_t exchange_keys = 0;
+  enum : uint8_t { kHeader, kStep, kPlaces };
+  // Route's, or kNone if keys are not exchanged.
+  uint32_t wanted_at = kNone;
   int64_t sweep_steps = 0;
   // Only one replica reports the rows and the waiting keys.
   bool counts_rows = true;

@@ -1,6 +1,7 @@
 #include "core/tables.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/table_work.h"
 
@@ -28,9 +29,13 @@ int64_t TableLayout::row_bytes() const {
 
 int64_t cache_lines(const TableLayout& table, int64_t rows, double fraction) {
   // A step's rows and those of two prefetches stay, and must leave room for more.
-  const int64_t least = 4 * std::max(table.step_keys, table.prefetched_keys);
+  const int64_t least = 4 * table.step_keys;
   const auto wanted = static_cast<int64_t>(fraction * static_cast<double>(rows));
   return std::clamp<int64_t>(std::max(wanted, least), 1, std::max<int64_t>(2 * rows, 1));
+}
+
+int64_t exchange_room(int64_t keys) {
+  return keys + keys / 32 + static_cast<int64_t>(4 * std::sqrt(static_cast<double>(keys))) + 1;
 }
 
 WaitingLimit waiting_limit(const KeyPolicy& keys, int64_t step_ids) {

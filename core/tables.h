@@ -49,7 +49,7 @@ struct WaitingLimit {
 WaitingLimit waiting_limit(const KeyPolicy& keys, int64_t step_ids);
 
 struct TableOptions {
-  // By default, each table's size decides.
+  // By default, each table gets the fastest that fits.
   std::optional<TablePlacement> placement;
   KeyPolicy keys;
   // Of a step of all ranks.
@@ -61,6 +61,8 @@ struct TableOptions {
   // What a rank's tables may take. They are the same on all ranks.
   int64_t device_bytes = INT64_MAX;
   int64_t host_bytes = INT64_MAX;
+  // The job's own limit on the first, whatever is free.
+  int64_t allowed_device_bytes = INT64_MAX;
 
   struct Settled {
     TablePlacement placement = TablePlacement::kReplicated;
@@ -86,9 +88,8 @@ struct TableLayout {
   int ranks = 1;
   // The leading columns that count shows and clicks.
   int counted_columns = 0;
-  // The most keys that a step brings to this rank, and that it prefetches.
+  // The most keys that a step brings to this rank, and from one rank.
   int64_t step_keys = 0;
-  int64_t prefetched_keys = 0;
   int64_t exchange_keys = 0;
   // Zero unless the step trains it, and keys wait for admission.
   WaitingLimit waiting;
@@ -119,6 +120,8 @@ constexpr int64_t share_for_tables(int64_t free_bytes) {
   constexpr int64_t kUsualNeeds = int64_t{256} << 20;
   return std::min(free_bytes / 20 * 19, free_bytes - std::min(kUsualNeeds, free_bytes / 2));
 }
+// Room for exchanges in which a rank sends another about that many keys, with some for chance.
+int64_t exchange_room(int64_t keys);
 // The lines of a cache in front of this rank's `rows` rows.
 int64_t cache_lines(const TableLayout& table, int64_t rows, double fraction);
 

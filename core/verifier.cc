@@ -29,7 +29,8 @@ bool conflict(const Instruction& a, const Instruction& b) {
 int64_t size_of_space(const Plan& plan, const Range& range) {
   switch (range.space) {
     case Space::kArena: return plan.arena_bytes;
-    case Space::kBatch: return plan.batch_bytes();
+    case Space::kBatch:
+    case Space::kNextBatch: return plan.batch_space_bytes();
     case Space::kOutput: return plan.output_bytes;
     case Space::kState: return plan.states.at(range.state).type.bytes();
   }
@@ -64,10 +65,22 @@ void check_operands(const Plan& plan, size_t index) {
         !std::holds_alternative<Copy>(plan.instructions[index].work)) {
       reject(plan, index, "uses an offloaded state in place");
     }
-    if (writes && range.space == Space::kBatch) reject(plan, index, "writes to the batch");
-    if (!writes && range.space == Space::kArena && !written_before(plan, index, range)) {
+    const bool is_prepared = range.offset >= plan.batch_bytes() && range.bytes > 0;
+    const bool is_next = range.space == Space::kNextBatch;
+    if (writes && (range.space == Space::kBatch || (is_next && range.offset < plan.batch_bytes())))
+      reject(plan, index, "writes to the batch");
+    if (!writes && (range.space == Space::kArena || (is_next && is_prepared)) &&
+        !written_before(plan, index, range)) {
       reject(plan, index, "reads bytes that do not hold its operand");
     }
+    if (range.space == Space::kBatch && is_prepared &&
+        !written_before(plan, plan.instructions.size(),
+                        {Space::kNextBatch, 0, range.offset, range.bytes})) {
+      reject(plan, index, "reads bytes that the step before does not prepare");
+    }
+    // The first step's share is run alone.
+    if (plan.instructions[index].works_ahead() && !is_next && range.space != Space::kState)
+      reject(plan, index, "works for two steps");
   }
 }
 

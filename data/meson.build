@@ -2,7 +2,7 @@ units = {
   'data': ['catalogue', 'job_rules', 'load_job', 'statistics'],
   'data/events': ['event_log', 'next_item_job'],
   'data/feed': ['assembler', 'batch_packer', 'batch_ring', 'cache_entry', 'cursor', 'feed',
-    'held_batches', 'input_set', 'lane_reader', 'negative_sampler', 'row_audit', 'row_cache', 'row_sample',
+    'first_look', 'held_batches', 'input_set', 'lane_reader', 'negative_sampler', 'row_audit', 'row_cache', 'row_sample',
     'row_transform', 'shared_work', 'unpacking'],
   'data/formats': ['category', 'cell_items', 'column_names', 'column_row', 'decimal',
     'decoding_format', 'delimited', 'delimiters', 'field_splitter', 'header', 'json_cells',

@@ -58,8 +58,9 @@ class Stream {
   virtual void fill(void* to, uint8_t value, int64_t bytes) = 0;
   virtual void record(Event& event) = 0;
   virtual void wait(Event& event) = 0;
-  // Holds the stream up, to expose missing waits.
-  virtual void delay(std::chrono::microseconds time) = 0;
+  // Holds the stream up. A GPU also keeps large kernels off that many of its multiprocessors.
+  virtual void occupy(std::chrono::nanoseconds time, int multiprocessors) = 0;
+  void delay(std::chrono::nanoseconds time) { occupy(time, 0); }
 
   // It serves any stream of the device.
   virtual std::unique_ptr<Timestamp> create_timestamp() = 0;

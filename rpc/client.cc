@@ -187,8 +187,8 @@ std::unique_ptr<WorkerStream> Client::attach() {
   return std::make_unique<GrpcWorkerStream>(*connection_->stub, way);
 }
 
-std::string Client::relay(const control::RelayRequest& request, Deadline deadline) {
-  return call<control::RelayReply>(&Stub::RelayId, request, deadline).id();
+control::RelayReply Client::relay(const control::RelayRequest& request, Deadline deadline) {
+  return call<control::RelayReply>(&Stub::RelayId, request, deadline);
 }
 
 control::JobStatus Client::submit(const control::Submission& submission, Deadline deadline) {

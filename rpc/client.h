@@ -35,7 +35,7 @@ class Client {
 
   // The stream must not outlive the client.
   std::unique_ptr<WorkerStream> attach();
-  std::string relay(const control::RelayRequest& request, Deadline deadline);
+  control::RelayReply relay(const control::RelayRequest& request, Deadline deadline);
   control::JobStatus submit(const control::Submission& submission, Deadline deadline);
   control::ClusterStatus status(const control::StatusRequest& request, Deadline deadline);
   control::JobStatus checkpoint(int64_t job_id);

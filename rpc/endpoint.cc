@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <memory>
 #include <nlohmann/json.hpp>
 
@@ -19,6 +20,8 @@
 
 namespace lockstep {
 namespace {
+
+constexpr auto kPreferenceTime = std::chrono::milliseconds(300);
 
 // Every protocol keeps these two keys, whatever becomes of the others.
 void refuse_newer(const std::string& json, const std::string& path) {
@@ -103,6 +106,9 @@ control::Endpoint EndpointSource::read() const {
     endpoint.set_token(token_file.empty() ? token : read_token(token_file));
   } else {
     const std::string path = endpoint_file(folder);
+    // Opening a folder makes NFS forget which names were not in it.
+    std::error_code absent;
+    const std::filesystem::directory_iterator opened(folder, absent);
     const std::optional<std::string> json = read_small_file(path);
     if (!json) {
       throw UnreachableError(
@@ -135,10 +141,14 @@ Route find_route(const control::Endpoint& endpoint, Deadline deadline) {
   for (const std::string& name : endpoint.other_addresses()) {
     start_attempts(name, attempts, failures);
   }
+  // So that all ranks take the same link, later ones count only if the first is slow to answer.
+  const Deadline preferring =
+      std::min(after(kPreferenceTime), after((deadline - Clock::now()) / 2));
   while (!attempts.empty() && Clock::now() < deadline) {
     std::vector<pollfd> watched;
     watched.reserve(attempts.size());
     for (const Attempt& attempt : attempts) watched.push_back({attempt.socket.get(), POLLOUT, 0});
+    if (Clock::now() < preferring) watched.resize(1);
     poll(watched.data(), watched.size(), 100);
     const auto ready = std::ranges::find_if(watched, [](pollfd one) { return one.revents != 0; });
     if (ready == watched.end()) continue;

@@ -18,6 +18,8 @@ inline constexpr const char* kReleaseHeader = "lockstep-release";
 inline constexpr size_t kMaxRequestBytes = size_t{16} << 20;
 inline constexpr int kMaxRanks = 4096;
 inline constexpr size_t kMaxWorkers = 8192;
+// Of a worker's host.
+inline constexpr int kMaxLinks = 64;
 inline constexpr size_t kMaxQueuedJobs = 1000;
 inline constexpr size_t kFinishedJobsKept = 10'000;
 

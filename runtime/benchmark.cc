@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "comm/stand_in.h"
 #include "data/synthetic/synthetic_rows.h"
 #include "data/synthetic/workloads.h"
 #include "proto/job.pb.h"
@@ -19,8 +20,9 @@ namespace {
 class Rounds final : public BatchSource {
  public:
   Rounds(const std::function<SyntheticRows(uint64_t seed)>& rows_of, const BatchLayout& layout,
-         Device& device, int rounds)
-      : batches_(device.kind() == DeviceKind::kCuda ? 256 : 32), steps_(rounds * size()) {
+         Device& device, int ranks, int rounds)
+      : batches_(std::max(device.kind() == DeviceKind::kCuda ? 256 : 32, ranks)),
+        steps_(rounds * size()) {
     const int64_t bytes = layout.bytes(rows_of(0).max_ragged_ids(layout.row_capacity));
     std::vector<std::future<Batch>> drawn;
     for (int64_t seed = 0; seed < size(); ++seed) {
@@ -90,6 +92,15 @@ void take_slot_sizes(BatchSchema& schema, const std::string& workload) {
   }
 }
 
+int64_t sent_bytes(const Plan& plan, const Network& network) {
+  int64_t bytes = 0;
+  for (const Instruction& instruction : plan.instructions) {
+    if (const auto* collective = std::get_if<Collective>(&instruction.work))
+      bytes += network.sent_bytes(*collective);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 BenchmarkResult run_benchmark(Job job, Device& device, const BenchmarkOptions& settings) {
@@ -109,7 +120,11 @@ BenchmarkResult run_benchmark(Job job, Device& device, const BenchmarkOptions& s
   for (const SparseField& field : drawn.sparse) {
     if (job.has_torch()) bag_sizes.push_back(static_cast<int>(field.terms.size()));
   }
-  const JobSetup setup(job, device.kind());
+  const Network& network = settings.network;
+  JobSetup setup = network.ranks == 1 ? JobSetup(job, device.kind())
+                                      : JobSetup(job, {device.kind(), 0, network.ranks});
+  const std::unique_ptr<Communicator> peers =
+      network.ranks == 1 ? nullptr : stand_in_for(network, device, settings.is_network_free);
   const Program& program = setup.program();
   const HostGroup alone(device);
   StepLoopOptions options = setup.step_loop_options(Mode::kTrain);
@@ -119,12 +134,12 @@ BenchmarkResult run_benchmark(Job job, Device& device, const BenchmarkOptions& s
   }
   const BatchLayout layout(program.schema(), options.compile.row_capacity);
   Rounds source([&](uint64_t seed) { return SyntheticRows(drawn, seed, stacked, bag_sizes); },
-                layout, device, settings.rounds + 1);
-  BenchmarkResult result{.threads = setup.set_cpu_threads(alone)};
+                layout, device, network.ranks, settings.rounds + 1);
+  BenchmarkResult result{.threads = setup.share_cores(alone)};
   count_ids(source.front(), program.schema(), layout, result);
 
   Clock::time_point mark = Clock::now();
-  State state(alone);
+  State state(HostGroup(device, peers.get()));
   StepLoop loop(program, options, state);
   const auto round_steps = static_cast<double>(source.size());
   std::vector<double> times;
@@ -140,6 +155,7 @@ BenchmarkResult run_benchmark(Job job, Device& device, const BenchmarkOptions& s
     } else {
       times.push_back(seconds_since(mark) * 1e6 / round_steps);
     }
+    result.sent_bytes = sent_bytes(step.plan, network);
     mark = Clock::now();
     result.loss = std::exchange(loss, 0);
   };

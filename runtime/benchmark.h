@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "core/network.h"
 #include "devices/device.h"
 
 namespace lockstep {
@@ -26,6 +27,8 @@ struct BenchmarkResult {
   // Of the first batch.
   int64_t ids = 0;
   int64_t distinct_ids = 0;
+  // By this rank, in a step.
+  int64_t sent_bytes = 0;
   // That a CPU computes with.
   int threads = 0;
   // The launches' times, if the job asks for a profile.
@@ -42,10 +45,14 @@ struct BenchmarkOptions {
   std::filesystem::path profile_folder;
   // As SyntheticRows takes them.
   std::span<const int> bag_sizes;
+  // With more than one rank, the device is rank 0, and a stand-in takes the others' place.
+  Network network;
+  bool is_network_free = false;
 };
 
 // Trains a job on one rank, through the step loop that runs take. Synthetic batches (256, or 32 on
-// a CPU) wait in host memory, and a round trains each once. One round is not timed.
+// a CPU, and at least one for each rank) wait in host memory, and a round trains each once. One
+// round is not timed.
 BenchmarkResult run_benchmark(Job job, Device& device, const BenchmarkOptions& settings);
 
 }  // namespace lockstep

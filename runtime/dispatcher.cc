@@ -25,7 +25,6 @@ Dispatcher::Dispatcher(const Plan& plan, Device& device, Communicator* communica
       alone_(device.create_event()),
       joined_(plan.streams) {
   create_streams();
-  connect_rings();
   compile_kernels();
 }
 
@@ -53,19 +52,8 @@ void Dispatcher::create_streams() {
   }
 }
 
-void Dispatcher::connect_rings() {
-  std::multimap<std::pair<int, std::vector<int>>, size_t> by_ring;
-  for (size_t index = 0; index < plan_.instructions.size(); ++index) {
-    const auto* collective = std::get_if<Collective>(&plan_.instructions[index].work);
-    if (collective) by_ring.insert({{collective->ring.id, collective->ring.members}, index});
-  }
-  rings_.resize(plan_.instructions.size());
-  for (const auto& [ring, index] : by_ring) {
-    rings_[index] = &communicator_->ring({ring.first, ring.second});
-  }
-}
-
 void Dispatcher::compile_kernels() {
+  if (communicator_) kernels_ = communicator_->compile_collectives(plan_);
   kernels_.resize(plan_.instructions.size());
   std::atomic<size_t> next = 0;
   const auto compile_some = [&] {
@@ -99,6 +87,12 @@ void Dispatcher::launch(size_t binding) {
   step.captured ? step.captured(main_stream()) : enqueue_step(step);
 }
 
+void Dispatcher::launch_ahead(size_t binding) {
+  for (size_t index = 0; index < plan_.instructions.size(); ++index) {
+    if (plan_.instructions[index].works_ahead()) steps_[binding].kernels[index](main_stream());
+  }
+}
+
 void Dispatcher::enqueue_step(Step& step) {
   Stream& main = main_stream();
   if (options_.poison) main.fill(arena_, 0xFF, plan_.arena_bytes);
@@ -129,8 +123,6 @@ void Dispatcher::enqueue_step(Step& step) {
 void Dispatcher::enqueue_instruction(size_t index, Step& step) {
   if (step.kernels[index]) {
     step.kernels[index](*streams_[plan_.instructions[index].stream]);
-  } else if (rings_[index]) {
-    enqueue_collective(index, step);
   } else {
     enqueue_copy(index, step);
   }
@@ -174,25 +166,6 @@ void Dispatcher::enqueue_copy(size_t index, const Step& step) {
   }
   stream.copy(to + given, from + given, copy.bytes - given);
   for (const CopyHelper& helper : helpers) stream.wait(*helper.ended);
-}
-
-void Dispatcher::enqueue_collective(size_t index, const Step& step) {
-  const Instruction& instruction = plan_.instructions[index];
-  const auto& [kind, dtype, count, reduction, root, ring] = std::get<Collective>(instruction.work);
-  const std::byte* from = step.operands[index].front();
-  std::byte* to = step.operands[index].back();
-  const int64_t bytes = count * size_of(dtype);
-  Stream& stream = *streams_[instruction.stream];
-  Communicator& group = *rings_[index];
-  using enum Collective::Kind;
-  switch (kind) {
-    case kAllReduce: return group.all_reduce(from, to, count, dtype, reduction, stream);
-    case kAllGather: return group.all_gather(from, to, bytes, stream);
-    case kReduce: return group.reduce(from, to, count, dtype, reduction, root, stream);
-    case kBroadcast: return group.broadcast(from, to, bytes, root, stream);
-    case kAllToAll: return group.all_to_all(from, to, bytes, stream);
-    case kReduceScatter: return group.reduce_scatter(from, to, count, dtype, reduction, stream);
-  }
 }
 
 void Dispatcher::order(Event& event, int from_stream, int stream) {

@@ -26,6 +26,8 @@ class Dispatcher {
   void bind(const std::function<std::byte*(const Range&)>& address);
   // The step begins and ends on the main stream.
   void launch(size_t binding);
+  // Only its work for the next step, on the main stream.
+  void launch_ahead(size_t binding);
 
   Stream& main_stream() { return *streams_[Plan::kMainStream]; }
   // Null unless profiling.
@@ -37,7 +39,7 @@ class Dispatcher {
 
  private:
   struct Step {
-    // These two are for each instruction. A collective or a copy has no kernel.
+    // These two are for each instruction. A copy has no kernel.
     std::vector<std::vector<std::byte*>> operands;
     std::vector<Launch> kernels;
     Launch captured;
@@ -52,14 +54,12 @@ class Dispatcher {
   };
 
   void create_streams();
-  void connect_rings();
   void compile_kernels();
   void enqueue_step(Step& step);
   void enqueue_instruction(size_t index, Step& step);
   void run_alone(size_t index, Step& step);
   bool is_split(const Copy& copy) const;
   void enqueue_copy(size_t index, const Step& step);
-  void enqueue_collective(size_t index, const Step& step);
   void order(Event& event, int from_stream, int stream);
 
   const Plan& plan_;
@@ -70,8 +70,6 @@ class Dispatcher {
   std::mt19937_64 delays_;
 
   std::vector<std::unique_ptr<Kernel>> kernels_;
-  // For each collective.
-  std::vector<Communicator*> rings_;
   // For each instruction that another stream waits for.
   std::vector<std::unique_ptr<Event>> finished_;
   std::unique_ptr<Event> forked_;

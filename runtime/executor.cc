@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 #include "runtime/dispatcher.h"
@@ -47,19 +48,22 @@ Executor::Executor(Plan plan, Device& device, Communicator* communicator, const 
       device_(device),
       control_(own ? *own : state),
       arena_(device.allocate(plan_.arena_bytes)),
+      slots_(slots_for(plan_)),
       dispatcher_(std::make_unique<Dispatcher>(plan_, device, communicator, options, arena_.get())),
       upload_(device.create_stream("upload", StreamPriority::kNormal)),
       fetch_(device.create_stream("fetch", StreamPriority::kNormal)) {
   for (const StateSpec& spec : plan_.states) {
     states_.push_back((own && own->contains(spec.name) ? *own : state).data(spec.name));
   }
-  for (Slot& slot : slots_) prepare(slot);
+  for (Slot& slot : slots_) allocate(slot);
+  for (int64_t step = 0; step < std::ssize(slots_); ++step)
+    dispatcher_->bind([&](const Range& range) { return address(range, step); });
 }
 
 Executor::~Executor() = default;
 
-void Executor::prepare(Slot& slot) {
-  slot.batch = device_.allocate(plan_.batch_bytes());
+void Executor::allocate(Slot& slot) {
+  slot.batch = device_.allocate(plan_.batch_space_bytes());
   if (plan_.batch_offset > 0) slot.headers = device_.allocate_pinned(plan_.batch_offset);
   if (!plan_.lists.empty())
     slot.lists = device_.allocate_pinned(plan_.lists.back().end - plan_.lists.front().count_at);
@@ -68,24 +72,25 @@ void Executor::prepare(Slot& slot) {
   slot.uploaded = device_.create_event();
   slot.computed = device_.create_event();
   slot.fetched = device_.create_event();
-  dispatcher_->bind([&](const Range& range) { return address(range, slot); });
 }
 
-std::byte* Executor::address(const Range& range, const Slot& slot) const {
+std::byte* Executor::address(const Range& range, int64_t step) const {
+  const Slot& slot = slots_[slot_number(step)];
   switch (range.space) {
     case Space::kArena: return arena_.get() + range.offset;
     case Space::kBatch: return slot.batch.get() + range.offset;
+    case Space::kNextBatch: return slots_[slot_number(step + 1)].batch.get() + range.offset;
     case Space::kOutput: return slot.outputs.get() + range.offset;
     case Space::kState: return states_[range.state] + range.offset;
   }
   throw_bug("unknown space");
 }
 
-void Executor::upload(std::span<const std::byte> batch, std::span<const std::byte> next_ids,
-                      const ListValues& lists) {
-  expect(in_flight() < kSlots && plan_.batch_offset + std::ssize(batch) <= plan_.batch_bytes(),
+void Executor::upload(std::span<const std::byte> batch, const ListValues& lists) {
+  expect(uploaded() < std::ssize(slots_) &&
+             plan_.batch_offset + std::ssize(batch) <= plan_.batch_bytes(),
          "an upload has no room");
-  Slot& slot = slots_[launched_ % kSlots];
+  Slot& slot = slots_[slot_number(uploaded_++)];
   dispatcher_->maybe_delay(*upload_);
   for (const MicroBatch& part : plan_.micro_batches) {
     Votes votes;
@@ -95,12 +100,6 @@ void Executor::upload(std::span<const std::byte> batch, std::span<const std::byt
   }
   upload_->copy(slot.batch.get(), slot.headers.get(), plan_.batch_offset);
   upload_->copy(slot.batch.get() + plan_.batch_offset, batch.data(), std::ssize(batch));
-  if (!next_ids.empty()) {
-    const BatchLayout& layout = plan_.batch_layout;
-    upload_->copy(slot.batch.get() + plan_.batch_offset +
-                      next_batch_offset(layout, plan_.ragged_id_capacity) + layout.ids,
-                  next_ids.data(), std::ssize(next_ids));
-  }
   if (!plan_.lists.empty()) {
     const int64_t first = plan_.lists.front().count_at;
     for (const ListLayout& list : plan_.lists) {
@@ -112,15 +111,23 @@ void Executor::upload(std::span<const std::byte> batch, std::span<const std::byt
   upload_->record(*slot.uploaded);
 }
 
-void Executor::withdraw_upload() {
-  dispatcher_->wait_on_host(*slots_[launched_ % kSlots].uploaded);
+void Executor::withdraw_uploads() {
+  while (uploaded_ > launched_)
+    dispatcher_->wait_on_host(*slots_[slot_number(--uploaded_)].uploaded);
+  is_prepared_ = false;
 }
 
 void Executor::launch(std::optional<int64_t> step) {
-  const size_t number = launched_++ % kSlots;
+  expect(can_launch(), "a step is uploaded before its launch");
+  const size_t number = slot_number(launched_++);
   Slot& slot = slots_[number];
   Stream& main = dispatcher_->main_stream();
   main.wait(*slot.uploaded);
+  if (plan_.looks_ahead()) {
+    if (!std::exchange(is_prepared_, true))
+      dispatcher_->launch_ahead((number + slots_.size() - 1) % slots_.size());
+    main.wait(*slots_[slot_number(launched_)].uploaded);
+  }
   if (step) {
     slot.step = *step;
     main.copy(control_.data(kStepState), &slot.step, sizeof slot.step);
@@ -135,7 +142,7 @@ void Executor::launch(std::optional<int64_t> step) {
 
 StepResult Executor::collect() {
   expect(in_flight() > 0, "no step is in flight");
-  const size_t number = collected_++ % kSlots;
+  const size_t number = slot_number(collected_++);
   dispatcher_->wait_on_host(*slots_[number].fetched);
   return {slots_[number].host_outputs.get(), dispatcher_->timer(number)};
 }

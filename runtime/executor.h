@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <memory>
 #include <optional>
@@ -55,10 +54,11 @@ struct ListValues {
 // Runs one Plan: owns its arena, and moves each step's batch in and its outputs out.
 //
 // Each step is uploaded, launched and collected, and each of the three happens in step order. Steps
-// take turns in three slots, so one can be uploaded while two are in flight.
+// take turns in slots, so one can be uploaded while two are in flight. If the plan looks ahead, a
+// step is launched only when the one after it has been uploaded too.
 class Executor {
  public:
-  static constexpr int kSlots = 3;
+  static int slots_for(const Plan& plan) { return plan.looks_ahead() ? 4 : 3; }
 
   // `state` holds the plan's states. The communicator may be null if there are no collectives.
   // A state that `own` has too is taken from there.
@@ -70,13 +70,14 @@ class Executor {
 
   const Plan& plan() const { return plan_; }
   int in_flight() const { return static_cast<int>(launched_ - collected_); }
+  // Those in flight, and those that wait for their launch.
+  int uploaded() const { return static_cast<int>(uploaded_ - collected_); }
+  bool can_launch() const { return uploaded_ - launched_ > (plan_.looks_ahead() ? 1 : 0); }
 
   // The bytes are pinned, and stay valid until the step is collected or the upload is withdrawn.
-  // `next_ids` are the next batch's bytes from its ids on, for a plan that looks ahead.
-  void upload(std::span<const std::byte> batch, std::span<const std::byte> next_ids = {},
-              const ListValues& lists = {});
-  // Forgets an upload that will not be launched.
-  void withdraw_upload();
+  void upload(std::span<const std::byte> batch, const ListValues& lists = {});
+  // Forgets the uploads that will not be launched.
+  void withdraw_uploads();
   // If `step` is given, the step counter is first set to it.
   void launch(std::optional<int64_t> step = std::nullopt);
   // Waits for the oldest step. Its result lasts until the launch after the next.
@@ -99,19 +100,23 @@ class Executor {
     std::unique_ptr<Event> fetched;
   };
 
-  void prepare(Slot& slot);
-  std::byte* address(const Range& range, const Slot& slot) const;
+  void allocate(Slot& slot);
+  size_t slot_number(int64_t step) const { return step % slots_.size(); }
+  std::byte* address(const Range& range, int64_t step) const;
 
   Plan plan_;
   Device& device_;
   // For the latch and the step counter.
   const StateMemory& control_;
+  int64_t uploaded_ = 0;
   int64_t launched_ = 0;
   int64_t collected_ = 0;
+  // The last step has done its share of the next one's work.
+  bool is_prepared_ = false;
 
   Buffer arena_;
   std::vector<std::byte*> states_;
-  std::array<Slot, kSlots> slots_;
+  std::vector<Slot> slots_;
   // Streams go first, while all that their work refers to still exists.
   std::unique_ptr<Dispatcher> dispatcher_;
   std::unique_ptr<Stream> upload_;

@@ -51,7 +51,7 @@ int64_t& Hogwild::shared_steps() const {
 
 void Hogwild::launch(std::span<const std::byte> batch, const ListValues& lists) {
   Executor& executor = *threads_[launched_ % threads_.size()].executor;
-  executor.upload(batch, {}, lists);
+  executor.upload(batch, lists);
   executor.launch(shared_steps() + launched_++);
 }
 

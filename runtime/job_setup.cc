@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/storage.h"
 #include "comm/cores.h"
+#include "core/network.h"
 #include "data/catalogue.h"
 #include "proto/job.pb.h"
 
@@ -30,6 +31,12 @@ Precision precision_of(const Strategy& strategy, DeviceKind device) {
   if (strategy.precision() == Strategy::FP16) return Precision::kFp16;
   const bool tf32 = !strategy.has_precision() || strategy.precision() == Strategy::TF32;
   return tf32 && device == DeviceKind::kCuda ? Precision::kTf32 : Precision::kFp32;
+}
+
+// Between hosts, a collective's latency is as long as it takes to send several MiB.
+int64_t bucket_bytes_of(const Strategy& strategy, int ranks) {
+  const bool is_given = strategy.has_bucket_bytes() || ranks <= kUsualRanksPerHost;
+  return is_given ? strategy.bucket_bytes() : 8 * strategy.bucket_bytes();
 }
 
 // These decide where states live, and so hold in every mode.
@@ -79,7 +86,8 @@ TableOptions table_options(const Job& job, int64_t batch_rows) {
   if (strategy.tables() == Strategy::REPLICATED) options.placement = TablePlacement::kReplicated;
   if (strategy.tables() == Strategy::SHARDED) options.placement = TablePlacement::kSharded;
   if (strategy.tables() == Strategy::HOST) options.placement = TablePlacement::kHost;
-  if (strategy.table_device_bytes() > 0) options.device_bytes = strategy.table_device_bytes();
+  if (strategy.table_device_bytes() > 0)
+    options.device_bytes = options.allowed_device_bytes = strategy.table_device_bytes();
   if (strategy.table_host_bytes() > 0) options.host_bytes = strategy.table_host_bytes();
   return options;
 }
@@ -143,9 +151,12 @@ HogwildOptions JobSetup::hogwild_options() const {
   return options;
 }
 
-int JobSetup::set_cpu_threads(const HostGroup& group) const {
+int JobSetup::share_cores(const HostGroup& group) {
   const bool one_each = !job_.strategy().has_cpu_threads() && hogwild_threads() > 1;
-  return share_cores(group, one_each ? 1 : job_.strategy().cpu_threads());
+  const Threads threads =
+      lockstep::share_cores(group, one_each ? 1 : job_.strategy().cpu_threads());
+  parsing_threads_ = threads.parsing;
+  return threads.computing;
 }
 
 StepLoopOptions JobSetup::step_loop_options(Mode mode) const {
@@ -160,7 +171,7 @@ StepLoopOptions JobSetup::step_loop_options(Mode mode) const {
                      .ranks = rank_.ranks,
                      .row_capacity = row_capacity(rows, lanes, rank_.ranks),
                      .seed = job_.seed(),
-                     .bucket_bytes = strategy.bucket_bytes(),
+                     .bucket_bytes = bucket_bytes_of(strategy, rank_.ranks),
                      .side_streams = overlaps ? kSideStreams : 0,
                      .fuse = debug.fuse() && !debug.op_by_op()};
   for (int lane = 0; lane < lanes_of_rank(lanes, rank_.rank, rank_.ranks).first; ++lane) {
@@ -213,6 +224,7 @@ FeedOptions JobSetup::feed_options(Mode mode, Device& device) const {
   options.lanes = lanes;
   options.rank = rank_.rank;
   options.ranks = rank_.ranks;
+  if (mode != Mode::kPredict) options.threads = parsing_threads_;
   options.seed = job_.seed();
   options.shuffle = trains && job_.data().shuffle();
   options.epochs = trains ? job_.epochs() : 1;

@@ -48,9 +48,9 @@ class JobSetup {
   // What will not work as the job's author expects.
   std::vector<std::string> warnings() const { return import_warnings(job_, settings_); }
 
-  // Gives a CPU device the threads that its kernels use, and returns their number. All ranks call
-  // it.
-  int set_cpu_threads(const HostGroup& group) const;
+  // Divides a host's cores among its ranks, for their feeds and a CPU's kernels. Returns the number
+  // of threads for the latter. All ranks call it.
+  int share_cores(const HostGroup& group);
   // Evaluating and predicting run in FP32, over every row.
   StepLoopOptions step_loop_options(Mode mode) const;
   // Only training shuffles, and has epochs. To keep the input's order when predicting, one lane on
@@ -67,6 +67,7 @@ class JobSetup {
   const Job& job_;
   RankInfo rank_;
   TrainerSettings settings_;
+  int parsing_threads_ = 0;
   std::shared_ptr<const Program> program_;
   mutable std::shared_ptr<CurrentCatalogue> catalogue_;
 };

@@ -13,7 +13,7 @@ namespace lockstep {
 namespace {
 
 constexpr int kStepsAhead = 2;
-static_assert(kStepsAhead < Executor::kSlots && kStepsAhead + 1 < kMaxHeldBatches);
+static_assert(kStepsAhead + 1 < kMaxHeldBatches);
 
 // Makes everything past the live rows NaN, or an id that no table has.
 void poison_tail(const Batch& batch, const BatchLayout& layout, const BatchSchema& schema) {
@@ -48,12 +48,21 @@ StepLoop::StepLoop(const Program& program, StepLoopOptions options, State& state
         "hierarchical_allreduce has no effect: it needs several hosts, with the same number of "
         "ranks, above 1, on each");
   }
+  // These plans only declare what is needed, so their sequences need no room.
+  const auto sketch = [&] {
+    CompileOptions first = options_.compile;
+    for (int slot = 0; slot < program.schema().ragged_slots(); ++slot)
+      first.lists.tokens[slot] = first.row_capacity;
+    return compile_step(program, options_.mode, first);
+  };
+  if (group_.size() > 1 && !state.tables().knows_memory()) {
+    // Links take device memory, so they open before the tables are given what is left.
+    const Plan links = sketch();
+    require_same_collectives(links, group_);
+    group_.communicator()->compile_collectives(links);
+  }
   state.tables().advise(options_.compile.tables);
-  // This plan only declares the states, so its sequences need no room.
-  CompileOptions first = options_.compile;
-  for (int slot = 0; slot < program.schema().ragged_slots(); ++slot)
-    first.lists.tokens[slot] = first.row_capacity;
-  const Plan plan = compile_step(program, options_.mode, first);
+  const Plan plan = sketch();
   lists_ = plan.lists;
   state.tables().declare(plan, options_.compile);
   if (options_.hogwild.threads > 1 && !state.tables().empty()) {
@@ -120,9 +129,7 @@ std::span<const std::byte> StepLoop::with_votes(const Batch& batch, const StepHo
   Votes votes{.rows = fits ? batch.rows : 0, .dry_lanes = batch.dry_lanes, .replan = fits ? 0 : 1};
   if (hooks.vote) hooks.vote(votes);
   std::memcpy(batch.data, &votes, sizeof votes);
-  // If the plan looks ahead, the step before may still be uploading this batch.
-  if (options_.executor.poison && !plan().looks_ahead)
-    poison_tail(batch, plan().batch_layout, program_.schema());
+  if (options_.executor.poison) poison_tail(batch, plan().batch_layout, program_.schema());
   return {batch.data, batch.data + plan().batch_layout.bytes(fits ? batch.ragged_ids : 0)};
 }
 
@@ -149,7 +156,7 @@ void StepLoop::accept(const StepResult& step, BatchSource& source, const StepHoo
 
 void StepLoop::drain() {
   while (executor_->in_flight() > 0) executor_->collect();
-  executor_->withdraw_upload();
+  executor_->withdraw_uploads();
   executor_->clear_latch();
 }
 
@@ -196,19 +203,11 @@ std::optional<Pause> StepLoop::care_for_tables() {
 }
 
 void StepLoop::upload_next(BatchSource& source, const StepHooks& hooks) {
-  const int in_flight = executor_->in_flight();
-  while (std::ssize(held_) <= in_flight + (plan().looks_ahead ? 1 : 0))
-    held_.push_back(source.next());
-  std::span<const std::byte> ahead;
-  if (plan().looks_ahead) {
-    const Batch& next = held_[in_flight + 1];
-    const int64_t rows = next.ragged_ids <= plan().ragged_id_capacity ? next.rows : 0;
-    std::memcpy(held_[in_flight].data + kNextRowsOffset, &rows, sizeof rows);
-    if (rows > 0)
-      ahead = {next.data + plan().batch_layout.ids,
-               next.data + plan().batch_layout.bytes(next.ragged_ids)};
+  while (!executor_->can_launch()) {
+    const int place = executor_->uploaded();
+    if (std::ssize(held_) == place) held_.push_back(source.next());
+    executor_->upload(with_votes(held_[place], hooks), list_values(place));
   }
-  executor_->upload(with_votes(held_[in_flight], hooks), ahead, list_values(in_flight));
 }
 
 Pause StepLoop::run_in_turn(BatchSource& source, const StepHooks& hooks) {

@@ -33,7 +33,7 @@ struct CommittedStep {
 struct StepHooks {
   // Called for each committed step, in order, on every rank.
   std::function<void(const CommittedStep&)> observe;
-  // Asked before each launch. It may vote for any pause, and should keep voting
+  // Asked before each upload. It may vote for any pause, and should keep voting
   // until `run` returns for that reason, since a vote in a step that does not commit is lost.
   std::function<void(Votes&)> vote;
 };
@@ -81,7 +81,7 @@ class StepLoop {
   // source's committed rows are exactly those in `state`, and another call goes on from there.
   Pause run(BatchSource& source, const StepHooks& hooks);
   // For a vote hook: the steps before its own that have not been observed yet.
-  int steps_in_flight() const { return hogwild_ ? hogwild_->in_flight() : executor_->in_flight(); }
+  int steps_in_flight() const { return hogwild_ ? hogwild_->in_flight() : executor_->uploaded(); }
   // The cause of Pause::kTableFull.
   const std::string& table_failure() const { return table_failure_; }
   // Null unless profiling.

@@ -32,9 +32,8 @@ std::string StepLoop::diagnose() {
   const Batch& batch = held_.front();
   const Votes votes{.rows = batch.rows, .replan = 1};
   std::memcpy(batch.data, &votes, sizeof votes);
-  std::memset(batch.data + kNextRowsOffset, 0, sizeof(int64_t));
   executor.upload({batch.data, batch.data + executor.plan().batch_layout.bytes(batch.ragged_ids)},
-                  {}, list_values(0));
+                  list_values(0));
   executor.launch();
   std::string finding = agreed_finding(executor.plan(), executor.collect().outputs);
   executor.clear_latch();

@@ -38,7 +38,7 @@ class Coordinator {
   // Ends the calls that wait, and takes no more decisions.
   void close();
 
-  std::string relay(const control::RelayRequest& request, Deadline deadline) {
+  control::RelayReply relay(const control::RelayRequest& request, Deadline deadline) {
     return rendezvous_.relay(request, deadline);
   }
   control::JobStatus submit(const control::Submission& submission);

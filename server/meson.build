@@ -1,6 +1,6 @@
 units = {
   'server': ['admission', 'certificate', 'coordinator', 'http_listener', 'http_page', 'job_store',
-    'membership', 'metrics_exporter', 'output_claim', 'rendezvous', 'request_limits', 'saved_job',
+    'membership', 'metrics_exporter', 'output_claim', 'peer_addresses', 'rendezvous', 'request_limits', 'saved_job',
     'scheduler', 'scheduler_views', 'server', 'service', 'straggler', 'worker_choice'],
 }
 needs = [dependency('sqlite3', include_type: 'system'), cpp.find_library('grpc++_reflection'),

@@ -22,7 +22,7 @@ void Rendezvous::open(int64_t job_id, int64_t generation) {
   changed_.notify_all();
 }
 
-std::string Rendezvous::relay(const control::RelayRequest& request, Deadline deadline) {
+control::RelayReply Rendezvous::relay(const control::RelayRequest& request, Deadline deadline) {
   check_limits(request);
   const std::pair key(request.ring(), request.key());
   const auto is_current = [&] {
@@ -31,7 +31,7 @@ std::string Rendezvous::relay(const control::RelayRequest& request, Deadline dea
   std::unique_lock lock(mutex_);
   if (request.has_id() && is_current()) {
     if (const auto found = ids_.find(key); found != ids_.end()) {
-      if (found->second == request.id()) return "";
+      if (found->second == request.id()) return {};
       throw RunError("ring {} already has another id under '{}'", key.first, key.second);
     }
     const size_t bytes = bytes_ + std::max(request.id().size(), kLeastIdBytes);
@@ -43,16 +43,29 @@ std::string Rendezvous::relay(const control::RelayRequest& request, Deadline dea
     ids_.emplace(key, request.id());
     bytes_ = bytes;
     changed_.notify_all();
-    return "";
+    return {};
   }
-  if (!changed_.wait_until(lock, deadline, [&] { return !is_current() || ids_.contains(key); })) {
-    throw RunError("no rank published the id '{}' of ring {} in time", key.second, key.first);
+  const auto id_of = [&](const std::string& name) -> const std::string& {
+    const std::pair wanted(request.ring(), name);
+    if (!changed_.wait_until(lock, deadline,
+                             [&] { return !is_current() || ids_.contains(wanted); })) {
+      throw RunError("no rank published the id '{}' of ring {} in time", name, request.ring());
+    }
+    if (!is_current()) {
+      throw RunError("generation {} of job {} is not the one that the coordinator is forming",
+                     request.generation(), request.job_id());
+    }
+    return ids_.at(wanted);
+  };
+  control::RelayReply reply;
+  reply.set_id(id_of(request.key()));
+  size_t bytes = reply.id().size();
+  for (const std::string& name : request.more_keys()) {
+    const std::string& id = id_of(name);
+    if ((bytes += id.size()) > kMaxIdBytes) break;
+    reply.add_more_ids(id);
   }
-  if (!is_current()) {
-    throw RunError("generation {} of job {} is not the one that the coordinator is forming",
-                   request.generation(), request.job_id());
-  }
-  return ids_.at(key);
+  return reply;
 }
 
 }  // namespace lockstep

@@ -24,7 +24,7 @@ class Rendezvous {
 
   // Throws RunError for another generation, for a second id under one key, and at the deadline;
   // and InputError past a limit.
-  std::string relay(const control::RelayRequest& request, Deadline deadline);
+  control::RelayReply relay(const control::RelayRequest& request, Deadline deadline);
 
  private:
   size_t max_bytes_;

@@ -22,6 +22,13 @@ void check_name(const char* field, const std::string& value) {
   }
 }
 
+void check_names(const char* field, const google::protobuf::RepeatedPtrField<std::string>& names,
+                 int most) {
+  if (names.size() > most)
+    throw InputError("`{}` has {} entries, and the limit is {}", field, names.size(), most);
+  for (const std::string& name : names) check_name(field, name);
+}
+
 }  // namespace
 
 void check_limits(const control::Submission& submission) {
@@ -41,6 +48,7 @@ void check_limits(const control::WorkerReport& report) {
   check_name("version", report.version());
   check_name("address", report.address());
   check_name("coordinator_address", report.coordinator_address());
+  check_names("links", report.links(), kMaxLinks);
   check_name("progress.phase", report.progress().phase());
   check_size("progress.file", report.progress().file(), kMaxLineBytes);
   check_size("progress.partitions", report.progress().partitions().SerializeAsString(),
@@ -62,6 +70,7 @@ void check_limits(const control::WorkerReport& report) {
 
 void check_limits(const control::RelayRequest& request) {
   check_name("key", request.key());
+  check_names("more_keys", request.more_keys(), kMaxRanks);
   check_size("id", request.id(), kMaxIdBytes);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "rpc/limits.h"
+#include "server/peer_addresses.h"
 #include "server/straggler.h"
 
 namespace lockstep {

@@ -158,7 +158,7 @@ class Calls
                        control::RelayReply* reply) override {
     const auto wait = std::min<Clock::duration>(
         context->deadline() - std::chrono::system_clock::now(), kLongestRelay);
-    return answer([&] { reply->set_id(coordinator_.relay(*request, after(wait))); });
+    return answer([&] { *reply = coordinator_.relay(*request, after(wait)); });
   }
 
   grpc::Status Submit(grpc::ServerContext* /*context*/, const control::Submission* request,

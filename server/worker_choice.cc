@@ -59,22 +59,4 @@ std::string list_workers(const Workers& workers) {
   return left_out == 0 ? lines : fmt::format("{}\n  and {} more like these", lines, left_out);
 }
 
-std::vector<std::string> peer_addresses(const Workers& members) {
-  // A worker on the coordinator's host may have come in by any of its links, loopback included. The
-  // link by which the other hosts came in is the one that they share.
-  const auto is_remote = [](const control::WorkerReport* worker) {
-    return worker->address() != worker->coordinator_address();
-  };
-  const auto remote = std::ranges::find_if(members, is_remote);
-  std::vector<std::string> addresses;
-  for (const control::WorkerReport* worker : members) {
-    if (is_remote(worker)) {
-      addresses.push_back(worker->address());
-    } else {
-      addresses.push_back(remote == members.end() ? "127.0.0.1" : (*remote)->coordinator_address());
-    }
-  }
-  return addresses;
-}
-
 }  // namespace lockstep

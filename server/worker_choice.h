@@ -29,7 +29,4 @@ Workers choose_workers(const control::JobRecord& job, const Workers& free);
 // One line a worker, with its version and device, for the first few of each kind.
 std::string list_workers(const Workers& workers);
 
-// For each rank, the local address at which the others reach it.
-std::vector<std::string> peer_addresses(const Workers& members);
-
 }  // namespace lockstep

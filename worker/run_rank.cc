@@ -32,7 +32,7 @@ class RankRun {
                 .ranks = context.group.size()} {}
 
   std::string run() {
-    if (const int threads = setup_.set_cpu_threads(context_.group); threads > 1) {
+    if (const int threads = setup_.share_cores(context_.group); threads > 1) {
       log_info("computing with {} threads", threads);
     }
     enter(Phase::kCompiling);

@@ -28,6 +28,10 @@ class GroupExchange final : public IdExchange {
   std::string fetch(const std::string& key, Deadline deadline) override {
     return exchange_->fetch(prefix_ + key, deadline);
   }
+  std::vector<std::string> fetch_all(const std::string& prefix, int ranks,
+                                     Deadline deadline) override {
+    return exchange_->fetch_all(prefix_ + prefix, ranks, deadline);
+  }
 
  private:
   std::unique_ptr<IdExchange> exchange_;
@@ -94,7 +98,6 @@ std::unique_ptr<Communicator> connect(Device& device, const CommunicatorOptions&
 std::unique_ptr<Communicator> connect_with_rings(Device& device, const CommunicatorOptions& options,
                                                  const RingExchanges& exchanges) {
   std::unique_ptr<Communicator> all = connect(device, options, *exchanges(0));
-  all->set_address(options.address);
   all->set_ring_connector([&device, options, exchanges](const Ring& ring) {
     CommunicatorOptions within = options;
     within.rank = ring.place();

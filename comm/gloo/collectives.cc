@@ -3,14 +3,12 @@
 #include <cstring>
 
 #include "comm/gloo/combine.h"
+#include "core/network.h"
 
 namespace lockstep {
 namespace {
 
 using Transfer = GlooMesh::Transfer;
-
-// Up to here, sending a whole tensor to every rank costs less than a second round.
-constexpr size_t kSingleRoundBytes = size_t{128} << 10;
 
 void copy(std::byte* to, const std::byte* from, size_t bytes) {
   if (to != from) std::memcpy(to, from, bytes);
@@ -59,7 +57,7 @@ void GlooCollectives::combine_parts(PartFor part_for, std::byte* to, const Call&
 }
 
 void GlooCollectives::all_reduce(const Call& call, const std::stop_token& stop) {
-  if (size_ <= 2 || call.bytes() * (size_ - 1) <= kSingleRoundBytes) {
+  if (sums_in_one_round(static_cast<int64_t>(call.bytes()), size_)) {
     combine_parts([&](int) { return std::span(call.from, call.bytes()); }, call.to, call, stop);
     return;
   }

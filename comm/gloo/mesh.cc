@@ -21,15 +21,19 @@ namespace {
 
 class ExchangeStore final : public gloo::rendezvous::Store {
  public:
-  ExchangeStore(IdExchange& exchange, Deadline deadline)
-      : exchange_(exchange), deadline_(deadline) {}
+  ExchangeStore(IdExchange& exchange, int ranks, Deadline deadline)
+      : exchange_(exchange), ranks_(ranks), deadline_(deadline) {}
 
   void set(const std::string& key, const std::vector<char>& data) override {
     exchange_.publish("gloo/" + key, {data.begin(), data.end()}, deadline_);
   }
 
+  // Each key ends in a rank's number, and every rank sets its own before it gets another's.
   std::vector<char> get(const std::string& key) override {
-    const std::string id = exchange_.fetch("gloo/" + key, deadline_);
+    const size_t number = key.find_last_not_of("0123456789") + 1;
+    const auto [entry, is_new] = fetched_.try_emplace(key.substr(0, number));
+    if (is_new) entry->second = exchange_.fetch_all("gloo/" + entry->first, ranks_, deadline_);
+    const std::string& id = entry->second.at(std::stoi(key.substr(number)));
     return {id.begin(), id.end()};
   }
 
@@ -39,7 +43,9 @@ class ExchangeStore final : public gloo::rendezvous::Store {
 
  private:
   IdExchange& exchange_;
+  int ranks_;
   Deadline deadline_;
+  std::map<std::string, std::vector<std::string>> fetched_;
 };
 
 // Gloo took the store by reference until April 2025, and by shared pointer since.
@@ -115,9 +121,10 @@ GlooMesh::GlooMesh(const CommunicatorOptions& options, IdExchange& exchange)
     auto context = std::make_shared<gloo::rendezvous::Context>(options.rank, options.size);
     // Gloo waits five times its timeout for a peer to connect.
     context->setTimeout(options.connect_timeout / 5 + std::chrono::milliseconds(1));
-    connect_full_mesh(*context,
-                      std::make_shared<ExchangeStore>(exchange, after(options.connect_timeout)),
-                      transport);
+    connect_full_mesh(
+        *context,
+        std::make_shared<ExchangeStore>(exchange, options.size, after(options.connect_timeout)),
+        transport);
     context_ = std::move(context);
   } catch (const Error&) {
     throw;

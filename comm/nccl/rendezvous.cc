@@ -1,20 +1,18 @@
 #include "comm/nccl/rendezvous.h"
 
-#include <ifaddrs.h>
-#include <netdb.h>
-#include <netinet/in.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <cstring>
-#include <optional>
-#include <set>
 #include <vector>
 
+#include "base/address.h"
+#include "base/cores.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "comm/gpu_peers.h"
+#include "devices/cuda/driver/status.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -29,82 +27,23 @@ std::string version_text(int code) {
   return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 
-struct Peer {
-  std::string gpu_uuid;
-  std::string version;
-};
-
-std::vector<Peer> introduce(const Peer& self, const CommunicatorOptions& options,
-                            IdExchange& exchange, Deadline deadline) {
-  const auto key = [](int rank) { return fmt::format("nccl/rank_{}", rank); };
-  exchange.publish(key(options.rank), self.gpu_uuid + ' ' + self.version, deadline);
-  std::vector<Peer> peers;
-  for (int rank = 0; rank < options.size; ++rank) {
-    const std::string card = exchange.fetch(key(rank), deadline);
-    const size_t space = card.find(' ');
-    peers.push_back({card.substr(0, space), card.substr(space + 1)});
-  }
-  return peers;
-}
-
-void require_one_version(const std::vector<Peer>& peers) {
-  if (std::ranges::count(peers, peers[0].version, &Peer::version) == std::ssize(peers)) return;
-  std::string versions;
-  for (size_t rank = 0; rank < peers.size(); ++rank) {
-    versions += fmt::format("rank {} has {}; ", rank, peers[rank].version);
-  }
-  throw InputError("the ranks differ in NCCL version: {}install one version on every host",
-                   versions);
-}
-
-bool share_a_gpu(const std::vector<Peer>& peers) {
-  std::set<std::string> gpus;
-  for (const Peer& peer : peers) gpus.insert(peer.gpu_uuid);
-  return gpus.size() < peers.size();
-}
-
-std::optional<std::string> interface_with(const std::string& address) {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return std::nullopt;
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr) continue;
-    const socklen_t size =
-        entry->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-    std::array<char, NI_MAXHOST> text{};
-    if (getnameinfo(entry->ifa_addr, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) ==
-            0 &&
-        address == text.data()) {
-      return entry->ifa_name;
-    }
-  }
-  return std::nullopt;
-}
-
-void set_default(const char* name, const std::string& value) { setenv(name, value.c_str(), 0); }
-
-// NCCL takes these settings only from the environment. What the user has set there stands.
-void configure(const CommunicatorOptions& options) {
-  // The order of a sum depends on both.
-  set_default("NCCL_ALGO", "Ring");
-  set_default("NCCL_PROTO", "Simple");
-  // Connect under the start-up deadline, and not in the first step that needs a link.
-  set_default("NCCL_RUNTIME_CONNECT", "0");
-  // Opens no diagnostics port.
-  set_default("NCCL_RAS_ENABLE", "0");
-  if (const auto name = interface_with(options.address)) {
-    set_default("NCCL_SOCKET_IFNAME", '=' + *name);
-  }
+// NCCL takes these settings only from the environment, where they would hide those of its files.
+void configure(const CommunicatorOptions& options, const std::vector<GpuPeer>& peers) {
+  const NcclSettings given = given_nccl_settings();
+  for (const auto& [name, value] : default_nccl_settings(given, options.address))
+    setenv(name.c_str(), value.c_str(), 0);
   // It would give every communicator the same id.
   unsetenv("NCCL_COMM_ID");
-}
-
-// NCCL refuses two ranks on one GPU unless it takes them for different hosts.
-void pose_as_own_host(const std::string& gpu_uuid, int rank) {
-  setenv("NCCL_HOSTID", fmt::format("lockstep-{}-{}", gpu_uuid, getpid()).c_str(), 1);
-  set_default("NCCL_IB_DISABLE", "1");
-  if (rank == 0) {
-    log_warning("ranks share a GPU and take turns on it, which is slow; use one rank for each GPU");
+  if (options.rank == 0) {
+    for (const std::string& warning : layout_warnings(peers)) log_warning("{}", warning);
+  }
+  const GpuPeer& self = peers[options.rank];
+  if (share_a_gpu(peers)) {
+    // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
+    setenv("NCCL_HOSTID", fmt::format("lockstep-{}-{}", self.boot_id, getpid()).c_str(), 1);
+    if (!given.contains("NCCL_IB_DISABLE")) setenv("NCCL_IB_DISABLE", "1", 0);
+  } else if (std::ranges::count(peers, self.boot_id, &GpuPeer::boot_id) > 1) {
+    stay_on(cores_near(self.bus_id, usable_cores().numbers));
   }
 }
 
@@ -126,13 +65,11 @@ void check_nccl(ncclResult_t result, std::string_view action) {
                  detail.empty() ? "" : ": ", detail);
 }
 
-ncclUniqueId agree_on_id(const std::string& gpu_uuid, const CommunicatorOptions& options,
+ncclUniqueId agree_on_id(const std::string& bus_id, const CommunicatorOptions& options,
                          IdExchange& exchange, Deadline deadline) {
-  const std::vector<Peer> peers =
-      introduce({gpu_uuid, version_text(loaded_version())}, options, exchange, deadline);
-  require_one_version(peers);
-  configure(options);
-  if (share_a_gpu(peers)) pose_as_own_host(gpu_uuid, options.rank);
+  GpuPeer self{host_name(), boot_id(), bus_id, 0, version_text(loaded_version())};
+  check(cudaGetDeviceCount(&self.visible_gpus), "count the GPUs");
+  configure(options, meet_gpu_peers(self, options, exchange, deadline));
 
   ncclUniqueId id;
   const std::string key = "nccl/id";

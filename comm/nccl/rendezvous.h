@@ -18,7 +18,7 @@ void check_nccl(ncclResult_t result, std::string_view action);
 
 // Refuses ranks with different NCCL versions, sets NCCL's environment variables, and returns the id
 // that rank 0 made. All ranks call it.
-ncclUniqueId agree_on_id(const std::string& gpu_uuid, const CommunicatorOptions& options,
+ncclUniqueId agree_on_id(const std::string& bus_id, const CommunicatorOptions& options,
                          IdExchange& exchange, Deadline deadline);
 
 }  // namespace lockstep::cuda

@@ -16,10 +16,6 @@ Lowering::Lowering(const Graph& graph, const CompileOptions& options)
   plan.ragged_id_capacity = options.ragged_id_capacity;
   plan.lists =
       place_lists(graph.lists(), graph.list_sizes(), plan.batch_layout, plan.ragged_id_capacity);
-  for (int id = 0; id < graph.size(); ++id) {
-    const auto* call = graph[id].as<TableCall>();
-    plan.looks_ahead |= call && std::holds_alternative<tables::Prefetch>(call->work->op);
-  }
   out_.batch = {add_buffer({DType::kU8, {plan.batch_bytes()}}, {Space::kBatch}), plan.batch_layout,
                 schema.id_columns(), schema.ragged_slots()};
 }

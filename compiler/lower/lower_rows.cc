@@ -83,7 +83,7 @@ void Lowering::add_update(UpdateRowsKernel kernel, const RowSource& rows,
 int Lowering::lower(const ScatterRows& op) {
   const int result = add_buffer(node_->type);
   UpdateRowsKernel kernel{.width = node_->type.dims[1], .states = 1, .clears = true};
-  kernel.rule.results = {kernel.rule.argument(0)};
+  kernel.rule.results = {op.marks ? kernel.rule.constant(1) : kernel.rule.argument(0)};
   add_update(kernel, op.rows, {write(result)});
   return result;
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/lower/lowering.h"
+#include "compiler/passes/analysis.h"
 
 namespace lockstep {
 namespace {
@@ -143,11 +144,15 @@ int Lowering::lower(const Map& op) {
 }
 
 int Lowering::lower(const Lookup& op) {
+  // A GPU widens 16-bit rows as it reads them.
+  const Node& source = graph_[node_->inputs[0]];
+  const bool reads_narrow = options_.device == DeviceKind::kCuda && is_cast(source);
+  const int table = reads_narrow ? buffer_of(source.inputs[0]) : input(0);
   if (node_->type.extent.is_list()) {
-    return gather(input(0), table_rows(op.bags[0], node_->inputs.size() > 1 ? input(1) : -1));
+    return gather(table, table_rows(op.bags[0], node_->inputs.size() > 1 ? input(1) : -1));
   }
   return compute({{.kind = Load::Kind::kLookup,
-                   .at = whole(input(0), node_->type.dims),
+                   .at = whole(table, node_->type.dims),
                    .bags = op.bags,
                    .width = input_type(0).dims[1],
                    .ids = node_->inputs.size() > 1 ? input(1) : -1}});

@@ -72,7 +72,8 @@ std::optional<Stage> substitute(Stage consumer, Stage producer) {
     const auto found =
         std::ranges::find(consumer.loads, buffer, [](const Load& x) { return x.at.operand; });
     if (found == consumer.loads.end()) return consumer;
-    if (found->kind == Load::Kind::kGather) return std::nullopt;
+    // A gather or a lookup may read any row.
+    if (found->kind != Load::Kind::kMemory) return std::nullopt;
     const auto replaced = static_cast<size_t>(found - consumer.loads.begin());
     const std::optional<CoordinateMap> map = map_coordinates(consumer, replaced, producer.dims);
     if (!map) return std::nullopt;

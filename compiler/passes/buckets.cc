@@ -80,59 +80,27 @@ class Buckets {
   std::vector<int> needs_;
 };
 
-}  // namespace
-
-Graph make_data_parallel(const Graph& graph, const CompileOptions& options) {
-  if (options.ranks == 1) {
-    return Rewriter::run(graph, [&](Rewriter& rewriter, int id) {
-      return is_vote(graph, graph[id]) ? rewriter(graph[id].inputs[0]) : Tensor{};
-    });
-  }
-  const auto key_of = [&](const Node& node) -> std::optional<int> {
-    if (!is_partial(graph, node)) return std::nullopt;
-    // Every update waits for the loss, which must not wait for the last small gradient.
-    const bool goes_first = options.save_memory && node.type.elements() == 1;
-    return 2 * static_cast<int>(node.type.dtype) + (goes_first ? 1 : 0);
-  };
-  const Buckets buckets(graph, {key_of, options.bucket_bytes, options.save_memory});
-  std::map<int, Tensor> totals;
-  return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
-    if (!buckets.of(id)) return {};
-    if (totals.contains(id)) return totals.at(id);
-    const std::vector<int>& members = *buckets.of(id);
-    if (options.save_memory) buckets.rewrite_up_to_last(id, rewriter);
-    Tensors pieces;
-    for (int member : members) {
-      rewriter.graph().set_source(graph[member].source);
-      pieces.push_back(reshape(rewriter.copy(member), {-1}));
-    }
-    rewriter.graph().set_source("bucket");
-    const Tensor summed = communicate(concat(pieces, 0), {Kind::kAllReduce});
-    int64_t begin = 0;
-    for (int member : members) {
-      const TensorType& type = graph[member].type;
-      totals[member] = reshape(slice(summed, 0, begin, begin + type.elements()), type.dims);
-      begin += type.elements();
-    }
-    return totals.at(id);
-  });
+// An all-reduce that a pass has asked for, such as that of a small table's gradient.
+bool is_plain_sum(const Node& node) {
+  const auto* op = node.as<Communicate>();
+  return op && !op->ordered &&
+         op->collective == Collective{Kind::kAllReduce, DType::kF32, node.type.elements()};
 }
 
-Graph fuse_collectives(const Graph& graph, const CompileOptions& options) {
+Graph fuse(const Graph& graph, const CompileOptions& options, int64_t bucket_bytes,
+           const std::function<bool(Kind)>& fuses) {
   const auto key_of = [&](const Node& node) -> std::optional<int> {
     const auto* op = node.as<Communicate>();
     // The vote opens the step, so it cannot wait for a bucket.
     if (!op || op->ordered || node.type.batched() || is_vote(graph, node)) return std::nullopt;
     const auto& [kind, dtype, count, reduction, root, ring] = op->collective;
-    const bool fuses = kind == Kind::kAllReduce || kind == Kind::kReduceScatter ||
-                       (kind == Kind::kAllGather && options.fuse_broadcasts);
     // Packing computes in floating point, which would round a table's keys.
     if (dtype == DType::kU32) return std::nullopt;
-    if (!fuses || ring.id != 0 || !ring.members.empty()) return std::nullopt;
+    if (!fuses(kind) || ring.id != 0 || !ring.members.empty()) return std::nullopt;
     return static_cast<int>(kind) << 16 | static_cast<int>(dtype) << 8 |
            static_cast<int>(reduction);
   };
-  const Buckets buckets(graph, {key_of, options.bucket_bytes, true});
+  const Buckets buckets(graph, {key_of, bucket_bytes, true});
   std::map<int, Tensor> results;
   return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
     const std::vector<int>* members = buckets.of(id);
@@ -141,7 +109,8 @@ Graph fuse_collectives(const Graph& graph, const CompileOptions& options) {
     buckets.rewrite_up_to_last(id, rewriter);
     // Where a collective has a block for each rank, the bucket has a row for each.
     const Collective& fused = graph[id].as<Communicate>()->collective;
-    const int64_t rows_given = fused.kind == Kind::kReduceScatter ? options.ranks : 1;
+    const bool has_blocks = fused.kind == Kind::kReduceScatter || fused.kind == Kind::kAllToAll;
+    const int64_t rows_given = has_blocks ? options.ranks : 1;
     Tensors pieces;
     for (int member : *members) {
       pieces.push_back(reshape(rewriter(graph[member].inputs[0]), {rows_given, -1}));
@@ -156,6 +125,59 @@ Graph fuse_collectives(const Graph& graph, const CompileOptions& options) {
     }
     return results.at(id);
   });
+}
+
+}  // namespace
+
+Graph make_data_parallel(const Graph& graph, const CompileOptions& options) {
+  if (options.ranks == 1) {
+    return Rewriter::run(graph, [&](Rewriter& rewriter, int id) {
+      return is_vote(graph, graph[id]) ? rewriter(graph[id].inputs[0]) : Tensor{};
+    });
+  }
+  const auto key_of = [&](const Node& node) -> std::optional<int> {
+    if (!is_partial(graph, node) && !is_plain_sum(node)) return std::nullopt;
+    // Every update waits for the loss, which must not wait for the last small gradient.
+    const bool goes_first = options.save_memory && node.type.elements() == 1;
+    return 2 * static_cast<int>(node.type.dtype) + (goes_first ? 1 : 0);
+  };
+  const Buckets buckets(graph, {key_of, options.bucket_bytes, options.save_memory});
+  std::map<int, Tensor> totals;
+  return Rewriter::run(graph, [&](Rewriter& rewriter, int id) -> Tensor {
+    if (!buckets.of(id)) return {};
+    if (totals.contains(id)) return totals.at(id);
+    const std::vector<int>& members = *buckets.of(id);
+    if (options.save_memory) buckets.rewrite_up_to_last(id, rewriter);
+    Tensors pieces;
+    for (int member : members) {
+      rewriter.graph().set_source(graph[member].source);
+      const Node& node = graph[member];
+      pieces.push_back(
+          reshape(is_plain_sum(node) ? rewriter(node.inputs[0]) : rewriter.copy(member), {-1}));
+    }
+    rewriter.graph().set_source("bucket");
+    const Tensor summed = communicate(concat(pieces, 0), {Kind::kAllReduce});
+    int64_t begin = 0;
+    for (int member : members) {
+      const TensorType& type = graph[member].type;
+      totals[member] = reshape(slice(summed, 0, begin, begin + type.elements()), type.dims);
+      begin += type.elements();
+    }
+    return totals.at(id);
+  });
+}
+
+Graph fuse_collectives(const Graph& graph, const CompileOptions& options) {
+  return fuse(graph, options, options.bucket_bytes, [&](Kind kind) {
+    return kind == Kind::kAllReduce || kind == Kind::kReduceScatter ||
+           (kind == Kind::kAllGather && options.fuse_broadcasts);
+  });
+}
+
+Graph fuse_exchanges(const Graph& graph, const CompileOptions& options) {
+  // Up to here, packing and unpacking cost less than another collective's latency.
+  return fuse(graph, options, 4 * options.bucket_bytes,
+              [](Kind kind) { return kind == Kind::kAllToAll; });
 }
 
 }  // namespace lockstep

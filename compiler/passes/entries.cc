@@ -21,7 +21,7 @@ Tensor without_widening(Tensor gradient, const CompileOptions& options) {
 void add_entries(RowSource& rows, Tensors& inputs, const CompileOptions& options) {
   Graph& graph = *inputs[0].graph;
   // Ids from the batch name the same rows on all ranks, so every rank applies all gradients.
-  const bool is_shared = rows.ids < 0;
+  const bool is_shared = rows.ids < 0 && !rows.local;
   const int ranks = is_shared ? options.ranks : 1;
   const auto gathered = [&](Tensor x) {
     return ranks == 1 ? x : communicate(x, {Collective::Kind::kAllGather}, ranks);
@@ -36,7 +36,7 @@ void add_entries(RowSource& rows, Tensors& inputs, const CompileOptions& options
   }
   const Tensor entries =
       emit(graph, ListEntries{rows.bags, is_shared ? options.rank : 0},
-           is_shared ? Tensors{} : Tensors{inputs[rows.ids]}, {DType::kI64, {count}});
+           rows.ids < 0 ? Tensors{} : Tensors{inputs[rows.ids]}, {DType::kI64, {count}});
   if (std::ranges::any_of(rows.bags, &BagSource::weighted)) {
     rows.sources = append(inputs, gathered(emit(graph, SecondResult{}, {entries}, entries.type())));
   }

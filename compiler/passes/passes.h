@@ -33,12 +33,17 @@
   X(shard_states, shards_states(options))                                                          \
   /* Joins small collectives of one kind into buckets. */                                          \
   X(fuse_collectives, shards_states(options))                                                      \
+  /* Lets tables share the all-to-all of their rows, and that of their gradients. */               \
+  X(fuse_exchanges, options.ranks > 1)                                                             \
   /* Reduces a large tensor to a scalar in two steps, of which the first runs in parallel. */      \
   X(split_long_reductions, options.save_memory || options.precision == Precision::kFp16)           \
   /* Deals buckets to the rings, and sums them within and then between hosts if it can. */         \
   X(route_collectives, options.rings > 1 || !options.hosts.empty())                                \
   /* Makes one state of each run of small offloaded optimizer states. */                           \
   X(pack_offloaded_states, options.offload.optimizer)
+
+#include <functional>
+#include <set>
 
 #include "compiler/options.h"
 #include "compiler/program.h"
@@ -61,10 +66,15 @@ bool has_hierarchy(const CompileOptions& options);
 // Drops gradient rules, and folds layout changes, casts and identities.
 Graph simplify(const Graph& graph);
 
-// These three run between the two lists.
+// These four run between the two lists.
 
+// Gives the states that the program's other steps use whole.
+using WholeStates = std::function<std::set<std::string>()>;
 // Places each table, and rewrites the uses of those that are managed.
-std::vector<TableLayout> manage_tables(Graph& graph, Mode mode, const CompileOptions& options);
+std::vector<TableLayout> manage_tables(Graph& graph, Mode mode, const CompileOptions& options,
+                                       const WholeStates& used_whole);
+// Where it is faster than to gather all ranks' gradient rows, all-reduces a table's whole gradient.
+Graph sum_small_tables(const Graph& graph, const CompileOptions& options);
 // For a graph that is written for one rank: counts its own rows, and opens with the vote.
 Graph localize_sums(const Graph& graph, const CompileOptions& options);
 // Adds the commit that the votes decide, gates every write of state by it, and keeps the latch.

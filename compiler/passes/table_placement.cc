@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "core/network.h"
 #include "core/table_work.h"
 
 namespace lockstep {
@@ -32,6 +33,7 @@ class TableFinder {
     } else if (const auto* update = node.as<UpdateRows>()) {
       FoundTable& table = table_at(node.inputs[1]);
       add_bags(table, update->rows.bags);
+      table.is_trained = true;
       for (int i = 2; i <= update->states; ++i)
         add_state(table_of_.at(node.inputs[1]), node.inputs[i]);
     }
@@ -86,10 +88,19 @@ class TableFinder {
 };
 
 // Gives each table, the smallest first, the fastest placement that still fits.
+//
+// On several ranks, a replicated table rounds its sums differently from the others. So free memory
+// never decides that: only tables this small in all are candidates, and they must fit.
+constexpr int64_t kMostReplicatedBytes = int64_t{128} << 20;
+
 class Placer {
  public:
-  explicit Placer(const CompileOptions& options)
-      : options_(options.tables), left_{options_.device_bytes, options_.host_bytes} {}
+  Placer(const CompileOptions& options, const WholeStates& used_whole)
+      : compile_(options),
+        options_(options.tables),
+        used_whole_(used_whole),
+        left_{options_.device_bytes, options_.host_bytes},
+        left_for_replicas_(std::min(kMostReplicatedBytes, options_.allowed_device_bytes)) {}
 
   int64_t rows_of(const TableLayout& table) const {
     return table.grows
@@ -106,14 +117,20 @@ class Placer {
       if (table.is_managed() && !found.obstacle.empty()) refuse_obstacle(found);
       return;
     }
-    if (!found.obstacle.empty()) {
-      if (table.grows) refuse_obstacle(found);
-      table.reason = found.obstacle;
-    } else if (options_.placement) {
+    if (options_.placement) {
       table.placement = *options_.placement;
       table.reason = "strategy.tables says so";
+    } else if (found.is_trained && table.ranks > 1 && !table.grows) {
+      choose_by_cost(found);
     } else {
-      choose(table);
+      choose_by_size(found);
+    }
+    if (found.obstacle.empty() && table.is_managed() && is_whole_elsewhere(table))
+      found.obstacle = "evaluation uses all its rows";
+    if (!found.obstacle.empty()) {
+      if (table.grows) refuse_obstacle(found);
+      table.placement = TablePlacement::kReplicated;
+      table.reason = found.obstacle;
     }
     if (table.ranks == 1 && table.placement == TablePlacement::kSharded) {
       table.placement = TablePlacement::kReplicated;
@@ -131,16 +148,59 @@ class Placer {
     return bytes.device <= left_.device && bytes.host <= left_.host;
   }
 
-  void choose(TableLayout& table) const {
+  bool is_whole_elsewhere(const TableLayout& table) {
+    if (!whole_) whole_ = used_whole_();
+    return whole_->contains(table.name());
+  }
+
+  void choose_by_cost(FoundTable& found) {
+    TableLayout& table = found.layout;
+    const auto whole = [](const TableCosts& costs) {
+      return std::min(costs.summed, costs.gathered);
+    };
+    const TableCosts costs = costs_of(found.use, compile_);
+    CompileOptions on_one_host = compile_;
+    on_one_host.ranks = std::min(compile_.ranks, kUsualRanksPerHost);
+    const TableCosts fewer = costs_of(found.use, on_one_host);
+    const int64_t bytes = rows_of(table) * table.row_bytes();
+    table.reason =
+        fmt::format("a modelled step spends {:.0f} us on it sharded, and {:.0f} us whole",
+                    costs.sharded, whole(costs));
+    if (whole(costs) > costs.sharded) return spread(table);
+    if (whole(fewer) > fewer.sharded) {
+      table.reason += ", but whole it would make a rank send and hold more than on fewer ranks";
+    } else if (bytes > left_for_replicas_) {
+      table.reason +=
+          fmt::format(", but only {} bytes are left for whole tables", left_for_replicas_);
+    } else {
+      left_for_replicas_ -= bytes;
+      return;
+    }
+    spread(table);
+  }
+
+  void choose_by_size(FoundTable& found) const {
+    TableLayout& table = found.layout;
     if (rows_of(table) == 0) {
       table.placement = TablePlacement::kSharded;
       table.reason = "it has no strategy.expected_rows, so it gets all the room there is";
       return;
     }
-    table.reason = "it fits on one device";
-    if (fits(table)) return;
+    if (found.is_trained && table.ranks > 1) {
+      table.reason = "every copy of a table that grows would take in the keys of all ranks";
+    } else if (fits(table)) {
+      table.reason = "it fits on one device";
+      return;
+    } else {
+      table.reason =
+          fmt::format("it does not fit in the {} bytes left on one device", left_.device);
+    }
+    spread(table);
+  }
+
+  // These two placements give the same bytes.
+  void spread(TableLayout& table) const {
     table.placement = TablePlacement::kSharded;
-    table.reason = fmt::format("it does not fit in the {} bytes left on one device", left_.device);
     if (fits(table)) return;
     table.placement = TablePlacement::kHost;
     table.reason = fmt::format("it does not fit in the {} bytes left on each device", left_.device);
@@ -161,7 +221,8 @@ class Placer {
       cure = fmt::format("it stays whole on each device since {}, so give it fewer rows",
                          found.obstacle);
     } else if (table.placement != TablePlacement::kHost) {
-      cure = "set strategy.tables to AUTO or HOST, or " + cure;
+      cure = fmt::format("set strategy.tables to {} or HOST, or {}",
+                         options_.placement ? "AUTO" : "SHARDED", cure);
     } else if (!on_host) {
       cure = "lower strategy.table_cache_fraction, or " + cure;
     }
@@ -171,8 +232,12 @@ class Placer {
         on_host ? left_.host : left_.device, cure);
   }
 
+  const CompileOptions& compile_;
   const TableOptions& options_;
+  const WholeStates& used_whole_;
+  std::optional<std::set<std::string>> whole_;
   TableBytes left_;
+  int64_t left_for_replicas_;
 };
 
 std::string general_obstacle(const Graph& graph, const CompileOptions& options,
@@ -197,9 +262,10 @@ int64_t usual_ids(const FoundTable& found, const TableOptions& options) {
 
 }  // namespace
 
-std::vector<FoundTable> place_tables(const Graph& graph, Mode mode, const CompileOptions& options) {
+std::vector<FoundTable> place_tables(const Graph& graph, Mode mode, const CompileOptions& options,
+                                     const WholeStates& used_whole) {
   std::vector<FoundTable> tables = TableFinder(graph).run();
-  Placer placer(options);
+  Placer placer(options, used_whole);
   for (FoundTable& found : tables) {
     TableLayout& table = found.layout;
     table.counted_columns = table.states[0].counted_columns;
@@ -211,6 +277,8 @@ std::vector<FoundTable> place_tables(const Graph& graph, Mode mode, const Compil
     if (table.grows && mode == Mode::kTrain) {
       table.waiting = waiting_limit(options.tables.keys, usual_ids(found, options.tables));
     }
+    const Dims& dims = table.states[0].type.dims;
+    found.use = estimate_use({dims[0], dims[1], table.row_bytes()}, graph, found.bags, table.grows);
     if (found.obstacle.empty()) found.obstacle = general_obstacle(graph, options, table);
   }
   std::ranges::stable_sort(tables, {}, [&](const FoundTable& found) {
@@ -218,6 +286,18 @@ std::vector<FoundTable> place_tables(const Graph& graph, Mode mode, const Compil
   });
   for (FoundTable& found : tables) placer.place(found);
   return tables;
+}
+
+std::set<std::string> states_used_whole(const Graph& graph) {
+  std::set<std::string> names;
+  const std::vector<bool> live = graph.live_nodes();
+  for (int id = 0; id < graph.size(); ++id) {
+    if (!live[id] || graph[id].is<Lookup, UpdateRows>()) continue;
+    for (const int input : graph[id].inputs) {
+      if (graph[input].is<State>()) names.insert(graph.spec_of(input).name);
+    }
+  }
+  return names;
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 // With more, each rank sends its distinct keys to their owners, looks up in the rows that come
 // back, and sends the owners one summed gradient a key.
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <utility>
 
@@ -32,17 +33,34 @@ std::vector<BagSource> resolved(std::vector<BagSource> bags) {
   return bags;
 }
 
+// Where a batch's keys go. Tables that are read with the same ids share one.
+struct Routing {
+  std::vector<BagSource> bags;
+  bool grows = false;
+  int shards = 1;
+  int64_t exchange_keys = 0;
+  // A record for each id, and its place among those that are sent.
+  Tensor listed;
+  Tensor places;
+  Tensor received;
+};
+
 // One managed table's part in the step.
 class TableStep {
  public:
-  TableStep(Graph& graph, FoundTable& found, bool trains, const CompileOptions& options)
+  TableStep(Graph& graph, FoundTable& found, bool trains, const CompileOptions& options,
+            std::vector<Routing>& routings)
       : graph_(graph),
         table_(found.layout),
         bags_(found.bags),
         options_(options),
         shape_(shape_of(table_, options.tables.keys)),
         trains_(trains),
-        batch_keys_(table_.step_keys),
+        narrows_(found.is_trained && table_.ranks > 1 && table_.counted_columns == 0 &&
+                 table_.states[0].role == StateRole::kParameter),
+        usual_keys_(std::llround(found.use.distinct_ids)),
+        // Route needs a spare record.
+        batch_keys_(table_.step_keys + (exchanges() ? 1 : 0)),
         header_(state(graph, {.name = table_header_state(table_),
                               .type = {DType::kU8, {sizeof(TableMemory)}},
                               .role = StateRole::kTable})) {
@@ -53,7 +71,7 @@ class TableStep {
                                       .type = {DType::kF32, {most_places(), spec.type.dims[1]}},
                                       .role = StateRole::kTable}));
     }
-    find_rows();
+    find_rows(routings);
     graph.set_source(source);
   }
 
@@ -74,12 +92,13 @@ class TableStep {
       op.rows = {.bags = bags, .ids = append(inputs, ids_)};
       return emit(graph_, op, inputs, {});
     }
-    inputs[0] = send_sums(bags, inputs[0], states_[0].dim(1));
+    inputs[0] = send_sums({{.bags = bags, .ids = 1}}, inputs[0], states_[0].dim(1), sums_dtype());
     Tensors listed{places_};
     if (!trains_all) {
-      // Counts each key's gradients. A key that was only read must not get an optimizer's step.
+      // A key that was only read must not get an optimizer's step.
       const TensorType ones{DType::kF32, {gradient_rows(graph_, bags), 1}};
-      listed.push_back(send_sums(bags, constant(graph_, 1, ones), 1));
+      listed.push_back(
+          send_sums({{.bags = bags, .ids = 1}, true}, constant(graph_, 1, ones), 1, DType::kF32));
     }
     const Tensor entries =
         call(tables::ListReceived{trains_all}, listed, {DType::kI64, {table_.step_keys}});
@@ -92,13 +111,14 @@ class TableStep {
     const bool sweeps = trains_ && table_.grows;
     if (!sweeps && table_.exchange_keys == 0) return {};
     const KeyPolicy& keys = options_.tables.keys;
-    const tables::Status work{.exchange_keys = static_cast<uint32_t>(table_.exchange_keys),
+    const tables::Status work{.wanted_at = exchanges() ? wanted_at() : kNone,
                               .sweep_steps = sweeps ? keys.sweep_steps : 0,
                               .counts_rows = table_.rank < table_.shards()};
-    const Tensor own =
-        call(work, {header_, sweeps ? step_counter(graph_) : rows_, rows_}, {DType::kI64, {3}});
+    const Tensor own = call(work, {header_, sweeps ? step_counter(graph_) : rows_, ids_, rows_},
+                            {DType::kI64, {3}}, true);
+    // As an f32, the flag travels in the loss's bucket. Only limits on the keys need the counts.
+    Tensor trouble = communicate(Kind::kAllReduce, cast(slice(own, 0, 0, 1), DType::kF32));
     const Tensor all = communicate(Kind::kAllReduce, own);
-    Tensor trouble = slice(all, 0, 0, 1);
     const Tensor rows = slice(all, 0, 1, 2);
     if (sweeps && keys.max_rows > 0)
       trouble = trouble + (rows > static_cast<double>(keys.max_rows));
@@ -116,14 +136,9 @@ class TableStep {
     return bag.extent.is_rows() || graph_.lists()[bag.extent.list()].held == 0;
   }
 
-  tables::ListKeys keys_of_batch() const {
+  tables::ListKeys keys_of_step() const {
     tables::ListKeys list{bags_};
     std::erase_if(list.bags, is_drawn);
-    return list;
-  }
-
-  tables::ListKeys keys_of_step() const {
-    tables::ListKeys list = keys_of_batch();
     const auto drawn = std::ranges::find_if(bags_, is_drawn);
     if (drawn == bags_.end()) return list;
     const ListLayout place =
@@ -141,10 +156,20 @@ class TableStep {
   }
 
   // Sums the gradient's rows by key, and sends each sum to the key's owner.
-  Tensor send_sums(const std::vector<BagSource>& bags, Tensor gradient, int64_t width) const {
-    const TensorType sums{DType::kF32, {looked_up_.dim(0), width}};
-    return to_owners(emit(graph_, ScatterRows{{.bags = bags, .ids = 1}}, {gradient, ids_}, sums));
+  Tensor send_sums(const ScatterRows& op, Tensor gradient, int64_t width, DType dtype) const {
+    return to_owners(emit(graph_, op, {gradient, ids_}, {dtype, {looked_up_.dim(0), width}}));
   }
+
+  DType rows_dtype() const {
+    if (!narrows_ || table_.shards() == 1) return DType::kF32;
+    if (options_.precision == Precision::kFp16) return DType::kF16;
+    return options_.precision == Precision::kBf16 ? DType::kBF16 : DType::kF32;
+  }
+  // FP16 would lose the small gradients, which are no longer scaled.
+  DType sums_dtype() const { return rows_dtype() == DType::kF32 ? DType::kF32 : DType::kBF16; }
+
+  // Drawn ids are the last.
+  uint32_t wanted_at() const { return batch_keys_ - keys_of_step().drawn_count - 1; }
 
   // Whether keys and rows go through the exchange. Only training fills the cache, so evaluation
   // gathers the rows of a table in host memory too, even on one rank.
@@ -174,9 +199,12 @@ class TableStep {
     return communicate(table_.shards() > 1 ? Kind::kAllToAll : Kind::kAllGather, x);
   }
 
-  void find_rows() {
-    const Tensor listed = call(keys_of_step(), {}, records(batch_keys_));
-    const Tensor keys = exchanges() ? send_keys(listed) : listed;
+  void find_rows(std::vector<Routing>& routings) {
+    const Routing routing = exchanges() ? route(routings) : Routing{};
+    const Tensor listed =
+        exchanges() ? routing.listed : call(keys_of_step(), {}, records(batch_keys_));
+    const Tensor keys = exchanges() ? routing.received : listed;
+    ids_ = routing.places;
     const int64_t count = table_.step_keys;
     if (trains_ && table_.grows) {
       rows_ = call(tables::Insert{}, {header_, keys}, words(2 * count), true);
@@ -188,7 +216,11 @@ class TableStep {
     if (trains_ && (table_.grows || shape_.cached)) {
       places_ = call_on_states(tables::MakeReady{table_.counted_columns}, rows_, words(count));
     }
-    if (trains_ && shape_.cached) prefetch();
+    if (trains_ && shape_.cached) {
+      // The scheduler moves these two into the step before.
+      call_on_states(tables::Prefetch{}, call(tables::Find{}, {header_, keys}, words(count)),
+                     words(0));
+    }
     if (exchanges()) {
       fetch_rows();
     } else {
@@ -201,18 +233,27 @@ class TableStep {
         trains_padding ? call(tables::SkipPadding{}, {listed, ids_}, words(batch_keys_)) : ids_;
   }
 
-  Tensor send_keys(Tensor keys) {
-    // Most of a batch's ids are repeats. A step that needs more capacity votes for a new plan.
-    const int64_t guess = table_.ranks == 1 ? batch_keys_ : batch_keys_ / 4 / table_.shards() + 64;
-    table_.exchange_keys = std::min(
-        table_.exchange_keys > 0 && table_.ranks > 1 ? table_.exchange_keys : guess, batch_keys_);
-    table_.step_keys = table_.exchange_keys * table_.ranks;
+  Routing route(std::vector<Routing>& known) {
+    // A step that needs more room votes for a new plan.
+    int64_t& room = table_.exchange_keys;
+    if (room == 0) room = exchange_room(usual_keys_ / table_.shards());
+    room = table_.ranks == 1 ? batch_keys_ : std::min(room, batch_keys_);
+    table_.step_keys = room * table_.ranks;
     if (table_.step_keys > kMaxManagedRows / 8)
       throw InputError("a step would exchange over 2^28 keys; lower data.batch_size");
-    const tables::Route route{static_cast<uint32_t>(table_.exchange_keys)};
-    ids_ = call(route, {header_, keys}, words(batch_keys_), true);
-    return to_owners(
-        call(tables::Pack{}, {keys, ids_}, records(table_.exchange_keys * table_.shards())));
+    for (const Routing& other : known) {
+      if (other.bags == bags_ && other.grows == table_.grows && other.shards == table_.shards() &&
+          other.exchange_keys == room) {
+        return other;
+      }
+    }
+    Routing routing{bags_, table_.grows, table_.shards(), room};
+    routing.listed = call(keys_of_step(), {}, records(batch_keys_));
+    routing.places = call(tables::Route{static_cast<uint32_t>(room), wanted_at()}, {routing.listed},
+                          words(batch_keys_));
+    routing.received = to_owners(
+        call(tables::Pack{}, {routing.listed, routing.places}, records(room * table_.shards())));
+    return known.emplace_back(routing);
   }
 
   void fetch_rows() {
@@ -221,18 +262,8 @@ class TableStep {
     const tables::Gather gather{.first = is_replica ? table_.rank * table_.exchange_keys : 0,
                                 .width = width};
     looked_up_ = call(gather, {header_, rows_, places_, states_[0]},
-                      {DType::kF32, {table_.exchange_keys * table_.shards(), width}});
-    if (!is_replica) looked_up_ = communicate(Kind::kAllToAll, looked_up_);
-  }
-
-  void prefetch() {
-    const BatchLayout layout(graph_.schema(), graph_.row_capacity());
-    tables::ListKeys list = keys_of_batch();
-    list.batch_offset = next_batch_offset(layout, options_.ragged_id_capacity);
-    const Tensor keys = communicate(Kind::kAllGather, call(list, {}, records(batch_keys_)));
-    table_.prefetched_keys = batch_keys_ * table_.ranks;
-    call_on_states(tables::Prefetch{},
-                   call(tables::Find{}, {header_, keys}, words(table_.prefetched_keys)), words(0));
+                      {rows_dtype(), {table_.exchange_keys * table_.shards(), width}});
+    if (!is_replica) looked_up_ = cast(communicate(Kind::kAllToAll, looked_up_), DType::kF32);
   }
 
   Graph& graph_;
@@ -241,6 +272,9 @@ class TableStep {
   const CompileOptions& options_;
   TableShape shape_;
   bool trains_;
+  // Its rows may travel in 16 bits. Counts may not.
+  bool narrows_;
+  int64_t usual_keys_;
   int64_t batch_keys_;
   Tensor header_;
   Tensors states_;
@@ -270,8 +304,9 @@ std::vector<StateSpec> other_states(const Graph& graph,
 
 }  // namespace
 
-std::vector<TableLayout> manage_tables(Graph& graph, Mode mode, const CompileOptions& options) {
-  std::vector<FoundTable> tables = place_tables(graph, mode, options);
+std::vector<TableLayout> manage_tables(Graph& graph, Mode mode, const CompileOptions& options,
+                                       const WholeStates& used_whole) {
+  std::vector<FoundTable> tables = place_tables(graph, mode, options, used_whole);
   std::map<int, FoundTable*> table_of;
   for (FoundTable& found : tables) {
     for (int node : found.nodes) {
@@ -279,6 +314,7 @@ std::vector<TableLayout> manage_tables(Graph& graph, Mode mode, const CompileOpt
     }
   }
   std::map<const FoundTable*, TableStep> steps;
+  std::vector<Routing> routings;
   Tensor trouble;
   const auto rewrite = [&](Rewriter& rewriter, int id) -> Tensor {
     const Node& node = graph[id];
@@ -286,7 +322,7 @@ std::vector<TableLayout> manage_tables(Graph& graph, Mode mode, const CompileOpt
       FoundTable* found = table_of.at(id);
       const bool trains = mode == Mode::kTrain && !found->layout.states[0].frozen;
       const auto [step, is_new] =
-          steps.try_emplace(found, rewriter.graph(), *found, trains, options);
+          steps.try_emplace(found, rewriter.graph(), *found, trains, options, routings);
       if (const Tensor more = is_new ? step->second.trouble() : Tensor{})
         trouble = trouble ? trouble + more : more;
       return constant(rewriter.graph(), 0);

@@ -4,6 +4,7 @@
 #include "compiler/passes/passes.h"
 #include "compiler/passes/probes.h"
 #include "compiler/passes/step_limits.h"
+#include "compiler/passes/table_placement.h"
 #include "compiler/schedule/schedule.h"
 #include "compiler/schedule/tasks.h"
 
@@ -20,7 +21,19 @@ Graph run_passes(Graph graph, const CompileOptions& options) {
   return graph;
 }
 
-Plan compile_built_step(Graph& graph, Mode mode, const CompileOptions& options) {
+// A table stays where training puts it, so that must suit the evaluation too.
+std::set<std::string> evaluated_whole(const Program& program, const CompileOptions& options) {
+  Graph graph(program.schema(), options.row_capacity, options.lists);
+  try {
+    program.build(graph, Mode::kEvaluate);
+  } catch (const InputError&) {
+    return {};
+  }
+  return states_used_whole(graph);
+}
+
+Plan compile_built_step(const Program& program, Graph& graph, Mode mode,
+                        const CompileOptions& options) {
   refuse_oversized_step(graph, options.fuse);
   verify(graph);
   refuse_conflicts(graph, options);
@@ -33,8 +46,11 @@ Plan compile_built_step(Graph& graph, Mode mode, const CompileOptions& options) 
   LOCKSTEP_EARLY_PASSES(LOCKSTEP_RUN_PASS)
   // A pass gives a new graph, which does not know.
   if (for_one_rank) graph.set_for_one_rank();
-  std::vector<TableLayout> tables = manage_tables(graph, mode, options);
+  std::vector<TableLayout> tables = manage_tables(graph, mode, options, [&] {
+    return mode == Mode::kTrain ? evaluated_whole(program, options) : std::set<std::string>();
+  });
   verify(graph);
+  if (options.ranks > 1 && !for_one_rank) run(sum_small_tables(graph, options));
 
   // Past the consensus, which is then among the program's collectives, each rank is on its own.
   CompileOptions rest = options;
@@ -65,7 +81,9 @@ Plan compile_graph(const Graph& graph, const CompileOptions& options) {
 Plan compile_step(const Program& program, Mode mode, const CompileOptions& options) {
   Graph graph(program.schema(), options.row_capacity, options.lists);
   program.build(graph, mode);
-  return compile_built_step(graph, mode, options);
+  CompileOptions pipelined = options;
+  pipelined.looks_ahead = mode == Mode::kTrain;
+  return compile_built_step(program, graph, mode, pipelined);
 }
 
 Plan compile_probed_step(const Program& program, const CompileOptions& options, bool updates,
@@ -73,7 +91,7 @@ Plan compile_probed_step(const Program& program, const CompileOptions& options, 
   Graph graph(program.schema(), options.row_capacity, options.lists);
   program.build(graph, Mode::kTrain);
   probes.add_to(graph, updates);
-  return compile_built_step(graph, Mode::kTrain, options);
+  return compile_built_step(program, graph, Mode::kTrain, options);
 }
 
 }  // namespace lockstep

@@ -85,6 +85,7 @@ Plan schedule(std::vector<Task> tasks, Lowered& lowered, const CompileOptions& o
                     [&](const BufferUse& use) { return lowered.buffers[use.buffer].is_token(); });
     }
   }
+  if (options.looks_ahead) look_ahead(tasks, lowered);
   Dependencies dependencies = find_dependencies(tasks, lowered.buffers.size());
   std::vector<int> streams =
       assign_streams(tasks, dependencies, options.save_memory ? 0 : options.side_streams);

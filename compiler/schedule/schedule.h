@@ -22,6 +22,8 @@ class Precedence {
 // For each task, the earlier ones that write what it uses, or read what it writes.
 using Dependencies = std::vector<std::vector<int>>;
 
+// Makes the tasks that route a batch's keys work on the next batch, if there are any.
+void look_ahead(std::vector<Task>& tasks, Lowered& lowered);
 // The longest chain takes the main stream, and other work runs beside it while streams last.
 std::vector<int> assign_streams(const std::vector<Task>& tasks, const Dependencies& dependencies,
                                 int side_streams);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "data/feed/first_look.h"
 #include "data/formats/parquet_rows.h"
 #include "data/input/chunk_stream.h"
 #include "job/schema.h"
@@ -63,9 +64,7 @@ InputSet::InputSet(const Data& data, const FeedOptions& options)
            .lanes = options.lanes,
            .seed = options.seed,
            .shuffle = options.shuffle};
-  const int64_t max_read = max_read_for(options.files);
-  for (const std::string& path : options.files) files_.emplace_back(path, settings_, max_read);
-  require_same_on_all_ranks(options.files, fingerprints(), options);
+  files_ = open_files(options, settings_);
 }
 
 FileList InputSet::fingerprints() const {
@@ -144,8 +143,8 @@ void InputSet::add_size(const InputFile& file) {
   const int64_t ratio = file.compression() == Compression::kNone ? 1 : kGuessedCompressionRatio;
   FileSize size = {file.is_plain() ? file.text_bytes() : file.stamp().bytes * ratio,
                    file.splittable()};
-  if (file.parquet() != nullptr) {
-    for (const int64_t bytes : size.row_groups.emplace(file.parquet()->chunk_bytes())) {
+  if (file.has_row_groups()) {
+    for (const int64_t bytes : size.row_groups.emplace(file.row_group_bytes())) {
       spec_.largest_row_group = std::max(spec_.largest_row_group, bytes);
     }
   }

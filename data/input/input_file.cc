@@ -38,16 +38,39 @@ InputFile::InputFile(std::string name, ReadSettings& settings, int64_t max_read)
   if (settings_.filter && !is_undone_for_filter(compression_)) compression_ = Compression::kNone;
   if (settings_.filter || compression_ != Compression::kNone) return;
   if (is_parquet(head)) {
-    const ColumnRules* rules = settings_.format->column_rules();
-    if (rules == nullptr) {
+    if (settings_.format->column_rules() == nullptr) {
       throw InputError(
           "{} is a Parquet file, but the job reads lines of slots. Write parquet {{}}.", path());
     }
-    parquet_ = std::make_shared<ParquetRows>(path(), *rules);
+    is_parquet_ = true;
+    row_group_bytes_ = parquet_rows()->chunk_bytes();
     return;
   }
   require_text(head, path());
   if (!needs_conversion(head, settings_.encoding)) text_bytes_ = stamp().bytes;
+}
+
+InputFile::InputFile(std::string name, ReadSettings& settings, int64_t max_read,
+                     const FileFacts& facts, std::vector<int64_t> row_group_bytes)
+    : known_(std::move(name), max_read, facts.stamp, facts.fingerprint),
+      settings_(settings),
+      compression_(facts.compression),
+      is_parquet_(facts.is_parquet),
+      row_group_bytes_(std::move(row_group_bytes)) {
+  if (facts.is_plain) text_bytes_ = stamp().bytes;
+}
+
+FileFacts InputFile::facts() const {
+  return {stamp(), known_.fingerprint(), compression_, is_plain(), is_parquet_};
+}
+
+const std::shared_ptr<const ParquetRows>& InputFile::parquet_rows() const {
+  const std::scoped_lock lock(parquet_mutex_);
+  if (parquet_) return parquet_;
+  const OpenFile file(known_);
+  auto rows = std::make_shared<ParquetRows>(path(), *settings_.format->column_rules());
+  file.require_unchanged();
+  return parquet_ = std::move(rows);
 }
 
 std::string InputFile::text_name() const {
@@ -80,8 +103,8 @@ const FileLayout& InputFile::layout() {
   if (layout_) return *layout_;
   unless_failed_before(layout_failure_, [&] {
     if (has_copy()) require_copy();
-    if (parquet_) {
-      layout_ = {.parser = parser_of_text(parquet_)};
+    if (is_parquet_) {
+      layout_ = {.parser = parser_of_text(parquet_rows())};
       return;
     }
     OpenFile file = open_text();
@@ -110,7 +133,7 @@ TextChunk InputFile::read_range(int64_t index) {
 }
 
 int64_t InputFile::first_line(int64_t index) {
-  return parquet() != nullptr ? parquet_->rows_before(index) + 1 : scan_to(index).line;
+  return has_row_groups() ? parquet()->rows_before(index) + 1 : scan_to(index).line;
 }
 
 // Only reading from the start tells whether a line feed is inside quotes, or which line it ends.

@@ -43,11 +43,27 @@ struct TextChunk {
   int64_t lines_before = 0;
 };
 
+// What a first look at a file finds. It is plain data, so that ranks can share it.
+struct FileFacts {
+  PathStatus stamp;
+  Fingerprint fingerprint;
+  Compression compression = Compression::kNone;
+  bool is_plain = false;
+  bool is_parquet = false;
+};
+
 // Any number of threads may share one.
 class InputFile {
  public:
   // `max_read` is as for fingerprint_of().
   InputFile(std::string name, ReadSettings& settings, int64_t max_read = 0);
+  // From another rank's look. It does not touch the file before that is read.
+  InputFile(std::string name, ReadSettings& settings, int64_t max_read, const FileFacts& facts,
+            std::vector<int64_t> row_group_bytes);
+
+  FileFacts facts() const;
+  // As ParquetRows::chunk_bytes, if it is a Parquet file.
+  const std::vector<int64_t>& row_group_bytes() const { return row_group_bytes_; }
 
   const std::string& path() const { return known_.path(); }
   // What messages call its text, which may be a filter's output.
@@ -58,9 +74,11 @@ class InputFile {
   // Its text can be read from any place: in the file itself, or in a copy.
   bool is_plain() const { return text_bytes_.has_value(); }
   // Otherwise it can only be read from its start, by a ChunkStream.
-  bool splittable() const { return is_plain() || parquet_; }
-  // Null unless it is a Parquet file that is read by its row groups.
-  const ParquetRows* parquet() const { return is_plain() ? nullptr : parquet_.get(); }
+  bool splittable() const { return is_plain() || is_parquet_; }
+  // Whether it is a Parquet file that is read by its row groups.
+  bool has_row_groups() const { return is_parquet_ && !is_plain(); }
+  // Null unless so.
+  const ParquetRows* parquet() const { return has_row_groups() ? parquet_rows().get() : nullptr; }
 
   // Before reading begins: its text is at `path`. If it is not there, it is written when needed.
   void use_copy(std::string path, int64_t bytes);
@@ -80,6 +98,7 @@ class InputFile {
     int64_t line = 0;
   };
 
+  const std::shared_ptr<const ParquetRows>& parquet_rows() const;
   OpenFile open_text() const;
   void require_copy();
   RangeStart scan_to(int64_t index);
@@ -91,7 +110,10 @@ class InputFile {
   Compression compression_ = Compression::kNone;
   std::optional<int64_t> text_bytes_;
   std::string copy_path_;
-  std::shared_ptr<const ParquetRows> parquet_;
+  bool is_parquet_ = false;
+  std::vector<int64_t> row_group_bytes_;
+  mutable std::mutex parquet_mutex_;
+  mutable std::shared_ptr<const ParquetRows> parquet_;
   std::mutex layout_mutex_;
   std::optional<FileLayout> layout_;
   std::optional<Error> layout_failure_;

@@ -19,6 +19,14 @@ class KnownFile {
  public:
   // `max_read` is as for fingerprint_of().
   KnownFile(std::string path, int64_t max_read);
+  // As another process saw it.
+  KnownFile(std::string path, int64_t max_read, const PathStatus& stamp,
+            const Fingerprint& fingerprint)
+      : path_(std::move(path)),
+        max_read_(max_read),
+        first_stamp_(stamp),
+        fingerprint_(fingerprint),
+        checked_version_(stamp.version) {}
 
   const std::string& path() const { return path_; }
   const Fingerprint& fingerprint() const { return fingerprint_; }

@@ -39,9 +39,8 @@ CudaDevice::CudaDevice(int ordinal) : context_(ordinal) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "describe the GPU");
   name_ = properties.name;
-  for (const char byte : properties.uuid.bytes) {
-    uuid_ += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-  }
+  bus_id_ = fmt::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID,
+                        properties.pciDeviceID);
 
   // For the sort's warp reductions, BF16 and TF32.
   if (properties.major < 8) {

@@ -18,8 +18,8 @@ class CudaDevice final : public Device {
   ~CudaDevice() override;
 
   Context& context() { return context_; }
-  // The same in every process that sees this GPU, whatever its ordinal there.
-  const std::string& uuid() const { return uuid_; }
+  // As Linux writes it, such as 0000:3b:00.0.
+  const std::string& bus_id() const { return bus_id_; }
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
   std::string description() const override { return name_; }
@@ -38,7 +38,7 @@ class CudaDevice final : public Device {
 
   Context context_;
   std::string name_;
-  std::string uuid_;
+  std::string bus_id_;
   int architecture_ = 0;
   // Started on first use, since that is slow.
   std::once_flag blas_started_;

@@ -17,10 +17,8 @@ LOCKSTEP_INLINE KeyRecord record_of(const BagSource& bag, const uint32_t* words,
 
 template <typename Phases>
 void run(Phases& phases, const ListKeys& op, const Call& call) {
-  const std::byte* current = call.operands[TableKernel::kBatch];
-  const std::byte* batch = current + op.batch_offset;
-  const auto* live =
-      reinterpret_cast<const int64_t*>(current + (op.batch_offset > 0 ? kNextRowsOffset : 0));
+  const std::byte* batch = call.operands[TableKernel::kBatch];
+  const int64_t* live = &reinterpret_cast<const Votes*>(batch)->rows;
   const BatchAccess access = call.spec.batch;
   const auto* bags = reinterpret_cast<const BagSource*>(call.workspace);
   const uint32_t bag_count = op.bags.size();
@@ -48,7 +46,7 @@ void run(Phases& phases, const ListKeys& op, const Call& call) {
   });
   if (op.drawn_count == 0) return;
   const BagSource drawn = op.drawn;
-  const auto* drawn_ids = reinterpret_cast<const uint32_t*>(current + op.drawn_at);
+  const auto* drawn_ids = reinterpret_cast<const uint32_t*>(batch + op.drawn_at);
   KeyRecord* last_records = records + call.results<KeyRecord>() - op.drawn_count;
   phases.each(op.drawn_count, [=] LOCKSTEP_ITEM(uint32_t i) {
     last_records[i] = record_of(drawn, drawn_ids + uint64_t{i} * drawn.words, grows);
@@ -69,22 +67,23 @@ void run(Phases& phases, const SkipPadding& op, const Call& call) {
 // will not commit.
 template <typename Phases>
 void run(Phases& phases, const Route& op, const Call& call) {
-  TableMemory* table = call.table();
   const KeyRecord* records = call.input<KeyRecord>(op.kRecords);
   const uint32_t count = call.inputs<KeyRecord>(op.kRecords);
   const TableShape shape = call.shape();
   const uint32_t room = op.exchange_keys;
+  const uint32_t wanted_at = op.wanted_at;
   auto* places = call.result<uint32_t>();
   auto* leaders = reinterpret_cast<uint32_t*>(call.workspace);
   uint32_t* set = leaders + count;
   const uint32_t slots = 2 * count;
   uint32_t* filled = set + slots;
-  phases.each(slots + shape.shards,
-              [=] LOCKSTEP_ITEM(uint32_t i) { set[i] = i < slots ? kNone : 0; });
+  phases.each(slots + shape.shards, [=] LOCKSTEP_ITEM(uint32_t i) {
+    set[i] = i < slots ? kNone : 0;
+    if (i < count) places[i] = i == wanted_at ? 0 : kNone;
+  });
   phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
     const KeyRecord record = records[i];
     leaders[i] = i;
-    places[i] = kNone;
     if (record.part == kNone) return;
     for (uint32_t slot = first_slot(record.key, record.part, slots);;
          slot = next_slot(slot, slots)) {
@@ -99,7 +98,7 @@ void run(Phases& phases, const Route& op, const Call& call) {
     if (const uint32_t place = fetch_add(filled + owner, 1U); place < room) {
       places[i] = owner * room + place;
     } else {
-      fetch_max(&table->counters.wanted_exchange, place + 1);
+      fetch_max(places + wanted_at, place + 1);
     }
   });
   phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
@@ -116,7 +115,7 @@ void run(Phases& phases, const Pack& op, const Call& call) {
   phases.each(call.results<KeyRecord>(),
               [=] LOCKSTEP_ITEM(uint32_t i) { packed[i] = {0, kNone, counts ? 0U : 1U}; });
   phases.each(call.inputs<KeyRecord>(op.kRecords), [=] LOCKSTEP_ITEM(uint32_t i) {
-    if (places[i] == kNone) return;
+    if (records[i].part == kNone || places[i] == kNone) return;
     packed[places[i]].key = records[i].key;
     packed[places[i]].part = records[i].part;
     if (counts) fetch_add(&packed[places[i]].count, 1U);

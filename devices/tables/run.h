@@ -40,21 +40,30 @@ void run(Phases& phases, const MakeReady& op, const Call& call) {
   });
 }
 
-template <typename Phases>
-void run(Phases& phases, const Gather& op, const Call& call) {
+template <typename Element, typename Phases>
+void gather_rows(Phases& phases, const Gather& op, const Call& call) {
   const TableMemory* table = call.table();
   const uint32_t* rows = call.input<uint32_t>(op.kRows) + op.first;
-  auto* to = call.result<float>();
+  auto* to = call.result<Element>();
   const int state = op.state;
   const uint64_t width = op.width;
-  const uint64_t count = call.bytes(TableKernel::kResult) / sizeof(float) / width;
+  const uint64_t count = call.bytes(TableKernel::kResult) / sizeof(Element) / width;
   phases.rows(count, width, [=] LOCKSTEP_ITEM(uint32_t i, uint32_t lane, uint32_t lanes) {
     if (kAhead > 0 && i + kAhead < count && rows[i + kAhead] != kNone)
       prefetch(values_of(*table, state, rows[i + kAhead]));
     if (rows[i] != kNone)
       return copy_row(to + i * width, values_of(*table, state, rows[i]), width, lane, lanes);
-    for (uint32_t j = lane; j < width; j += lanes) to[i * width + j] = 0;
+    for (uint32_t j = lane; j < width; j += lanes) to[i * width + j] = Element(0.0F);
   });
+}
+
+template <typename Phases>
+void run(Phases& phases, const Gather& op, const Call& call) {
+  switch (call.spec.operands[TableKernel::kResult].dtype) {
+    case DType::kBF16: return gather_rows<math::BFloat16>(phases, op, call);
+    case DType::kF16: return gather_rows<math::Float16>(phases, op, call);
+    default: return gather_rows<float>(phases, op, call);
+  }
 }
 
 template <typename Phases>
@@ -70,14 +79,17 @@ void run(Phases& phases, const ListReceived& op, const Call& call) {
 
 template <typename Phases>
 void run(Phases& phases, const Status& op, const Call& call) {
-  const TableMemory* table = call.table();
+  TableMemory* table = call.table();
   const int64_t* step = call.input<int64_t>(op.kStep);
+  const uint32_t* wanted =
+      op.wanted_at == kNone ? nullptr : call.input<uint32_t>(op.kPlaces) + op.wanted_at;
   auto* status = call.result<int64_t>();
-  phases.each(1, [=, room = op.exchange_keys, period = op.sweep_steps,
-                  counts = op.counts_rows] LOCKSTEP_ITEM(uint32_t) {
-    const TableCounters& counters = table->counters;
+  phases.each(1, [=, period = op.sweep_steps, counts = op.counts_rows] LOCKSTEP_ITEM(uint32_t) {
+    TableCounters& counters = table->counters;
     const bool due = period > 0 && *step % period == 0 && *step != counters.swept_at;
-    status[0] = due || counters.full != 0 || (room > 0 && counters.wanted_exchange > room) ? 1 : 0;
+    const bool lacks_room = wanted != nullptr && *wanted > 0;
+    if (lacks_room) fetch_max(&counters.wanted_exchange, *wanted);
+    status[0] = due || counters.full != 0 || lacks_room ? 1 : 0;
     status[1] = counts ? counters.trained_rows : 0;
     status[2] = counts ? counters.waiting_keys : 0;
   });

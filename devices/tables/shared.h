@@ -113,11 +113,12 @@ LOCKSTEP_INLINE float* values_of(const TableMemory& table, int state, uint64_t r
                        : stored.cache + uint64_t{line} * stored.width;
 }
 
+struct alignas(16) Four {
+  float a, b, c, d;
+};
+
 LOCKSTEP_INLINE void copy_row(float* to, const float* from, uint32_t width, uint32_t lane,
                               uint32_t lanes) {
-  struct alignas(16) Four {
-    float a, b, c, d;
-  };
   if (width % 4 != 0) {
     for (uint32_t i = lane; i < width; i += lanes) to[i] = from[i];
     return;
@@ -126,6 +127,27 @@ LOCKSTEP_INLINE void copy_row(float* to, const float* from, uint32_t width, uint
     __builtin_memcpy(static_cast<Four*>(__builtin_assume_aligned(to, 16)) + i,
                      static_cast<const Four*>(__builtin_assume_aligned(from, 16)) + i,
                      sizeof(Four));
+  }
+}
+
+// The same, into 16 bits.
+template <typename Narrow>
+LOCKSTEP_INLINE void copy_row(Narrow* to, const float* from, uint32_t width, uint32_t lane,
+                              uint32_t lanes) {
+  struct alignas(8) NarrowFour {
+    Narrow a, b, c, d;
+  };
+  if (width % 4 != 0) {
+    for (uint32_t i = lane; i < width; i += lanes) to[i] = Narrow(from[i]);
+    return;
+  }
+  for (uint32_t i = lane; i < width / 4; i += lanes) {
+    Four wide;
+    __builtin_memcpy(&wide, static_cast<const Four*>(__builtin_assume_aligned(from, 16)) + i,
+                     sizeof wide);
+    const NarrowFour narrow{Narrow(wide.a), Narrow(wide.b), Narrow(wide.c), Narrow(wide.d)};
+    __builtin_memcpy(static_cast<NarrowFour*>(__builtin_assume_aligned(to, 8)) + i, &narrow,
+                     sizeof narrow);
   }
 }
 

@@ -76,7 +76,6 @@ void Table::add_state(const StateSpec& spec) {
 
 void Table::prepare(const TableLayout& layout) {
   layout_.step_keys = std::max(layout_.step_keys, layout.step_keys);
-  layout_.prefetched_keys = std::max(layout_.prefetched_keys, layout.prefetched_keys);
   const int known = header_.state_count;
   if (known > 0 && std::ssize(layout.states) > known) empty_cache();
   for (size_t i = known; i < layout.states.size(); ++i) add_state(layout.states[i]);

@@ -121,7 +121,8 @@ Tables::Care Tables::care_for(const Plan& plan, std::optional<int64_t> step) {
     const int64_t wanted = group_.most(take_requests(table));
     if (layout.exchange_keys > 0 && wanted > layout.exchange_keys) {
       int64_t& room = options_->settled.at(layout.name()).exchange_keys;
-      room = std::max(room, wanted + wanted / 4);
+      // A second record shows that the batches vary by more than chance.
+      room = std::max(room, exchange_room(room == 0 ? wanted : wanted + wanted / 4));
       care.replans = true;
     }
     if (!layout.grows || layout.states[0].frozen || !step) continue;

@@ -22,6 +22,7 @@ class Tables {
   void count_as_free(int64_t bytes) { once_free_ = bytes; }
   // Tells the compiler what memory there is, and where the known tables are.
   void advise(TableOptions& options);
+  bool knows_memory() const { return options_.has_value(); }
   // Makes the plan's tables, or makes them ready for it.
   void declare(const Plan& plan, const CompileOptions& options);
   bool empty() const { return tables_.empty(); }

@@ -1,5 +1,8 @@
 #include "base/control_groups.h"
 
+#include <numeric>
+
+#include "base/cores.h"
 #include "tests/support/files.h"
 #include "tests/support/test.h"
 
@@ -23,6 +26,21 @@ TEST_CASE("memory is limited by the tightest of a process's groups and their par
   root.write("sys/fs/cgroup/memory/box/memory.limit_in_bytes", "3000\n");
   root.write("sys/fs/cgroup/memory/box/memory.stat", "rss 1\ntotal_rss 200\n");
   CHECK(group_memory(root.path()).free == 2800);
+}
+
+TEST_CASE("a rank stays on the cores near its GPU, and shares them with its neighbours") {
+  const TempDir root;
+  root.write("sys/bus/pci/devices/0000:3b:00.0/local_cpulist", "0-2,7,32-33\n");
+  const auto near = [&](const std::string& bus_id, const std::vector<int>& usable) {
+    return cores_near(bus_id, usable, root.path());
+  };
+  CHECK(near("0000:3b:00.0", {1, 2, 3, 7, 8, 33, 34}) == std::vector{1, 2, 7, 33});
+  CHECK(near("0000:3b:00.0", {2, 3, 4}) == std::vector{2, 3, 4});
+  CHECK(near("0000:5e:00.0", {0, 5}) == std::vector{0, 5});
+
+  Cores own{.host = "a", .numbers = std::vector<int>(96)};
+  std::iota(own.numbers.begin(), own.numbers.end(), 0);
+  CHECK(share_of_cores(own, std::vector(3, own)) == 24);
 }
 
 }  // namespace

@@ -64,10 +64,10 @@ TEST_CASE("R9: partial or conflicting variables are errors, and mpirun wins over
 
 TEST_CASE("R11: each low limit gets a warning with its cure") {
   CHECK(limit_warnings({8 << 20, 1 << 30, 4, 4}).empty());
-  CHECK(limit_warnings({8 << 20, 1 << 30, 1, 1}).empty());
-  const std::vector<std::string> warnings = limit_warnings({64 << 10, 1 << 20, 1, 4});
+  CHECK(limit_warnings({UINT64_MAX, 1 << 30, 1, 1, true}).empty());
+  const std::vector<std::string> warnings = limit_warnings({8 << 20, 1 << 20, 1, 4, true});
   REQUIRE(warnings.size() == 3);
-  CHECK_THAT(warnings[0], ContainsSubstring("64 KiB") && ContainsSubstring("ulimit -l"));
+  CHECK_THAT(warnings[0], ContainsSubstring("8192 KiB") && ContainsSubstring("ulimit -l"));
   CHECK_THAT(warnings[1], ContainsSubstring("/dev/shm") && ContainsSubstring("--shm-size"));
   CHECK_THAT(warnings[2], ContainsSubstring("--bind-to none"));
 }

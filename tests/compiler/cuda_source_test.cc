@@ -60,6 +60,19 @@ TEST_CASE("NVRTC compiles the presets' kernels") {
   compile_kernels(preset_plan("model { linear {} }", options, true, Mode::kEvaluate));
 }
 
+TEST_CASE("NVRTC compiles the kernels that read and sum a sharded table's 16-bit rows") {
+  for (const bool ragged : {false, true}) {
+    const CompileOptions options{.device = DeviceKind::kCuda,
+                                 .ranks = 2,
+                                 .row_capacity = 1001,
+                                 .ragged_id_capacity = 9000,
+                                 .precision = ragged ? Precision::kBf16 : Precision::kFp16,
+                                 .tables = {.placement = TablePlacement::kSharded}};
+    compile_kernels(preset_plan(ragged ? "model { dnn { embedding_dim: 16 hidden: 8 } }" : kDeepFm,
+                                options, ragged));
+  }
+}
+
 TEST_CASE("NVRTC compiles the kernels of sequences and ranking") {
   const auto compile_own = [](const char* workload, Precision precision, int architecture) {
     Plan plan = compile_step(*import_preset(workload_job(workload, 64)), Mode::kTrain,

@@ -68,8 +68,8 @@ TEST_CASE("a step opens with the vote, and buckets start during the backward pas
   REQUIRE(sums.size() > 2);
   const Collective vote{Collective::Kind::kAllReduce, DType::kI64, sizeof(Votes) / sizeof(int64_t)};
   CHECK(*work_of<Collective>(plan.instructions[sums[0]]) == vote);
-  CHECK(sums[0] < collectives_of(plan, Collective::Kind::kAllGather)[0]);
-  CHECK(sums[1] < find_work<UpdateRowsKernel>(plan)[0]);
+  // So small a table's gradient is in a bucket too.
+  CHECK(find_work<Collective>(plan) == sums);
   const std::vector<int> products = find_work<MatmulKernel>(plan);
   CHECK(sums[1] < products.back());
 }

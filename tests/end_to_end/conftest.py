@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from networks import ip, join, new_host
 from processes import SLOW, Host, model_of, report_of
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -223,3 +224,14 @@ def pytest_terminal_summary(terminalreporter):
     passed = len(stats.get("passed", []))
     failed = len(stats.get("failed", [])) + len(stats.get("error", []))
     terminalreporter.write_line(f"{passed} passed, {failed} failed, {len(skipped)} skipped")
+
+
+@pytest.fixture
+def two_hosts():
+    """Command prefixes for two hosts, each with a dead-end link and a shared one."""
+    with new_host("first") as first, new_host("second") as second:
+        for number, prefix in enumerate([first, second], 1):
+            ip(prefix, "link add dead type veth peer name end")
+            ip(prefix, f"addr add 10.9.{number}.1/24 dev dead", "link set dead up")
+        join([first, second], "shared", "10.1.0")
+        yield [first, second]

@@ -20,7 +20,7 @@ def output_of(*command, **options):
 
 def commands_of(lockstep):
     listing = lockstep("--help").stdout.partition("Commands:")[2]
-    return re.findall(r"^  ([a-z]+)\b", listing, re.M)
+    return re.findall(r"^  ([a-z][a-z-]*)", listing, re.M)
 
 
 def options_of(lockstep, command):
@@ -64,7 +64,7 @@ def test_the_units_and_the_manual_are_installed(prefix):
 
 def test_the_man_page_has_every_command_and_option(lockstep, prefix):
     page = (prefix / "share/man/man1/lockstep.1").read_text().replace("\\-", "-")
-    sections = dict(re.findall(r"^\.SS \\&lockstep (\w+)(.*?)(?=^\.S[SH])", page, re.M | re.S))
+    sections = dict(re.findall(r"^\.SS \\&lockstep ([\w-]+)(.*?)(?=^\.S[SH])", page, re.M | re.S))
     assert list(sections) == commands_of(lockstep)
     for command, text in sections.items():
         listed = set(re.findall(r"^\.B \\&(--[a-z-]+)", text, re.M))
@@ -107,7 +107,7 @@ def test_bash_completes_commands_options_and_choices(lockstep):
             echo "${{COMPREPLY[@]}}" """
         return output_of("bash", "-c", script + call).split()
 
-    assert complete("ch") == ["checkpoint", "check"]
+    assert complete("ch") == ["checkpoint", "check-cluster", "check"]
     assert complete("export", "out", "--format", "p") == ["paddle", "paddle-params"]
     assert complete("completion", "z") == ["zsh"]
     # Which leaves it to bash to offer files.

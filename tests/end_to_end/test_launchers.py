@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pytest
+from networks import ip, srun
 from processes import SLOW, model_of, report_of, wait_for
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
@@ -14,12 +15,6 @@ MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
 def rank_of(host, *arguments, device="cpu", **options):
     place = ["--output", host.output, "--device", device]
     return host.start("run", host.job, *place, *arguments, **options)
-
-
-def srun(rank, hosts=1):
-    numbers = {"JOB_ID": 1, "STEP_ID": 0, "PROCID": rank, "NTASKS": 2, "LOCALID": rank + 3}
-    numbers["STEP_NUM_NODES"] = hosts
-    return {f"SLURM_{name}": str(number) for name, number in numbers.items()}
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
@@ -68,33 +63,6 @@ def test_r9_wrong_launches_are_named(host):
     assert "srun started 2" in rank_of(host, "--ranks", 3, **srun(0)).wait(2)
     alone = rank_of(host, "--set", "recovery.wait_seconds=2", **srun(0))
     assert "of 2 ranks reached the coordinator" in alone.wait(3)
-
-
-@pytest.fixture
-def two_hosts():
-    """Command prefixes for two network namespaces, each with a dead-end link and a shared one."""
-    tools = all(map(shutil.which, ["ip", "nsenter", "unshare"]))
-    if not tools or subprocess.run(["unshare", "-n", "true"], capture_output=True).returncode != 0:
-        pytest.skip("needs iproute2, and the right to make network namespaces")
-    hold = ["unshare", "-n", "sh", "-c", "echo; exec cat"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(hold, **pipes) as first, subprocess.Popen(hold, **pipes) as second:
-        hosts = []
-        for holder in (first, second):
-            assert holder.stdout.readline()
-            hosts.append(["nsenter", "-n", "-t", str(holder.pid)])
-        for number, prefix in enumerate(hosts, 1):
-            ip(prefix, "link set lo up", "link add dead type veth peer name end")
-            ip(prefix, f"addr add 10.9.{number}.1/24 dev dead", "link set dead up")
-        ip(hosts[0], f"link add shared type veth peer name shared netns {second.pid}")
-        for number, prefix in enumerate(hosts, 1):
-            ip(prefix, f"addr add 10.1.0.{number}/24 dev shared", "link set shared up")
-        yield hosts
-
-
-def ip(prefix, *commands):
-    for command in commands:
-        subprocess.run([*prefix, "ip", *command.split()], check=True)
 
 
 def test_r7_two_hosts_find_their_shared_link_and_survive_a_partition(host, unbroken, two_hosts):

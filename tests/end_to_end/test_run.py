@@ -125,9 +125,10 @@ def test_r10_a_proxy_is_not_used(host):
             proxy.accept()
 
 
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
 def test_r11_a_low_limit_is_named_once(host):
-    text = host.run(prefix=["sh", "-c", 'ulimit -l 64 && exec "$@"', "sh"]).wait()
-    assert text.count("locked memory is limited to 64 KiB") == 1
+    text = host.run(prefix=["taskset", "-c", min(os.sched_getaffinity(0))]).wait()
+    assert text.count("this rank is bound to one core") == 1
 
 
 def test_an_odd_folder_name_stays_a_name(host):

@@ -9,9 +9,10 @@ import signal
 
 import numpy as np
 import pytest
+from networks import srun
 from processes import SLOW, model_of, report_of, state_of
 from small_jobs import click_job, click_rows, tensors_of, with_settings
-from test_launchers import rank_of, srun, two_hosts  # noqa: F401
+from test_launchers import rank_of
 from test_paddle_agreement import assert_same_fetches, assert_same_weights, in_lanes, train, variant
 from test_paddle_collectives import fleet_case
 from test_real_data import ADULT_JOB
@@ -136,7 +137,7 @@ def test_a_kill_changes_no_byte(host, device, ranks, settings):
     assert model_of(host.output) == model_of(host.folder / "unbroken")
 
 
-def test_hierarchical_sums_find_two_hosts_of_two_ranks(host, two_hosts):  # noqa: F811
+def test_hierarchical_sums_find_two_hosts_of_two_ranks(host, two_hosts):
     host.lockstep.train(host.job, host.folder / "plain", "--set", "data.lanes=4")
     options = [
         *strategy("hierarchical_allreduce=true"),

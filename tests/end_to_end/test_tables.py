@@ -370,7 +370,7 @@ def test_a_table_that_fills_up_stops_after_a_checkpoint(lockstep, device, tmp_pa
     PlainModel(first["growing"]).train(files).check(tensors_of(tmp_path / "out"))
 
 
-def test_auto_chooses_by_size_and_what_fits_nowhere_is_refused(lockstep, tmp_path, files):
+def test_auto_chooses_by_cost_and_size_and_what_fits_nowhere_is_refused(lockstep, tmp_path, files):
     job = write_job(tmp_path, files, rows="rows: 1000000")
     table_bytes = 2 * 1_000_000 * 2 * WIDTH * 4
 
@@ -379,8 +379,10 @@ def test_auto_chooses_by_size_and_what_fits_nowhere_is_refused(lockstep, tmp_pat
         result = lockstep("plan", job, "--device", "cuda", "--ranks", 2, *limit, status=status)
         return result.stdout + result.stderr
 
-    assert "table embedding: whole on each device, since it fits" in plan(table_bytes)
-    assert "sharded by key, since it does not fit" in plan(table_bytes - 1)
+    # A step has so few ids that to send them all to the other rank costs least.
+    assert "table embedding: whole on each device, since a modelled step" in plan(table_bytes)
+    text = plan(table_bytes - 1)
+    assert "sharded by key" in text and f"only {table_bytes - 1} bytes are left" in text
     assert "in host memory, since it does not fit" in plan(table_bytes // 2 - 1)
     text = plan(1000, "strategy.tables=SHARDED", status=2)
     assert f"needs {table_bytes // 2} bytes" in text and "1000 are free" in text and "HOST" in text

@@ -131,7 +131,7 @@ std::map<std::string, Array> run_plan(Device& device, Communicator* communicator
   pack(rows, schema, plan.batch_layout, batch.get());
   Executor executor(plan, device, communicator, state.memory(),
                     {.poison = true, .step_timeout = std::chrono::minutes(1)});
-  executor.upload({batch.get(), batch.get() + bytes}, {}, {rows.drawn});
+  executor.upload({batch.get(), batch.get() + bytes}, {rows.drawn});
   executor.launch();
   std::map<std::string, Array> results = read_outputs(plan, executor.collect().outputs);
   results.merge(read_states(state));

@@ -13,6 +13,8 @@
 namespace lockstep::test {
 namespace {
 
+std::set<std::string> none_whole() { return {}; }
+
 constexpr int64_t kGi = int64_t{1} << 30;
 
 Tensor weights(Graph& graph, const Dims& dims) {
@@ -77,7 +79,7 @@ TEST_CASE("a table that grows has up to 16,384 slots, and 2^31 - 2 keys on a ran
   const auto tables_for = [](int64_t slots) {
     Graph graph({.sparse = {{.keyed = true}}}, 1);
     output("rows", lookup(weights(graph, {slots, 1}), {{}}));
-    return manage_tables(graph, Mode::kTrain, {}).at(0);
+    return manage_tables(graph, Mode::kTrain, {}, none_whole).at(0);
   };
   CHECK(tables_for(16'384).grows);
   CHECK_THROWS_WITH(tables_for(16'385), ContainsSubstring("it has over 16384 slots"));
@@ -97,7 +99,8 @@ TEST_CASE("a fixed table leaves the device only with up to 2^31 - 2 rows a rank"
   const auto layout_of = [](int64_t rows) {
     Graph graph({.sparse = {{.rows = 9}}}, 1);
     output("rows", lookup(weights(graph, {rows, 1}), {{}}));
-    return manage_tables(graph, Mode::kTrain, {.tables = {.placement = TablePlacement::kHost}})
+    return manage_tables(graph, Mode::kTrain, {.tables = {.placement = TablePlacement::kHost}},
+                         none_whole)
         .at(0);
   };
   CHECK(layout_of(2 * kGi - 2).placement == TablePlacement::kHost);
@@ -112,7 +115,7 @@ TEST_CASE("a step exchanges under 2^28 keys") {
     output("rows", lookup(weights(graph, {9, 1}), {{}}));
     CompileOptions options = {.ranks = 2};
     options.tables.settled["0"] = {TablePlacement::kSharded, keys_a_rank};
-    return manage_tables(graph, Mode::kTrain, options);
+    return manage_tables(graph, Mode::kTrain, options, none_whole);
   };
   CHECK_NOTHROW(tables_for(kGi / 8 - 1));
   CHECK_THROWS_WITH(tables_for(kGi / 8), ContainsSubstring("over 2^28 keys"));

@@ -139,7 +139,8 @@ class Checker {
     const Graph graph = program.graph(trial.options.row_capacity);
     counts_ = trial.options.precision == Precision::kFp32;
     for (auto [name, expected] :
-         evaluate(graph, program.rows(0, trial.all_rows), states, trial.options.precision)) {
+         evaluate(graph, program.rows(0, trial.all_rows), states, trial.options.precision,
+                  trial.options.ranks > 1 && trial.options.tables.placement.has_value())) {
       INFO(name);
       if (!states.contains(name)) {
         keep_own_rows(expected, output_type(graph, name), trial);

@@ -38,13 +38,17 @@ int64_t place_in(const Dims& dims, const Place& index) {
 class Reference {
  public:
   Reference(const Graph& graph, const Rows& rows, const std::map<std::string, Array>& states,
-            Precision precision)
+            Precision precision, bool shards_tables)
       : graph_(graph), rows_(rows), values_(graph.size()) {
     if (precision != Precision::kFp32)
       fused_type_ = precision == Precision::kTf32 ? DType::kF16 : DType::kBF16;
     if (precision == Precision::kBf16) product_type_ = DType::kBF16;
     // TF32 has FP16's digits.
     if (precision == Precision::kFp16 || precision == Precision::kTf32) product_type_ = DType::kF16;
+    if (shards_tables && (precision == Precision::kBf16 || precision == Precision::kFp16)) {
+      sent_row_type_ = product_type_;
+      sent_gradient_type_ = DType::kBF16;
+    }
     for (const auto& [name, array] : states) {
       for (double value : array.values) old_states_[name].push_back({value});
     }
@@ -153,7 +157,8 @@ class Reference {
       for_each_id(element, bag, [&](int64_t id, Estimate weight) {
         if (id == bag.padding_id && !bag.trains_padding) return;
         std::vector<Sum>& row = sums.try_emplace(bag.first_row + id, width).first->second;
-        for (int64_t j = 0; j < width; ++j) row[j].add(input(0)[place * width + j], weight);
+        for (int64_t j = 0; j < width; ++j)
+          row[j].add(rounded(input(0)[place * width + j], sent_gradient_type_), weight);
       });
       ++place;
     };
@@ -412,7 +417,8 @@ class Reference {
       Sum sum;
       for_each_id(index[0], bag, [&](int64_t id, Estimate weight) {
         if (id == bag.padding_id) return;
-        sum.add(input(0)[(bag.first_row + id) * width + index[1] % width], weight);
+        sum.add(rounded(input(0)[(bag.first_row + id) * width + index[1] % width], sent_row_type_),
+                weight);
       });
       return sum.total();
     });
@@ -449,6 +455,8 @@ class Reference {
   const Rows& rows_;
   // What products round to. f64 stands for no rounding beyond that of their sums.
   DType product_type_ = DType::kF64;
+  DType sent_row_type_ = DType::kF64;
+  DType sent_gradient_type_ = DType::kF64;
   // The same for attention and the softmax over candidates.
   DType fused_type_ = DType::kF64;
   mutable std::map<Extent, std::vector<int64_t>> starts_;
@@ -462,8 +470,8 @@ class Reference {
 }  // namespace reference
 
 Estimates evaluate(const Graph& graph, const Rows& rows, const std::map<std::string, Array>& states,
-                   Precision precision) {
-  return reference::Reference(graph, rows, states, precision).run();
+                   Precision precision, bool shards_tables) {
+  return reference::Reference(graph, rows, states, precision, shards_tables).run();
 }
 
 }  // namespace lockstep::test

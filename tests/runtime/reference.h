@@ -21,8 +21,9 @@ struct Estimate {
 // A batched tensor has only its live rows.
 using Estimates = std::map<std::string, std::vector<Estimate>>;
 
-// The outputs and the new states of the first step, over the rows of all ranks.
+// The outputs and the new states of the first step, over the rows of all ranks. Under 16-bit
+// precision, the rows of sharded tables and their gradients are rounded on their way.
 Estimates evaluate(const Graph& graph, const Rows& rows, const std::map<std::string, Array>& states,
-                   Precision precision = Precision::kFp32);
+                   Precision precision = Precision::kFp32, bool shards_tables = false);
 
 }  // namespace lockstep::test

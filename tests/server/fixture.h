@@ -76,7 +76,7 @@ struct Fixture {
     request.set_ring(ring);
     request.set_key(key);
     if (id) request.set_id(*id);
-    return Client({.folder = folder}).relay(request, soon());
+    return Client({.folder = folder}).relay(request, soon()).id();
   }
 
   TempDir temporary;

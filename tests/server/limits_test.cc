@@ -231,6 +231,29 @@ TEST_CASE("The ids of one generation share a limit, however many rings hold them
   }
 }
 
+TEST_CASE("One call fetches the ids of 512 ranks, or as many as fit in a reply") {
+  Rendezvous rendezvous;
+  rendezvous.open(1, 1);
+  const auto fetched = [&](int ring, int ranks, size_t bytes) {
+    control::RelayRequest request;
+    request.set_job_id(1);
+    request.set_generation(1);
+    request.set_ring(ring);
+    control::RelayRequest all = request;
+    for (int rank = 0; rank < ranks; ++rank) {
+      request.set_key(std::to_string(rank));
+      request.set_id(request.key() + std::string(bytes, ' '));
+      rendezvous.relay(request, soon());
+      rank == 0 ? all.set_key(request.key()) : all.add_more_keys(request.key());
+    }
+    return rendezvous.relay(all, soon());
+  };
+  const control::RelayReply small = fetched(0, 512, 100);
+  REQUIRE(small.more_ids_size() == 511);
+  CHECK(small.more_ids(510).starts_with("511 "));
+  CHECK(fetched(1, 4, kMaxIdBytes / 3).more_ids_size() == 1);
+}
+
 TEST_CASE("A long refusal fits gRPC's headers, whatever its bytes") {
   Fixture fixture;
   fixture.options.check = [](const Job& job, const std::string&) {

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "server/peer_addresses.h"
 #include "tests/support/test.h"
 
 namespace lockstep {
@@ -264,14 +265,39 @@ TEST_CASE("A job that waits for its first workers has nothing to save") {
   CHECK_THROWS_WITH(cluster.scheduler.request_checkpoint(0), ContainsSubstring("has not begun"));
 }
 
-TEST_CASE("R7: the coordinator's own host offers the link by which the others came") {
-  std::vector<control::WorkerReport> reports(2);
-  reports[0].set_address("10.9.0.1");
-  reports[0].set_coordinator_address("10.9.0.1");
-  reports[1].set_address("10.1.0.2");
-  reports[1].set_coordinator_address("10.1.0.1");
-  CHECK(peer_addresses({&reports.at(0), &reports.at(1)}) ==
-        std::vector<std::string>{"10.1.0.1", "10.1.0.2"});
+// Each worker is {its end, the coordinator's end, its host's links...}.
+std::vector<std::string> addresses_of(const std::vector<std::vector<std::string>>& workers) {
+  std::vector<control::WorkerReport> reports(workers.size());
+  Workers members;
+  for (const std::vector<std::string>& worker : workers) {
+    control::WorkerReport& report = reports[members.size()];
+    report.set_address(worker[0]);
+    report.set_coordinator_address(worker[1]);
+    report.mutable_links()->Add(worker.begin() + 2, worker.end());
+    members.push_back(&report);
+  }
+  return peer_addresses(members);
+}
+
+TEST_CASE("R7: each host offers one link that the others can reach") {
+  using Addresses = std::vector<std::string>;
+  const Addresses shared{"10.1.0.1", "10.1.0.2"};
+  // The coordinator's own host offers the link by which the others came.
+  CHECK(addresses_of({{"10.9.0.1", "10.9.0.1", "10.9.0.1", "10.1.0.1"},
+                      {"10.1.0.2", "10.1.0.1", "10.1.0.2"}}) == shared);
+  // A forwarder's address is nobody's link.
+  CHECK(addresses_of({{"127.0.0.1", "127.0.0.1", "10.9.0.1", "10.1.0.1"},
+                      {"10.1.0.2", "10.96.0.7", "10.1.0.2"}}) == shared);
+  // Both come through tunnels, and have Docker's bridge.
+  CHECK(addresses_of({{"127.0.0.1", "127.0.0.1", "172.17.0.1", "10.9.1.1", "10.1.0.1"},
+                      {"127.0.0.1", "127.0.0.1", "172.17.0.1", "10.9.2.1", "10.1.0.2"}}) == shared);
+  // One host's workers came by two links.
+  CHECK(addresses_of({{"127.0.0.1", "127.0.0.1", "10.2.0.1", "10.1.0.1"},
+                      {"10.1.0.2", "10.1.0.1", "10.1.0.2", "10.2.0.2"},
+                      {"10.2.0.2", "10.2.0.1", "10.1.0.2", "10.2.0.2"}}) ==
+        Addresses{"10.1.0.1", "10.1.0.2", "10.1.0.2"});
+  CHECK(addresses_of({{"10.1.0.1", "10.1.0.1", "10.1.0.1"}, {"::1", "::1", "10.1.0.1"}}) ==
+        Addresses{"127.0.0.1", "127.0.0.1"});
 }
 
 void deal_fault(Cluster& cluster, std::mt19937& random) {

@@ -26,6 +26,9 @@ control::WorkerReport first_report(const SupervisorOptions& options) {
   report.set_worker(random_id());
   report.set_host(shortened(host_name(), kMaxNameBytes));
   report.set_pid(getpid());
+  for (const std::string& link : link_addresses()) {
+    if (report.links_size() < kMaxLinks) report.add_links(link);
+  }
   report.set_device(options.device);
   report.set_version(std::string(version()));
   report.set_order(options.order);

@@ -36,7 +36,21 @@ class RelayedIds : public IdExchange {
   }
 
   std::string fetch(const std::string& key, Deadline deadline) override {
-    return client_.relay(request_for(key), deadline);
+    return client_.relay(request_for(key), deadline).id();
+  }
+
+  std::vector<std::string> fetch_all(const std::string& prefix, int ranks,
+                                     Deadline deadline) override {
+    std::vector<std::string> ids;
+    while (std::ssize(ids) < ranks) {
+      control::RelayRequest request = request_for(prefix + std::to_string(ids.size()));
+      for (int64_t rank = std::ssize(ids) + 1; rank < ranks; ++rank)
+        request.add_more_keys(prefix + std::to_string(rank));
+      const control::RelayReply reply = client_.relay(request, deadline);
+      ids.push_back(reply.id());
+      ids.insert(ids.end(), reply.more_ids().begin(), reply.more_ids().end());
+    }
+    return ids;
   }
 
  private:

@@ -24,7 +24,9 @@ class UpdateRows {
   void operator()(Operands operands) const {
     if (kernel_.condition >= 0 && *as<float>(operands[kernel_.condition]) == 0) return;
     for (int i = 0; kernel_.clears && i < kernel_.states; ++i) {
-      std::fill_n(state(operands, i), spec_.operands[Layout::state(i)].elements, 0);
+      const Operand& cleared = spec_.operands[Layout::state(i)];
+      std::fill_n(operands[Layout::state(i)], cleared.elements * size_of(cleared.dtype),
+                  std::byte{0});
     }
     const int64_t count = std::max<int64_t>(*as<uint32_t>(operands[Layout::kRuns]), 1) - 1;
     const int64_t task_rows = kTaskChunks * chunk_rows_;
@@ -73,7 +75,7 @@ class UpdateRows {
     thread_local std::vector<float> counts;
     const int64_t width = kernel_.width;
     const int64_t count = std::ssize(rows);
-    for (int i = 0; i < kernel_.wide_states(); ++i) {
+    for (int i = 0; !kernel_.clears && i < kernel_.wide_states(); ++i) {
       moves_.gather_rows(frame.values[1 + i], state(operands, i), width, rows.data(), count);
     }
     if (kernel_.row_wise) spread_row_values(operands, frame, rows);
@@ -84,16 +86,32 @@ class UpdateRows {
       counts[i] = frame.values[1][at] + frame.values[0][at];
     }
     evaluator_.run(frame, count * width);
-    for (int i = 0; i < kernel_.wide_states(); ++i) {
-      moves_.scatter_rows(state(operands, i), frame.values[evaluator_.result(i)], width,
-                          rows.data(), count);
-    }
+    for (int i = 0; i < kernel_.wide_states(); ++i)
+      store_rows(operands, i, frame.values[evaluator_.result(i)], rows);
     for (int64_t i = 0; i < count * counted; ++i)
       state(operands, 0)[rows[i / counted] * width + i % counted] = counts[i];
     for (int64_t i = 0; kernel_.row_wise && i < count; ++i) {
       state(operands, kernel_.wide_states())[rows[i]] =
           frame.values[evaluator_.result(kernel_.wide_states())][i * width];
     }
+  }
+
+  // Sums that go to other ranks may have 16 bits.
+  void store_rows(Operands operands, int index, const float* values,
+                  std::span<const uint32_t> rows) const {
+    const int64_t width = kernel_.width;
+    const auto store = [&]<typename Element>(Element* to) {
+      if constexpr (std::is_same_v<Element, float>) {
+        moves_.scatter_rows(to, values, width, rows.data(), std::ssize(rows));
+      } else {
+        for (int64_t i = 0; i < std::ssize(rows); ++i) {
+          std::transform(values + i * width, values + (i + 1) * width, to + rows[i] * width,
+                         convert<Element, float>);
+        }
+      }
+    };
+    with_elements(spec_.operands[Layout::state(index)].dtype, operands[Layout::state(index)],
+                  store);
   }
 
   // Repeats each row's own state, and its mean squared gradient, in all its columns.
@@ -116,7 +134,7 @@ class UpdateRows {
     Rows rows{};
     for (int64_t i = 0; i < count; ++i) {
       rows[i] = as<uint64_t>(operands[Layout::kEntries])[bounds[i]] >> 32;
-      for (int s = 0; s < kernel_.wide_states(); ++s) {
+      for (int s = 0; !kernel_.clears && s < kernel_.wide_states(); ++s) {
         prefetch_row(state(operands, s) + rows[i] * kernel_.width, kernel_.width);
       }
     }

@@ -111,7 +111,7 @@ class ThreadStream final : public CpuStream {
     if (!point.timeline->has_reached(point.mark)) push(std::move(point));
   }
 
-  void delay(std::chrono::microseconds time) override {
+  void occupy(std::chrono::nanoseconds time, int /*multiprocessors*/) override {
     enqueue([this, time] { timeline_->wait_for(UINT64_MAX, after(time), stop_token()); });
   }
 

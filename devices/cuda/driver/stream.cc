@@ -147,8 +147,8 @@ void CudaStream::wait(Event& event) {
   check(cudaStreamWaitEvent(handle(), handle_of(event), 0), "wait for an event");
 }
 
-void CudaStream::delay(std::chrono::microseconds time) {
-  check(launch_delay(std::chrono::nanoseconds(time).count(), handle()), "delay a stream");
+void CudaStream::occupy(std::chrono::nanoseconds time, int multiprocessors) {
+  check(launch_delay(time.count(), multiprocessors, handle()), "delay a stream");
 }
 
 std::unique_ptr<Timestamp> CudaStream::create_timestamp() {

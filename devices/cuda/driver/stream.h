@@ -26,7 +26,7 @@ class CudaStream final : public Stream {
   void fill(void* to, uint8_t value, int64_t bytes) override;
   void record(Event& event) override;
   void wait(Event& event) override;
-  void delay(std::chrono::microseconds time) override;
+  void occupy(std::chrono::nanoseconds time, int multiprocessors) override;
   std::unique_ptr<Timestamp> create_timestamp() override;
   void begin_range(const std::string& name) override;
   void end_range() override;

@@ -189,7 +189,7 @@ class StageWriter {
     const BatchAccess& batch = out_.spec().batch;
     out_.open("");
     out_.line("const u32 place = {}, bag = place / {};", index_in_row(load.at), load.width);
-    out_.line("const f32* first = o{0} + (u64){1} * {2} + place % {2};", load.at.operand,
+    out_.line("const auto* first = o{0} + (u64){1} * {2} + place % {2};", load.at.operand,
               field(&BagSource::first_row), load.width);
     const std::string wanted = pads ? "id != " + field(&BagSource::padding_id) : "true";
     out_.open("if ({})", field(&BagSource::ragged));

@@ -58,7 +58,7 @@ class UpdateWriter {
     std::vector<std::string> arguments{"total[v]"};
     out_.open("struct Rule");
     for (int i = 0; i < kernel_.states; ++i) {
-      out_.line("f32* state{};", i);
+      out_.line("{}* state{};", name_of(operands_[Layout::state(i)].dtype), i);
       arguments.push_back(i < kernel_.wide_states() ? fmt::format("x{}[v]", i) : "of_row");
     }
     for (int i = 0; i < kernel_.scalars; ++i) {
@@ -102,7 +102,7 @@ class UpdateWriter {
     const int64_t elements = operands_[Layout::kFirstState].elements;
     out_.open_entry_point("clear_rows", grid_blocks(elements));
     out_.open_grid_loop("0", std::to_string(elements));
-    for (int i = 0; i < kernel_.states; ++i) out_.line("o{}[t] = 0;", Layout::state(i));
+    for (int i = 0; i < kernel_.states; ++i) out_.line("o{}[t] = {{}};", Layout::state(i));
     out_.close();
     out_.close();
   }
