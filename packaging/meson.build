@@ -27,6 +27,7 @@ install_data('../scripts/paddle_export.py', '../scripts/paddle_schedule.py',
 manual = share / 'doc/lockstep'
 install_data('../README.md', '../CHANGELOG.md', '../LICENSE', install_dir: manual)
 install_data('../configs/adult.pbtxt', '../configs/kubernetes/serve.yaml',
+  '../configs/kubernetes/train.yaml', '../configs/slurm/train.sbatch', '../configs/Containerfile',
   install_dir: manual / 'configs')
 install_subdir('../docs', install_dir: manual)
 install_subdir('../examples', install_dir: manual)
