@@ -56,6 +56,7 @@ subdir('proto')
 # A folder's meson.build lists its sources by subfolder in `units`. It may also set `needs` (other
 # projects' libraries), `generated` (more sources) and `arguments` (for the compiler).
 libraries = {}
+optimized_parts = []
 foreach folder, below : layers
   needs = []
   generated = []
@@ -71,13 +72,19 @@ foreach folder, below : layers
       sources += unit / name + '.cc'
     endforeach
     options = unit in optimization ? ['optimization=' + optimization[unit]] : []
-    parts += static_library(unit.underscorify(), sources, cpp_args: arguments,
+    part = static_library(unit.underscorify(), sources, cpp_args: arguments,
       include_directories: root_include, dependencies: needs, override_options: options)
+    parts += part
+    if optimization.get(unit, '2').version_compare('>=2')
+      optimized_parts += part
+    endif
   endforeach
   libraries += {folder: declare_dependency(link_with: parts, include_directories: root_include,
     dependencies: needs)}
 endforeach
-lockstep_program = executable('lockstep', link_whole: parts, dependencies: needs, install: true)
+# The linker keeps the first copy of each inline function for all callers, so optimized code leads.
+lockstep_program = executable('lockstep', link_whole: optimized_parts + parts, dependencies: needs,
+  install: true)
 
 python = get_option('wheel') ? import('python').find_installation(pure: false) : disabler()
 # Loaded at run time, from beside the program.
