@@ -26,12 +26,12 @@ std::string_view plain_category(std::string_view text, std::string& buffer,
   constexpr size_t kBytes = sizeof(uint64_t);
   constexpr uint64_t kOnes = 0x0101010101010101;
   if (text.empty()) return true;
-  if (may_be_keyword(text) || text == "Inf") return false;
+  if (may_be_keyword(text) || (text.front() == 'I' && text == "Inf")) return false;
   // The high bit of a byte is set in the first for one that is not ASCII, and in the second for a
   // colon or one below '0', as a point, a sign or a comma is.
   uint64_t wide = 0;
   uint64_t marks = 0;
-  const auto add = [&](uint64_t word) {
+  const auto add = [&](uint64_t word) __attribute__((always_inline)) {
     wide |= word;
     marks |= (word - kOnes * '0') | ((word ^ (kOnes * ':')) - kOnes);
   };

@@ -15,11 +15,13 @@ constexpr char kHiveColon = '\3';
 
 void split_plainly(std::string_view cell, std::string_view separator,
                    std::vector<std::string_view>& items) {
+  const bool keeps_empty = separator != " ";
   while (!cell.empty() && items.size() <= kMaxIdsInRow) {
-    const size_t end = std::min(cell.find(separator), cell.size());
+    const size_t end = std::min(
+        separator.size() == 1 ? cell.find(separator.front()) : cell.find(separator), cell.size());
     const std::string_view item = trim(cell.substr(0, end));
     cell.remove_prefix(std::min(end + separator.size(), cell.size()));
-    if (!item.empty() || separator != " ") items.push_back(item);
+    if (keeps_empty || !item.empty()) items.push_back(item);
   }
 }
 

@@ -174,6 +174,7 @@ ColumnRowWriter::ColumnRowWriter(const ColumnRules& rules, std::vector<std::stri
     }
     if (field.ragged) {
       BagColumn bag = {column, field, separator_of(column, field.name)};
+      bag.table = {column, 0, static_cast<uint64_t>(field.rows)};
       const std::string& weights = rules.several.at(field.name).weights;
       if (field.weighted && !weights.empty()) {
         bag.weights = column_of(weights);
@@ -265,8 +266,8 @@ ExactNumber ColumnRowWriter::raw_number_of(std::string_view text) const {
   return true;
 }
 
-bool ColumnRowWriter::read_spelled_key(size_t column, std::string_view text, Scratch& scratch,
-                                       uint64_t& key) const {
+[[gnu::noinline]] bool ColumnRowWriter::read_spelled_key(size_t column, std::string_view text,
+                                                         Scratch& scratch, uint64_t& key) const {
   if (types_[column].as_written) {
     const std::optional<uint64_t> integer = parse_whole_text<uint64_t>(text);
     key = integer.value_or(0);
@@ -492,6 +493,23 @@ bool ColumnRowWriter::read_times(const BagColumn& bag, Scratch& scratch,
   return true;
 }
 
+// The usual kind of bag, which can be most of a row.
+[[gnu::flatten]] bool ColumnRowWriter::read_rows(const BagColumn& bag, Scratch& scratch,
+                                                 std::vector<uint32_t>& words) const {
+  const size_t start = words.size();
+  words.resize(start + scratch.items.size());
+  uint32_t* next = words.data() + start;
+  for (const std::string_view item : scratch.items) {
+    const bool may_be_missing = item.empty() || may_be_keyword(item);
+    if (may_be_missing && bag.field.max_length == 0 && is_missing(item, rules_)) continue;
+    uint64_t key = 0;
+    if (!read_key(bag.column, item, scratch, key)) return false;
+    *next++ = bag.table.row_of(key);
+  }
+  words.resize(next - words.data());
+  return true;
+}
+
 bool ColumnRowWriter::read_bag(const BagColumn& bag, Cells cells, size_t length, Scratch& scratch,
                                std::vector<uint32_t>& words) const {
   if (bag.field.source)
@@ -513,6 +531,7 @@ bool ColumnRowWriter::read_bag(const BagColumn& bag, Cells cells, size_t length,
                     scratch);
     }
   }
+  if (!bag.field.weighted && !bag.field.keyed) return read_rows(bag, scratch, words);
   for (size_t i = 0; i < scratch.items.size(); ++i) {
     std::string_view item = scratch.items[i];
     std::optional<std::string_view> weight_text;

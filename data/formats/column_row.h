@@ -143,6 +143,7 @@ class ColumnRowWriter {
     std::optional<TimeRule> time;
     // Its place among the columns of numbers, if the field has a source.
     size_t numbers = 0;
+    SparseColumn table{};
   };
   // A column of numbers, and the fields that it fills from a word of the row on.
   struct NumberSource {
@@ -176,6 +177,7 @@ class ColumnRowWriter {
                     Scratch& scratch) const;
   bool read_bag(const BagColumn& bag, Cells cells, size_t length, Scratch& scratch,
                 std::vector<uint32_t>& words) const;
+  bool read_rows(const BagColumn& bag, Scratch& scratch, std::vector<uint32_t>& words) const;
   bool read_times(const BagColumn& bag, Scratch& scratch, std::vector<uint32_t>& words) const;
   void append_kept(Cells cells, std::vector<uint32_t>& words) const;
   bool refuse(size_t column, std::string_view text, std::string_view fault, Scratch& scratch) const;

@@ -97,12 +97,36 @@ void append_bytes(const arrow::Array& array, int64_t i, std::string& text) {
 
 void append_value(const arrow::Array& array, int64_t i, bool first_rules, std::string& text);
 
+// Lists of ids are most of some files, so they are written without a call for each item.
+template <typename T>
+[[gnu::flatten]] void append_integers(const arrow::Array& items, int64_t first, int64_t count,
+                                      std::string& text) {
+  constexpr size_t kMostBytes = std::numeric_limits<T>::digits10 + 3;
+  constexpr int64_t kRun = 64;
+  std::array<char, kRun * kMostBytes> run;  // NOLINT(*-member-init)
+  const T* values = items.data()->GetValues<T>(1) + first;
+  for (int64_t done = 0; done < count; done += kRun) {
+    char* end = run.data();
+    for (int64_t i = done; i < std::min(done + kRun, count); ++i) {
+      end = std::to_chars(end, end + kMostBytes, values[i]).ptr;
+      *end++ = '\0';
+    }
+    text.append(run.data(), end - run.data());
+    require_room(text.size());
+  }
+}
+
 template <typename Array>
 void append_list(const arrow::Array& array, int64_t i, bool first_rules, std::string& text) {
   const auto& list = as<Array>(array);
+  const arrow::Array& items = *list.values();
+  if (items.type_id() == Type::INT64 && items.null_count() == 0)
+    return append_integers<int64_t>(items, list.value_offset(i), list.value_length(i), text);
+  if (items.type_id() == Type::INT32 && items.null_count() == 0)
+    return append_integers<int32_t>(items, list.value_offset(i), list.value_length(i), text);
   for (int64_t item = 0; item < list.value_length(i); ++item) {
     const auto start = static_cast<ptrdiff_t>(text.size());
-    append_value(*list.values(), list.value_offset(i) + item, first_rules, text);
+    append_value(items, list.value_offset(i) + item, first_rules, text);
     std::replace(text.begin() + start, text.end(), '\0', '\1');
     text += '\0';
     require_room(text.size());
