@@ -6,6 +6,8 @@
 #   launches              each launch's time in the four main cases
 #   exported              the jobs that benchmarks/paddle_deepfm.py wrote to folders in EXPORTED
 #   files                 whole runs from files
+#   parquet               dcnv2 and sasrec from Parquet
+#   modelled, cpu         one rank of 8 and of 64, and 8 real CPU ranks
 #   long, catalogue       the longest sequences, and 10 million items
 #   tables, keys          the kinds of table, and 100 million keys, which take 22 GB in TMPDIR
 #   memory, copies, adult the strategies; the last needs LOCKSTEP_TEST_DATA
@@ -41,6 +43,8 @@ measure() {
         limited build/lockstep bench --device cuda --ids-of deepfm "${jobs[@]/%/:512}" "${jobs[@]/%/:8192}"
       ;;
     files) limited python3 benchmarks/files.py ;;
+    parquet) limited python3 benchmarks/from_parquet.py ;;
+    modelled | cpu) limited python3 benchmarks/scaling.py "$1" ;;
     long | catalogue) limited python3 benchmarks/sequence_sizes.py "$1" ;;
     tables) limited python3 benchmarks/tables.py steps ;;
     keys) limited python3 benchmarks/tables.py keys ;;
@@ -53,7 +57,7 @@ measure() {
   esac
 }
 
-parts=(steps launches exported files long catalogue tables keys memory copies adult recovery)
+parts=(steps launches exported files parquet modelled cpu long catalogue tables keys memory copies adult recovery)
 (($# > 0)) || set -- "${parts[@]}"
 for part in "$@"; do [[ " ${parts[*]} " == *" $part "* ]] || usage 2; done
 mkdir -p "$folder"

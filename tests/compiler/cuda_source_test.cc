@@ -68,8 +68,9 @@ TEST_CASE("NVRTC compiles the kernels that read and sum a sharded table's 16-bit
                                  .ragged_id_capacity = 9000,
                                  .precision = ragged ? Precision::kBf16 : Precision::kFp16,
                                  .tables = {.placement = TablePlacement::kSharded}};
-    compile_kernels(preset_plan(ragged ? "model { dnn { embedding_dim: 16 hidden: 8 } }" : kDeepFm,
-                                options, ragged));
+    compile_kernels(preset_plan(
+        ragged ? "model { dnn { embedding_dim: 16 hidden: 8 } } optimizer { sgd {} }" : kDeepFm,
+        options, ragged));
   }
 }
 

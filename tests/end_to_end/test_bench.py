@@ -57,6 +57,17 @@ def test_a_chart_is_drawn_to_scale_and_again_from_saved_results(lockstep, tmp_pa
     assert float(own.get("width")) / float(other.get("width")) == pytest.approx(ratio, rel=0.05)
 
 
+def test_scaling_is_measured(lockstep):
+    common = ["--lockstep", lockstep.path, "--device", "cpu", "--ranks", 2, *SMALL]
+    *_, one, two = script("scaling.py", "modelled", "deepfm:8", *common).splitlines()
+    assert one.startswith("| `deepfm:8` | 1 |") and one.endswith("| 0.0 | 100% |")
+    assert two.startswith("| `deepfm:8` | 2 |")
+    *_, one, two = script(
+        "scaling.py", "cpu", "--rows", 4000, "--seconds", 0.01, *common
+    ).splitlines()
+    assert one.endswith("| 1.00 |") and two.startswith("| 2 |")
+
+
 def test_whole_runs_are_measured(lockstep):
     options = ["--lockstep", lockstep.path, "--device", "cpu", "--rows", 200, "--seconds", 0.05]
     table = script("files.py", "deepfm:16", *options, *SMALL)
