@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import subprocess
 
 import pytest
 from networks import ip, srun
