@@ -29,7 +29,7 @@ inline constexpr int kMaxZstdWindowLog = 27;
 // To decompress one xz file. `xz -9` needs 65 MiB.
 inline constexpr uint64_t kMaxXzBytes = uint64_t{256} << 20;
 // Of objects within a line of JSON.
-inline constexpr int kMaxJsonDepth = 16;
+inline constexpr int kMaxJsonRowDepth = 16;
 
 // Of a Paddle job with one program a rank.
 inline constexpr int64_t kMaxProgramRanks = 4096;

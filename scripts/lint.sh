@@ -42,6 +42,7 @@ if ((${#cpp[@]} > 0)); then
   # A test that is skipped for want of data leaves by an exception, which such a check would catch.
   check "test data inside CHECK_THROWS" bash -c '! grep -Pzl "THROWS[^;]*test_data\(" "$@"' - "${cpp[@]}"
   check includes "$tools/bin/python" scripts/includes.py
+  check definitions "$tools/bin/python" -B scripts/definitions.py
 fi
 # clang-tidy can take minutes, so it waits until the quick checks pass.
 if ((${#cpp[@]} > 0 && ${#failures[@]} == 0)); then

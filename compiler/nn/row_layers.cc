@@ -24,7 +24,7 @@ RowArray moved(const RowArray& x, int from, int to) {
 }
 
 // For each place in the window, the elements that it meets as the window slides.
-RowArrays taps_of(const RowArray& x, int axis, const Window& window, double filler) {
+RowArrays taps_of(const RowArray& x, int axis, const SlidingWindow& window, double filler) {
   const auto& [size, stride, dilation, before, after] = window;
   if (std::min({size, stride, dilation}) < 1 || std::min(before, after) < 0 ||
       std::max({size, stride, dilation, before, after}) > kLongestWindow) {
@@ -43,7 +43,7 @@ RowArrays taps_of(const RowArray& x, int axis, const Window& window, double fill
 }
 
 RowArray ungrouped_convolution(const RowArray& x, const RowArray& weights,
-                               const std::vector<Window>& windows) {
+                               const std::vector<SlidingWindow>& windows) {
   const auto space = static_cast<int>(windows.size());
   const int channels = x.rank() - space - 1;
   // The last axis gathers all that one window meets: [..., SPACE..., WINDOW... x channels].
@@ -104,8 +104,8 @@ RowArray take_along(const RowArray& x, int axis, const RowArray& places) {
   return reduce(Reduction::kSum, chosen, {axis + 1}).reshaped(dims);
 }
 
-RowArray convolution(const RowArray& x, const RowArray& weights, const std::vector<Window>& windows,
-                     int64_t groups) {
+RowArray convolution(const RowArray& x, const RowArray& weights,
+                     const std::vector<SlidingWindow>& windows, int64_t groups) {
   const int channels = x.rank() - static_cast<int>(windows.size()) - 1;
   if (channels < 0 || weights.rank() != std::ssize(windows) + 2 || groups < 1 ||
       groups > kLongestWindow || weights.dim(0) % groups != 0 ||
@@ -123,7 +123,7 @@ RowArray convolution(const RowArray& x, const RowArray& weights, const std::vect
   return concat(results, channels);
 }
 
-RowArray pooled(Reduction reduction, const RowArray& x, const std::vector<Window>& windows) {
+RowArray pooled(Reduction reduction, const RowArray& x, const std::vector<SlidingWindow>& windows) {
   RowArray result = x;
   for (int i = 1; i <= std::ssize(windows); ++i) {
     const RowArrays taps = taps_of(result, -i, windows[windows.size() - i], identity_of(reduction));

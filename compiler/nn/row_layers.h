@@ -17,7 +17,7 @@ RowArray take(const RowArray& x, int axis, const std::vector<int64_t>& places);
 RowArray take_along(const RowArray& x, int axis, const RowArray& places);
 
 // How a window slides along one axis.
-struct Window {
+struct SlidingWindow {
   int64_t size = 1;
   int64_t stride = 1;
   int64_t dilation = 1;
@@ -28,10 +28,10 @@ struct Window {
 
 // `x` is [..., channels, SPACE...], with a window for each axis of space. `weights` are [outputs,
 // channels / groups, WINDOW...].
-RowArray convolution(const RowArray& x, const RowArray& weights, const std::vector<Window>& windows,
-                     int64_t groups);
+RowArray convolution(const RowArray& x, const RowArray& weights,
+                     const std::vector<SlidingWindow>& windows, int64_t groups);
 // The sum, or the first of the largest values, in each window over the last axes.
-RowArray pooled(Reduction reduction, const RowArray& x, const std::vector<Window>& windows);
+RowArray pooled(Reduction reduction, const RowArray& x, const std::vector<SlidingWindow>& windows);
 
 // Queries, keys and values are [..., length, width], and their leading axes are the heads.
 RowArray attention(const RowArray& queries, const RowArray& keys, const RowArray& values,

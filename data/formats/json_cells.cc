@@ -45,7 +45,7 @@ class JsonCells::Impl {
  private:
   void add_members(json::object object, int depth,
                    const std::function<void(const JsonCell&)>& take) {
-    if (depth > kMaxJsonDepth) throw simdjson::simdjson_error(simdjson::DEPTH_ERROR);
+    if (depth > kMaxJsonRowDepth) throw simdjson::simdjson_error(simdjson::DEPTH_ERROR);
     const size_t prefix = name_.size();
     for (json::field member : object) {
       name_.resize(prefix);

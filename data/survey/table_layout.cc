@@ -186,8 +186,8 @@ DecimalMark choose_decimal_mark(const Header& header, std::string_view text, std
 
 }  // namespace
 
-TableLayout find_table_layout(std::string_view text, const std::string& path,
-                              const std::string& delimiter, std::vector<std::string>& names) {
+TextTableLayout find_table_layout(std::string_view text, const std::string& path,
+                                  const std::string& delimiter, std::vector<std::string>& names) {
   const Choice choice = delimiter.empty() ? choose_delimiter(text, names[0])
                                           : Choice{shape_of(text, delimiter, names[0]), true};
   if (delimiter.empty()) refuse_if_other_format(text, path);
@@ -199,7 +199,7 @@ TableLayout find_table_layout(std::string_view text, const std::string& path,
         path, quote(names[0]));
   }
   if (choice.shape.width > kMaxColumns) throw_too_many_columns(path);
-  TableLayout layout;
+  TextTableLayout layout;
   layout.header = choose_columns(text, path, choice, names, layout.format);
   layout.decimal_mark =
       choose_decimal_mark(layout.header, text.substr(layout.header.bytes), layout.format);

@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-struct TableLayout {
+struct TextTableLayout {
   Header header;
   DecimalMark decimal_mark = DecimalMark::kPoint;
   // The job's line for the format.
@@ -18,7 +18,7 @@ struct TableLayout {
 
 // `delimiter` may be empty. Of `names`, the first is a label; those that are columns' numbers are
 // replaced by the names that the columns are given.
-TableLayout find_table_layout(std::string_view text, const std::string& path,
-                              const std::string& delimiter, std::vector<std::string>& names);
+TextTableLayout find_table_layout(std::string_view text, const std::string& path,
+                                  const std::string& delimiter, std::vector<std::string>& names);
 
 }  // namespace lockstep

@@ -48,8 +48,8 @@ struct Call {
     return all;
   }
   // Five numbers each, after the first.
-  std::vector<Window> windows() const {
-    std::vector<Window> all;
+  std::vector<SlidingWindow> windows() const {
+    std::vector<SlidingWindow> all;
     for (int at = 1; at < node.integer_size(); at += 5)
       all.push_back({n(at), n(at + 1), n(at + 2), n(at + 3), n(at + 4)});
     return all;

@@ -25,7 +25,7 @@ constexpr int64_t kGuessedCompressionRatio = 4;
 
 class PieceReader {
  public:
-  PieceReader(const std::string& path, ReadSettings& settings, int64_t bytes, PieceSink& sink)
+  PieceReader(const std::string& path, ReadSettings& settings, int64_t bytes, FilePieceSink& sink)
       : settings_(settings), file_(path, settings), bytes_(bytes), sink_(sink) {}
 
   void read() {
@@ -106,7 +106,7 @@ class PieceReader {
   ReadSettings& settings_;
   InputFile file_;
   int64_t bytes_;
-  PieceSink& sink_;
+  FilePieceSink& sink_;
 };
 
 void passing_over_faults(const std::function<void()>& work) try {
@@ -126,7 +126,7 @@ std::vector<size_t> spread_evenly(size_t count, size_t most) {
 }
 
 void read_pieces(const Data& data, const BatchSchema& schema, bool labels_optional,
-                 std::span<const std::string> files, int64_t bytes, PieceSink& sink) {
+                 std::span<const std::string> files, int64_t bytes, FilePieceSink& sink) {
   passing_over_faults([&] {
     // With files of its own it would read much of each, for their fingerprints.
     InputSet input(data, {.schema = schema, .labels_optional = labels_optional});

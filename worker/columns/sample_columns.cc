@@ -156,7 +156,7 @@ struct CategoryTally {
   size_t cell = 0;
 };
 
-class Tally final : public PieceSink {
+class Tally final : public FilePieceSink {
  public:
   Tally(const BatchSchema& schema, bool has_cells, const SampleOptions& options)
       : shape_(schema), has_cells_(has_cells), tick_(options.tick) {

@@ -33,11 +33,11 @@ Dims setting(const Op& op, std::string_view name, int64_t least) {
   return all;
 }
 
-std::vector<Window> windows_of(const Op& op, const RowArray& x, const Dims& sizes) {
+std::vector<SlidingWindow> windows_of(const Op& op, const RowArray& x, const Dims& sizes) {
   const std::string rule = op.text("padding_algorithm", "EXPLICIT");
-  std::vector<Window> windows;
+  std::vector<SlidingWindow> windows;
   for (size_t i = 0; i < kSpace; ++i) {
-    Window window{sizes[i], setting(op, "strides", 1)[i], setting(op, "dilations", 1)[i]};
+    SlidingWindow window{sizes[i], setting(op, "strides", 1)[i], setting(op, "dilations", 1)[i]};
     if (rule == "SAME") {
       const int64_t size = x.dims()[2 + i];
       const int64_t lacking = (ceil_div(size, window.stride) - 1) * window.stride + sizes[i] - size;
@@ -61,7 +61,7 @@ void lower_convolution(Op& op) {
   const RowArray filter = array_of(op.in("Filter"));
   if (filter.batched() || filter.rank() != kSpace + 2)
     throw InputError("Filter must be a weight with 4 axes");
-  const std::vector<Window> windows = windows_of(op, x, {filter.dim(2), filter.dim(3)});
+  const std::vector<SlidingWindow> windows = windows_of(op, x, {filter.dim(2), filter.dim(3)});
   set_image(op, "Output", convolution(x, filter, windows, op.integer("groups", 1)));
 }
 
@@ -74,7 +74,7 @@ RowArray adaptively_pooled(const Op& op, Reduction reduction, RowArray x, const 
       op.scope().spend(1);
       const int64_t begin = i * x.dim(axis) / count;
       const int64_t size = ceil_div((i + 1) * x.dim(axis), count) - begin;
-      std::vector<Window> windows(kSpace);
+      std::vector<SlidingWindow> windows(kSpace);
       windows[axis - 2].size = size;
       const RowArray part = pooled(reduction, slice(x, axis, begin, begin + size), windows);
       const RowArray divisor = number(op.graph(), static_cast<double>(size));
@@ -94,12 +94,12 @@ void lower_pool(Op& op) {
     const Dims counts = op.flag("global_pooling") ? Dims{1, 1} : setting(op, "ksize", 1);
     return set_image(op, "Out", adaptively_pooled(op, reduction, x, counts));
   }
-  std::vector<Window> windows = windows_of(op, x, setting(op, "ksize", 1));
+  std::vector<SlidingWindow> windows = windows_of(op, x, setting(op, "ksize", 1));
   // An average counts these places: the image, and unless it is exclusive, the padding.
   Dims counted{x.dim(2), x.dim(3)};
-  std::vector<Window> counting = windows;
+  std::vector<SlidingWindow> counting = windows;
   for (int i = 0; i < kSpace; ++i) {
-    Window& window = windows[i];
+    SlidingWindow& window = windows[i];
     if (!op.flag("exclusive", true)) {
       counted[i] += window.before + window.after;
       counting[i].before = counting[i].after = 0;
