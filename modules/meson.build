@@ -13,7 +13,7 @@ for name in ('LICENSE.txt', 'NOTICE.txt'):
 ''', check: true).stdout().strip().split('\n')
   arrow_libraries = [arrow[2], arrow[3], arrow[4]]
   module_licenses = [arrow[5], arrow[6]]
-  modules += shared_library('lockstep_parquet', 'parquet/object_store.cc',
+  parquet_module = shared_library('lockstep_parquet', 'parquet/object_store.cc',
     'parquet/parquet_module.cc', 'parquet/parquet_writer.cc',
     include_directories: root_include,
     cpp_args: ['-isystem', arrow[0], '-DLOCKSTEP_VERSION="@0@"'.format(meson.project_version())],
@@ -24,7 +24,7 @@ for name in ('LICENSE.txt', 'NOTICE.txt'):
   # The wheel may be gone by the time that the installed module is used.
   install_data(arrow_libraries, install_dir: module_dir)
   install_data(module_licenses, install_dir: get_option('datadir') / 'doc/lockstep/licenses/arrow')
-  modules += arrow_libraries
+  modules += [parquet_module, arrow_libraries]
   parquet_found = true
 endif
 summary('Parquet module', parquet_found, bool_yn: true)

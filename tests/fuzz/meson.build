@@ -3,6 +3,10 @@ fuzz_targets = {}
 subdir('text')
 subdir('stored')
 
+# A program looks for the module beside itself.
+beside = not parquet_found ? [] : custom_target(input: parquet_module, output: '@PLAINNAME@',
+  command: ['cp', '@INPUT@', '@OUTPUT@'])
+
 if get_option('fuzz')
   fuzz_main_dep = declare_dependency(link_args: '-fsanitize=fuzzer')
 else
@@ -11,6 +15,7 @@ else
 endif
 foreach name, sources : fuzz_targets
   executable(name + '_fuzzer', sources,
+    link_depends: name == 'parquet' ? beside : [],
     dependencies: [fuzz_main_dep, everything],
     override_options: get_option('fuzz') ? [] : test_build_options)
 endforeach

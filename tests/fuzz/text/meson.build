@@ -6,3 +6,6 @@ fuzz_targets += {
   'request': files('request_fuzzer.cc', 'memory_file.cc', 'reading.cc'),
   'slot_lines': files('slot_lines_fuzzer.cc', 'memory_file.cc', 'reading.cc'),
 }
+if parquet_found
+  fuzz_targets += {'parquet': files('parquet_fuzzer.cc', 'memory_file.cc', 'reading.cc')}
+endif

@@ -49,6 +49,11 @@ void read(const Data& data, const FeedOptions& options, int64_t ranges) {
   InputFile& file = input.file(0);
   input.prepare(data, options, Cut{.ranges = {file.stamp().bytes / ranges + 1}});
   Outcome whole;
+  if (file.has_row_groups()) {
+    for (int64_t i = 0; i < input.spec().units(0); ++i)
+      whole.add(options.schema, input.parse({0, i}).rows, file.first_line(i));
+    return;
+  }
   // Of a file that is larger once it is decompressed, this is only the start.
   const std::optional<TextChunk> text = ChunkStream(file, input.settings()).read(0);
   if (text) whole.add(options.schema, input.parse({}, *text, 0).rows, text->first_line);
