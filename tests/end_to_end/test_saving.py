@@ -157,11 +157,20 @@ def test_a_following_job_s_folder_stands_for_its_newest_version(host, lockstep):
     assert model_of(host.output) == expected
 
 
-def kill_after_a_snapshot(host, role):
-    step = host.training(step=5)["step"]
-    status = host.training(step=step + 10)
+def kill_after_a_snapshot(host, role, generation=1):
+    step = host.training(generation=generation, step=5)["step"]
+    status = host.training(generation=generation, step=step + 10)
     os.kill(status["ranks"][1][role], signal.SIGKILL)
-    host.training(generation=2)
+    host.training(generation=generation + 1)
+    return step
+
+
+def kill_between_snapshots(host):
+    """A kill during the copy costs the snapshot, so this tries again if it sees none loaded."""
+    for generation in (1, 2, 3):
+        step = kill_after_a_snapshot(host, "pid", generation)
+        if "from the snapshot" in (host.output / "logs/rank-0.log").read_text():
+            break
     return step
 
 
@@ -170,7 +179,7 @@ OFTEN = with_settings("checkpoint.snapshot_seconds=0.01")
 
 def test_a_killed_trainer_goes_on_from_host_memory(host, unbroken):
     run = host.run(*SLOW, *OFTEN)
-    step = kill_after_a_snapshot(host, "pid")
+    step = kill_between_snapshots(host)
     # Or a job that dies more often than it saves would never reach the disk.
     wait_for(lambda: checkpoints(host.output))
     host.open_gate()
@@ -196,7 +205,7 @@ def test_a_snapshot_holds_growing_tables_and_the_best_model(host, lockstep, devi
         "early_stopping=patience: 99",
     )
     run = host.run(*settings, *OFTEN, device=device)
-    kill_after_a_snapshot(host, "pid")
+    kill_between_snapshots(host)
     host.open_gate()
     assert "from the snapshot" in run.wait()
     report = lockstep.train(host.job, host.folder / "whole", *settings, device=device, ranks=2)
