@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures the CPU figures of docs/benchmarks-cpu.md on `deepfm`, and prints Markdown tables.
 
-peers    one core: Lockstep, eager PyTorch (with --peer) and Paddle (if it is installed)
+peers    one core: Lockstep, and eager PyTorch and Paddle if they are installed
 threads  one rank on 1, 2, 4... cores
 ranks    `lockstep run` with 1, 2, 4... ranks, a core and 512 rows each; and as many
          unconnected jobs, which is the most that the machine allows
@@ -94,11 +94,11 @@ class Benchmark:
         args = self.args
         step_us = partial(figure, "step_us", cores=self.cores[:1])
         measures: dict[str, Callable[[], float]] = {"Lockstep": partial(self.step_us, 1)}
-        if args.peer:
+        if shutil.which(args.torch_python):
             eager = ["--device", "cpu", "--modes", "eager", f"deepfm:{BATCH}"]
             measures["Eager PyTorch"] = partial(step_us, [args.torch_python, args.peer, *eager])
         else:
-            print("PyTorch is left out: --peer names its script", file=sys.stderr)
+            print(f"PyTorch is left out: there is no {args.torch_python}", file=sys.stderr)
         if shutil.which(args.paddle_python):
             slot_rows = re.findall(r"\brows: (\d+)", (self.folder / "job.pbtxt").read_text())
             script = [BENCHMARKS / "cpu_paddle.py", self.folder / "train.txt", *slot_rows]
@@ -163,7 +163,7 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: all")
     parser.add_argument("--lockstep", default=BENCHMARKS.parent / "build/lockstep")
-    parser.add_argument("--peer", help="PyTorch's script, as benchmarks/steps.py takes it")
+    parser.add_argument("--peer", default=BENCHMARKS / "peer.py", help="PyTorch's script")
     parser.add_argument("--torch-python", default=ENVIRONMENTS / "torch/bin/python")
     parser.add_argument("--paddle-python", default=ENVIRONMENTS / "paddle/bin/python")
     parser.add_argument("--turns", type=int, default=3)

@@ -2,7 +2,8 @@
 # Measures every published GPU figure, from an unpacked bundle or a built checkout. Nothing else may
 # use the GPU meanwhile. Each part's results go to FOLDER/PART.txt, and a part that fails stops no other.
 # Usage: benchmarks/gpu.sh FOLDER [PART...]   (by default, all)
-#   steps                 the step beside the PyTorch script that PEER names, and the chart
+#   steps                 the step beside PyTorch's, and the chart
+#   kernel, model         HSTU's attention, and a large HSTU, beside NVIDIA's figures
 #   launches              each launch's time in the four main cases
 #   exported              the jobs that benchmarks/paddle_deepfm.py wrote to folders in EXPORTED
 #   files                 whole runs from files
@@ -13,7 +14,7 @@
 #   memory, copies, adult the strategies; the last needs LOCKSTEP_TEST_DATA
 #   recovery              a checkpoint's pause, a kill and a freeze, on two ranks
 set -euo pipefail
-for name in PEER EXPORTED LOCKSTEP_TEST_DATA; do
+for name in EXPORTED LOCKSTEP_TEST_DATA; do
   if [[ -n ${!name:-} ]]; then declare "$name=$(realpath -e "${!name}")"; fi
 done
 folder=${1:+$(realpath -m -- "$1")}
@@ -29,11 +30,9 @@ limited() { timeout --foreground --signal=INT --kill-after=30 540 "$@"; }
 
 measure() {
   case $1 in
-    steps)
-      limited python3 benchmarks/steps.py --peer "${PEER:?}" --chart "$folder/step-times.svg" \
-        "${cases[@]}" deepfm:2048 dlrm:2048 dcnv2:8192 mmoe:4096 din:4096 sasrec:256 hstu:128 \
-        twotower:8192
-      ;;
+    # PyTorch compiles each case for minutes, under the script's own deadline.
+    steps) python3 benchmarks/steps.py --chart "$folder/step-times.svg" ;;
+    kernel | model) limited python3 benchmarks/attention.py "$1" ;;
     launches)
       limited build/lockstep bench --device cuda --rounds 1 --profile build/profile "${cases[@]}"
       ;;
@@ -57,7 +56,7 @@ measure() {
   esac
 }
 
-parts=(steps launches exported files parquet modelled cpu long catalogue tables keys memory copies adult recovery)
+parts=(steps kernel model launches exported files parquet modelled cpu long catalogue tables keys memory copies adult recovery)
 (($# > 0)) || set -- "${parts[@]}"
 for part in "$@"; do [[ " ${parts[*]} " == *" $part "* ]] || usage 2; done
 mkdir -p "$folder"

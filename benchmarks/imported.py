@@ -104,7 +104,7 @@ def main() -> None:
     for name in options.workloads:
         cases = [f"{it}:{BATCHES[name]}" for it in (name, options.folder / name / "job.pbtxt")]
         command = [str(options.lockstep), "bench", "--device=cuda", "--rounds", options.rounds]
-        preset, imported = (it["step_us"] for it in measure(command + cases).values())
+        preset, imported = (it["step_us"] for it in measure(command + cases))
         print(f"| `{cases[0]}` | {preset} | {imported} | {imported / preset:.2f} |", flush=True)
 
 

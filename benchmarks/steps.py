@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
-"""Times Lockstep's step and a PyTorch peer's, one after the other, and prints a Markdown table.
+"""Times Lockstep's step and PyTorch's, one after the other, and prints a Markdown table.
 
-The peer is a script that takes `--device D --modes MODE WORKLOAD:BATCH...`, and prints one JSON
-line a case with `workload`, `batch` and `step_us`.
+PyTorch's time is that of the fastest mode of benchmarks/peer.py. Another peer must take the same
+arguments, and print JSON lines with `workload`, `batch`, `mode` and `step_us`.
 """
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,14 @@ from typing import Any
 
 from chart import bar_chart
 
-DEFAULT_CASES = ["deepfm:512", "deepfm:8192", "dlrm:8192", "slotdnn:2048"]
+DEFAULT_CASES = ["deepfm:512", "deepfm:8192", "dlrm:8192", "slotdnn:2048", "dcnv2:8192"]
+DEFAULT_CASES += ["mmoe:4096", "din:4096", "sasrec:256", "hstu:128", "twotower:8192"]
+# The field that sets the embeddings' width, where the preset is not named after the workload.
+WIDTH_FIELDS = {
+    "slotdnn": "model.dnn.embedding_dim",
+    "dcnv2": "model.layer[2].embedding.dim",
+    "twotower": "model.two_tower.embedding_dim",
+}
 TIMEOUT_S = 900
 
 
@@ -22,42 +30,51 @@ def case_of(line: dict[str, Any]) -> str:
     return f"{line['workload']}:{line['batch']}"
 
 
-def measure(command: list[str]) -> dict[str, dict[str, Any]]:
-    """Runs the command, echoes its lines to standard error, and returns them by case."""
-    output = subprocess.run(
-        command, stdout=subprocess.PIPE, text=True, check=True, timeout=TIMEOUT_S
-    ).stdout
+def width_setting(workload: str, dim: int) -> str:
+    field = WIDTH_FIELDS.get(workload, f"model.{workload}.embedding_dim")
+    return f"{field}={dim}"
+
+
+def measure(command: list[Any]) -> list[dict[str, Any]]:
+    """Runs the command, echoes its lines to standard error, and returns them."""
+    output = subprocess.check_output(command, text=True, timeout=TIMEOUT_S)
     sys.stderr.write(output)
-    lines = [json.loads(line) for line in output.splitlines()]
-    return {case_of(line): line for line in lines}
+    return [json.loads(line) for line in output.splitlines()]
 
 
-def compare(lockstep: Path, peer: Path, device: str, cases: list[str]) -> list[dict[str, Any]]:
-    """Lockstep's line for each case, with the peer's mode and time added."""
-    mode = "tuned" if device == "cuda" else "eager"
-    ours = measure([str(lockstep), "bench", "--device", device, *cases])
-    peers = measure([sys.executable, str(peer), "--device", device, "--modes", mode, *cases])
-    return [
-        {**line, "peer_mode": mode, "peer_step_us": peers[case]["step_us"]}
-        for case, line in ours.items()
-    ]
+def compare(args: argparse.Namespace, case: str) -> dict[str, Any]:
+    """Lockstep's line, with the peer's fastest mode and its time added."""
+    ours = [args.lockstep, "bench", "--device", args.device, case]
+    theirs = [args.torch_python, args.peer, "--device", args.device, case]
+    if args.modes:
+        theirs += ["--modes", args.modes]
+    if args.dim:
+        ours += ["--set", width_setting(case.partition(":")[0], args.dim)]
+        theirs += ["--dim", str(args.dim)]
+    (line,) = measure(ours)
+    peer = min(measure(theirs), key=lambda it: it["step_us"])
+    return {**line, "peer_mode": peer["mode"], "peer_step_us": peer["step_us"]}
+
+
+def speed_up(result: dict[str, Any]) -> float:
+    return float(result["peer_step_us"] / result["step_us"])
 
 
 def print_table(results: list[dict[str, Any]]) -> None:
-    mode = results[0]["peer_mode"]
-    print(f"| Case | Precision | Lockstep, µs | PyTorch {mode}, µs | Ratio | Loss, first to last |")
-    print("|---|---|---|---|---|---|")
+    print("| Case | Precision | Lockstep, µs | PyTorch, µs | Mode | Ratio | Loss, first to last |")
+    print("|---|---|---|---|---|---|---|")
     for result in results:
-        own, peer = result["step_us"], result["peer_step_us"]
-        losses = f"{result['first_loss']:.3f} to {result['loss']:.3f}"
-        cells = [f"`{case_of(result)}`", result["precision"], own, peer, f"{peer / own:.2f}"]
-        print("|", " | ".join(map(str, [*cells, losses])), "|")
+        cells = [result[it] for it in ("precision", "step_us", "peer_step_us", "peer_mode")]
+        cells += [f"{speed_up(result):.2f}", f"{result['first_loss']:.3f} to {result['loss']:.3f}"]
+        print(f"| `{case_of(result)}` |", " | ".join(map(str, cells)), "|")
+    mean = statistics.geometric_mean(map(speed_up, results))
+    print(f"\nThe ratios' geometric mean is {mean:.2f}.")
 
 
 def chart_of(results: list[dict[str, Any]]) -> str:
     return bar_chart(
         f"Microseconds a training step on {results[0]['device']}; shorter is faster",
-        ("Lockstep", f"PyTorch, {results[0]['peer_mode']}"),
+        ("Lockstep", "PyTorch"),
         [(case_of(result), result["step_us"], result["peer_step_us"]) for result in results],
     )
 
@@ -65,9 +82,11 @@ def chart_of(results: list[dict[str, Any]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=DEFAULT_CASES, metavar="WORKLOAD:BATCH")
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--peer", type=Path)
-    source.add_argument("--load", type=Path, help="measure nothing, and show what --save wrote")
+    parser.add_argument("--peer", default=Path(__file__).with_name("peer.py"))
+    parser.add_argument("--torch-python", default=sys.executable, help="runs the peer")
+    parser.add_argument("--modes", metavar="MODE,...", help="in place of the peer's default")
+    parser.add_argument("--dim", type=int, help="another width for the embeddings")
+    parser.add_argument("--load", type=Path, help="measure nothing, and show what --save wrote")
     parser.add_argument("--save", type=Path, help="write the results here, as JSON")
     parser.add_argument("--chart", type=Path, help="write a bar chart here, as SVG")
     parser.add_argument("--lockstep", default=Path(__file__).parent.parent / "build/lockstep")
@@ -77,7 +96,7 @@ def main() -> None:
     if args.load:
         results = json.loads(args.load.read_text(encoding="utf-8"))
     else:
-        results = compare(args.lockstep, args.peer, args.device, args.cases)
+        results = [compare(args, case) for case in args.cases]
     print_table(results)
     if args.save:
         args.save.write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")

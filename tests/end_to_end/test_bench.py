@@ -7,6 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import steps
 
 BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
 SMALL = ["--set", "data.sparse.rows=50", "--set", "model.deepfm.hidden=16"]
@@ -46,15 +47,60 @@ def test_an_exported_deepfm_gets_the_presets_ids(lockstep, paddle_python, tmp_pa
 
 def test_a_chart_is_drawn_to_scale_and_again_from_saved_results(lockstep, tmp_path):
     peer = tmp_path / "peer.py"
-    peer.write_text("""print('{"workload": "deepfm", "batch": 1, "step_us": 5000}')""")
+    lines = [
+        json.dumps({"workload": "deepfm", "batch": 1, "mode": mode, "step_us": us})
+        for mode, us in [("slow", 9000), ("fast", 5000), ("slower", 9900)]
+    ]
+    peer.write_text(f"print(*{lines!r}, sep='\\n')")
     saved, chart, again = (tmp_path / name for name in ("saved.json", "a.svg", "b.svg"))
     options = ["--lockstep", lockstep.path, "--device", "cpu", "--save", saved, "--chart", chart]
     table = script("steps.py", "deepfm:1", "--peer", peer, *options)
     assert script("steps.py", "--load", saved, "--chart", again) == table
+    assert "| 5000 | fast |" in table
     assert again.read_text() == chart.read_text()
     own, other = ElementTree.parse(chart).findall("{*}rect")[-2:]
     ratio = json.loads(saved.read_text())[0]["step_us"] / 5000
     assert float(own.get("width")) / float(other.get("width")) == pytest.approx(ratio, rel=0.05)
+
+
+def test_the_peer_is_timed_beside_lockstep_at_another_width(lockstep, torch_python):
+    options = ["--lockstep", lockstep.path, "--torch-python", torch_python, "--device", "cpu"]
+    *_, row, _, mean = script("steps.py", "din:2", "--dim", 4, *options).splitlines()
+    _, case, _, own, peer, mode, *_ = (cell.strip() for cell in row.split("|"))
+    assert (case, mode) == ("`din:2`", "eager")
+    assert f"{float(peer) / float(own):.2f}" in mean
+
+
+@pytest.mark.parametrize("case", steps.DEFAULT_CASES)
+def test_every_workload_can_take_another_width(lockstep, case, tmp_path):
+    name = case.partition(":")[0]
+    lockstep("synth", name, "--rows", 1, "--to", tmp_path)
+    plan = lockstep("plan", tmp_path / "job.pbtxt", "--device", "cpu").stdout
+    setting = steps.width_setting(name, 24)
+    assert (
+        lockstep("plan", tmp_path / "job.pbtxt", "--device", "cpu", "--set", setting).stdout != plan
+    )
+
+
+def test_the_peers_tuned_step_trains_as_torch_optim_does(torch_python, monkeypatch):
+    monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
+    names = sorted({case.partition(":")[0] for case in steps.DEFAULT_CASES})
+    helper = Path(__file__).with_name("torch_peer_losses.py")
+    lines = script(helper, ",".join(names), "eager", "tuned", python=torch_python).splitlines()
+    assert len(lines) == len(names)
+    for line in map(json.loads, lines):
+        # The tuned Adam adds epsilon where SparseAdam does, which shows in small gradients.
+        has_adam = line["workload"] in ("deepfm", "mmoe", "din", "sasrec", "hstu")
+        assert line["tuned"] == pytest.approx(line["eager"], rel=1e-3 if has_adam else 1e-4), line
+
+
+def test_attention_is_measured(lockstep):
+    options = ["--lockstep", lockstep.path, "--device", "cpu", "--sequences", 1, "--steps", 2]
+    rows = script("attention.py", "kernel", *options).splitlines()[2:]
+    assert len(rows) == 4
+    for row in rows:
+        _, forward, backward, both, _ = (int(it.replace(",", "")) for it in row.split("|")[1:-1])
+        assert min(forward, backward) > 0 and abs(forward + backward - both) <= 1
 
 
 def test_scaling_is_measured(lockstep):
