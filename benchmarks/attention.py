@@ -6,6 +6,7 @@ model   the share of an H100's peak that 8 blocks of width 1,024 use, on 32 sequ
 
 NVIDIA's figures, and their way to count FLOPs, are from NVIDIA/recsys-examples at 43465ae.
 Their model has 4 heads of 256. Lockstep's heads end at 128, so it has 8, for the same FLOPs.
+Its last layer reads the mean of a sequence.
 """
 
 import argparse
@@ -40,15 +41,14 @@ class Shape:
     def job(self, precision: str) -> str:
         return f"""
             data {{
-              train: "rows.csv" batch_size: {self.sequences}
+              train: "rows.csv" label {{ name: "label" }} batch_size: {self.sequences}
               sequence {{ name: "item" rows: {ITEMS} max_length: {self.length} }}
             }}
             model {{
-              hstu {{
-                sequence: "item" embedding_dim: {self.width} heads: {self.heads}
-                blocks: {self.blocks} position_bias: false
-              }}
-              softmax {{ negatives: 512 }}
+              layer {{ sequence {{ slot: "item" dim: {self.width} }} }}
+              layer {{ hstu {{ blocks: {self.blocks} heads: {self.heads} position_bias: false }} }}
+              layer {{ sequence_pool {{}} }}
+              layer {{ linear {{ width: 1 }} }}
             }}
             strategy {{ precision: {precision} }}
             checkpoint {{ keep: 0 }}
@@ -59,12 +59,11 @@ def train(options: argparse.Namespace, shape: Shape, folder: Path, *settings: st
     """Gives the seconds of a step. `bench` would draw lengths, so the rows come from a file."""
     folder.mkdir()
     draw = random.Random(0)
-    # The last item of a row is only a target.
     rows = (
-        "|".join(str(int(ITEMS ** draw.random())) for _ in range(shape.length + 1))
-        for _ in range(shape.sequences * options.steps)
+        f"{row % 2}," + "|".join(str(int(ITEMS ** draw.random())) for _ in range(shape.length))
+        for row in range(shape.sequences * options.steps)
     )
-    (folder / "rows.csv").write_text("\n".join(["item", *rows]))
+    (folder / "rows.csv").write_text("\n".join(["label,item", *rows]))
     (folder / "job.pbtxt").write_text(shape.job("BF16" if options.device == "cuda" else "FP32"))
     command = [options.lockstep, "run", folder / "job.pbtxt", "--output", folder / "out"]
     command += ["--device", options.device, "--ranks", "1", *settings]

@@ -39,7 +39,8 @@ class Perceptron(nn.Module):  # type: ignore[misc]
         self.out = nn.Linear(widths[-1], out) if out else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        x = functional.pad(x, (0, self.zeros))
+        if self.zeros:
+            x = functional.pad(x, (0, self.zeros))
         for layer in self.hidden:
             x = layer(x).relu()
         return self.out(x)

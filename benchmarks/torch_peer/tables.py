@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from torch_peer.optimizer import Optimizer
-from torch_peer.workloads import Batch, Workload
+from torch_peer.workloads import Batch, Workload, one_id_a_slot
 
 # Takes the pooled rows, and gives their gradient.
 Network = Callable[[Tensor], Tensor]
@@ -55,7 +55,7 @@ class StackedTables:
 
     def inputs_of(self, batch: Batch) -> list[Tensor]:
         ids = stacked_ids(self.workload, batch)
-        if bool((batch.bag_sizes == 1).all()):
+        if self.workload.bag_sizes is one_id_a_slot:
             return [ids.int()]
         return [ids.int(), batch.bags.int(), starts_of(batch.bag_sizes).int()]
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from torch_peer.optimizer import Optimizer
 from torch_peer.tables import Tables, initial_weights, stacked_ids, starts_of
-from torch_peer.workloads import Batch, Workload
+from torch_peer.workloads import Batch, Workload, one_id_a_slot
 
 
 class Trainer(Protocol):
@@ -48,7 +48,10 @@ class Eager:
 
     def step(self, inputs: list[Tensor]) -> Tensor:
         ids, starts, *example = inputs
-        rows = functional.embedding_bag(ids, self.table, starts, mode="sum", sparse=True)
+        if self.workload.bag_sizes is one_id_a_slot:
+            rows = functional.embedding(ids, self.table, sparse=True)
+        else:
+            rows = functional.embedding_bag(ids, self.table, starts, mode="sum", sparse=True)
         loss = loss_of(self.workload, self.model, rows, *example)
         loss.backward()
         for optimizer in self.optimizers:

@@ -33,6 +33,10 @@ def fixed(sizes: tuple[int, ...], numbers: Tensor) -> Tensor:
     return torch.tensor(sizes, device=numbers.device).repeat(len(numbers))
 
 
+def one_id_a_slot(numbers: Tensor) -> Tensor:
+    return fixed((1,) * models.SLOTS, numbers)
+
+
 def scattered(slots: int, mean: int, numbers: Tensor) -> Tensor:
     bags = len(numbers) * slots
     return torch.randint(bags, (bags * mean,), device=numbers.device).bincount(minlength=bags)
@@ -62,7 +66,7 @@ class Workload:
     rows: tuple[int, ...]
     optimizer: str
     rate: float
-    bag_sizes: BagSizes = partial(fixed, (1,) * models.SLOTS)
+    bag_sizes: BagSizes = one_id_a_slot
     precision: torch.dtype = torch.bfloat16
     # Of a table's row, beyond `dim`.
     extra_columns: int = 0

@@ -74,12 +74,15 @@ def test_the_peer_is_timed_beside_lockstep_at_another_width(lockstep, torch_pyth
 @pytest.mark.parametrize("case", steps.DEFAULT_CASES)
 def test_every_workload_can_take_another_width(lockstep, case, tmp_path):
     name = case.partition(":")[0]
-    lockstep("synth", name, "--rows", 1, "--to", tmp_path)
-    plan = lockstep("plan", tmp_path / "job.pbtxt", "--device", "cpu").stdout
-    setting = steps.width_setting(name, 24)
-    assert (
-        lockstep("plan", tmp_path / "job.pbtxt", "--device", "cpu", "--set", setting).stdout != plan
-    )
+    kind = "sequence" if name in ("sasrec", "hstu") else "sparse"
+
+    def launches(dim):
+        settings = ["--set", f"data.{kind}.rows=50", "--set", steps.width_setting(name, dim)]
+        bench(lockstep, f"{name}:2", *settings, "--profile", tmp_path / str(dim))
+        (table,) = (tmp_path / str(dim)).glob("**/*.txt")
+        return {line.split(maxsplit=4)[4] for line in table.read_text().splitlines()[2:]}
+
+    assert launches(4) != launches(8)
 
 
 def test_the_peers_tuned_step_trains_as_torch_optim_does(torch_python, monkeypatch):
