@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -60,5 +61,8 @@ inline uint64_t key_of_plain(std::string_view text) {
 
 // XXH3-64 of the plain category, in Unicode's composed form (NFC).
 uint64_t category_key(std::string_view text, int rules = kNewestRules);
+
+// The key of each integer's decimal text. `keys` is as long as `ids`.
+void integer_keys(std::span<const int64_t> ids, std::span<uint64_t> keys, int rules);
 
 }  // namespace lockstep

@@ -193,6 +193,28 @@ ColumnRowWriter::ColumnRowWriter(const ColumnRules& rules, std::vector<std::stri
   }
 }
 
+std::vector<bool> ColumnRowWriter::takes_integers() const {
+  std::vector<bool> takes(types_.size());
+  for (const BagColumn& bag : bags_) takes[bag.column] = types_[bag.column].is_list;
+  for (const BagColumn& bag : bags_) {
+    if (bag.time || bag.field.weighted || bag.field.as_written) takes[bag.column] = false;
+    if (bag.weights) takes[*bag.weights] = false;
+  }
+  const auto needs_text = [&](const auto&... readers) {
+    (std::ranges::for_each(readers, [&](const auto& it) { takes[it.column] = false; }), ...);
+  };
+  needs_text(labels_, dense_, others_, sparse_, keyed_, numbers_);
+  for (const size_t column : kept_) takes[column] = false;
+  takes.resize(own_names_.size());
+  return takes;
+}
+
+std::string ColumnRowWriter::Scratch::text_of(size_t column, Cells row) const {
+  std::string text(row[column]);
+  for (const int64_t id : integers_of(column)) text.append(std::to_string(id)) += kListSeparator;
+  return text;
+}
+
 bool ColumnRowWriter::append(Cells cells, Scratch& scratch, ParsedRows& rows) const {
   if (!values_beside_.empty()) {
     scratch.cells.assign(cells.begin(), cells.begin() + std::ssize(own_names_));
@@ -510,16 +532,35 @@ bool ColumnRowWriter::read_times(const BagColumn& bag, Scratch& scratch,
   return true;
 }
 
+void ColumnRowWriter::read_integers(const BagColumn& bag, std::span<const int64_t> ids,
+                                    Scratch& scratch, std::vector<uint32_t>& words) const {
+  if (scratch.keys.size() < ids.size()) scratch.keys.resize(ids.size());
+  const std::span keys(scratch.keys.data(), ids.size());
+  integer_keys(ids, keys, rules_);
+  if (bag.field.keyed) {
+    for (const uint64_t key : keys) append_id(bag.field, key, 1, words);
+    return;
+  }
+  words.resize(words.size() + keys.size());
+  std::ranges::transform(keys, words.end() - std::ssize(keys),
+                         [table = bag.table](uint64_t key) { return table.row_of(key); });
+}
+
 bool ColumnRowWriter::read_bag(const BagColumn& bag, Cells cells, size_t length, Scratch& scratch,
                                std::vector<uint32_t>& words) const {
   if (bag.field.source)
     return passes(bag.column, scratch.numbers[bag.numbers].append(bag.field, words), scratch);
   if (!split(bag.column, cells, bag.separator, false, scratch)) return false;
   if (bag.field.max_length > 0) fit_sequence(bag, cells[bag.column], length, scratch);
-  scratch.ids += scratch.items.size();
+  const std::span<const int64_t> integers = scratch.integers_of(bag.column);
+  scratch.ids += scratch.items.size() + integers.size();
   if (scratch.ids > kMaxIdsInRow) {
-    return refuse(bag.column, cells[bag.column],
+    return refuse(bag.column, scratch.text_of(bag.column, cells),
                   fmt::format("takes the row past the limit of {} ids", kMaxIdsInRow), scratch);
+  }
+  if (!integers.empty()) {
+    read_integers(bag, integers, scratch, words);
+    return true;
   }
   if (bag.time) return read_times(bag, scratch, words);
   if (bag.weights) {

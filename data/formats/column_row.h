@@ -66,6 +66,15 @@ class ColumnRowWriter {
       std::string text;
       float value;
     };
+
+    std::span<const int64_t> integers_of(size_t column) const {
+      return column < integers.size() ? integers[column] : std::span<const int64_t>();
+    }
+    // The cell, or the text that its integers stand for.
+    std::string text_of(size_t column, Cells row) const;
+
+    // A typed file's lists for this row, by column. Where there are some, the cell is not read.
+    std::span<const std::span<const int64_t>> integers;
     // False if some cell may not be ASCII.
     bool ascii = false;
     // Why the last row was bad.
@@ -83,6 +92,7 @@ class ColumnRowWriter {
     // For each column of numbers.
     std::vector<CellNumbers> numbers;
     std::vector<uint32_t> id_words;
+    std::vector<uint64_t> keys;
   };
 
   // `types` is empty, or has one for each name. Every row also has the columns `beside` its file.
@@ -92,6 +102,8 @@ class ColumnRowWriter {
 
   const std::vector<std::string>& names() const { return own_names_; }
   size_t fixed_words() const { return shape_.fixed_words(); }
+  // For each name, whether the column is only a list of ids, and so can be in Scratch::integers.
+  std::vector<bool> takes_integers() const;
 
   // Takes a cell for each name. If they make a bad row, appends nothing and says why.
   bool append(Cells cells, Scratch& scratch, ParsedRows& rows) const;
@@ -178,6 +190,8 @@ class ColumnRowWriter {
   bool read_bag(const BagColumn& bag, Cells cells, size_t length, Scratch& scratch,
                 std::vector<uint32_t>& words) const;
   bool read_rows(const BagColumn& bag, Scratch& scratch, std::vector<uint32_t>& words) const;
+  void read_integers(const BagColumn& bag, std::span<const int64_t> ids, Scratch& scratch,
+                     std::vector<uint32_t>& words) const;
   bool read_times(const BagColumn& bag, Scratch& scratch, std::vector<uint32_t>& words) const;
   void append_kept(Cells cells, std::vector<uint32_t>& words) const;
   bool refuse(size_t column, std::string_view text, std::string_view fault, Scratch& scratch) const;

@@ -11,6 +11,8 @@ namespace {
 
 // A row group's count of rows is believed this far before the rows are seen.
 constexpr size_t kMaxWordsReserved = size_t{1} << 24;
+// Lists make rows of any size, so the first ones say how much room the others need.
+constexpr int64_t kRowsThatShowTheSize = 256;
 constexpr int64_t kRowsBetweenSignsOfLife = 4096;
 
 std::vector<int> needed_columns(const ParquetTable& table, const ColumnRules& rules,
@@ -84,12 +86,22 @@ std::vector<int64_t> ParquetRows::chunk_bytes() const {
 void ParquetRows::parse(int64_t row_group, const RowChoice& choice, ReadMonitor& monitor,
                         ParsedRows& rows) const {
   ColumnRowWriter::Scratch scratch;
-  rows.words.reserve(
-      std::min(table_.row_groups()[row_group].rows * writer_.fixed_words(), kMaxWordsReserved));
-  table_.read(row_group, columns_, [&](int64_t row, Cells cells) {
+  const auto count = static_cast<size_t>(table_.row_groups()[row_group].rows);
+  // Whoever watches the cells needs their text.
+  const std::vector<bool> takes_integers =
+      rows.on_cells ? std::vector<bool>(columns_.size()) : writer_.takes_integers();
+  table_.read(row_group, columns_, takes_integers, [&](int64_t row, Cells cells, auto integers) {
     if (row % kRowsBetweenSignsOfLife == 0) monitor.note(1);
+    if (row == kRowsThatShowTheSize) {
+      const size_t words = rows.words.size() * (count / kRowsThatShowTheSize + 1);
+      rows.words.reserve(std::min(words + words / 8, kMaxWordsReserved));
+    }
+    scratch.integers = integers;
     if (choice.keeps(row) && !writer_.append(cells, scratch, rows)) {
-      rows.bad.push_back({row, scratch.reason, fmt::to_string(fmt::join(cells, ","))});
+      std::vector<std::string> texts;
+      texts.reserve(cells.size());
+      for (size_t i = 0; i < cells.size(); ++i) texts.push_back(scratch.text_of(i, cells));
+      rows.bad.push_back({row, scratch.reason, fmt::to_string(fmt::join(texts, ","))});
     }
     return choice.wants_more(rows);
   });

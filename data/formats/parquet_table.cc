@@ -86,23 +86,36 @@ std::vector<int> ParquetTable::find(const std::vector<std::string>& names) const
 
 void ParquetTable::read(int64_t row_group, const std::vector<int>& columns,
                         const RowVisitor& visit) const {
+  read(row_group, columns, std::vector<bool>(columns.size()),
+       [&](int64_t row, auto cells, auto /*integers*/) { return visit(row, cells); });
+}
+
+void ParquetTable::read(int64_t row_group, const std::vector<int>& columns,
+                        const std::vector<bool>& takes_integers,
+                        const TypedRowVisitor& visit) const {
   const auto reader =
       naming_file(path_, [&] { return file_->read(static_cast<int>(row_group), columns); });
-  std::vector<CellTexts> texts;
+  std::vector<ColumnCells> batch(columns.size());
+  for (size_t i = 0; i < batch.size(); ++i) batch[i].takes_integers = takes_integers[i];
   std::vector<std::string_view> cells(columns.size());
+  std::vector<std::span<const int64_t>> integers(columns.size());
   int64_t done = 0;
-  while (const int64_t rows = naming_file(path_, [&] { return reader->next(texts); })) {
+  while (const int64_t rows = naming_file(path_, [&] { return reader->next(batch); })) {
     for (int64_t row = 0; row < rows; ++row) {
       size_t bytes = 0;
       for (size_t i = 0; i < cells.size(); ++i) {
-        cells[i] = texts[i][row];
-        bytes += cells[i].size();
+        const ColumnCells& column = batch[i];
+        const auto text = column.has_integers ? std::span<const char>() : column.texts[row];
+        cells[i] = {text.data(), text.size()};
+        integers[i] = column.has_integers ? column.integers[row] : std::span<const int64_t>();
+        // An integer's text has at least a digit and a separator.
+        bytes += text.size() + 2 * integers[i].size();
       }
       if (bytes > kMaxRowBytes) {
         throw InputError("{}: row {} of row group {} is longer than the limit of {} MiB, as text.",
                          path_, done + 1, row_group + 1, kMaxRowBytes >> 20);
       }
-      if (!visit(done++, cells)) return;
+      if (!visit(done++, cells, integers)) return;
     }
   }
   if (done != row_groups()[row_group].rows) refuse(path_, "a row group lacks some of its rows");

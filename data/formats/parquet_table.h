@@ -25,6 +25,9 @@ class ParquetTable {
  public:
   // Takes a row's number in its row group and its cells. False ends the reading.
   using RowVisitor = std::function<bool(int64_t, std::span<const std::string_view>)>;
+  // Also takes each column's integers. Where there are some, they stand for the cell's text.
+  using TypedRowVisitor = std::function<bool(int64_t, std::span<const std::string_view>,
+                                             std::span<const std::span<const int64_t>>)>;
 
   explicit ParquetTable(std::string path, int rules = kNewestRules);
 
@@ -36,6 +39,9 @@ class ParquetTable {
   std::vector<int> find(const std::vector<std::string>& names) const;
   // `columns` must rise.
   void read(int64_t row_group, const std::vector<int>& columns, const RowVisitor& visit) const;
+  // `takes_integers` says for each of the columns whether its lists may come as integers.
+  void read(int64_t row_group, const std::vector<int>& columns,
+            const std::vector<bool>& takes_integers, const TypedRowVisitor& visit) const;
 
  private:
   std::string path_;

@@ -218,6 +218,37 @@ void append_value(const arrow::Array& array, int64_t i, bool first_rules, std::s
   }
 }
 
+using IntegerCells = PackedCells<std::vector<int64_t>>;
+
+template <typename Array>
+bool copy_integer_lists(const arrow::Array& array, size_t room, IntegerCells& cells) {
+  const auto& lists = as<Array>(array);
+  const arrow::Array& items = *lists.values();
+  if (items.null_count() > 0 || sizeof(int64_t) * items.length() > room) return false;
+  const auto copy = [&](const auto* values) {
+    for (int64_t row = 0; row < lists.length(); ++row) {
+      const auto* first = values + lists.value_offset(row);
+      if (lists.IsValid(row))
+        cells.values.insert(cells.values.end(), first, first + lists.value_length(row));
+      cells.end_cell();
+    }
+    return true;
+  };
+  if (items.type_id() == Type::INT32) return copy(items.data()->GetValues<int32_t>(1));
+  return items.type_id() == Type::INT64 && copy(items.data()->GetValues<int64_t>(1));
+}
+
+// Copies nothing unless these are lists of integers, with no null item, that fit in `room` bytes.
+bool copy_integers(const arrow::Array& array, size_t room, IntegerCells& cells) {
+  switch (array.type_id()) {
+    case Type::LIST: return copy_integer_lists<arrow::ListArray>(array, room, cells);
+    case Type::LARGE_LIST: return copy_integer_lists<arrow::LargeListArray>(array, room, cells);
+    case Type::FIXED_SIZE_LIST:
+      return copy_integer_lists<arrow::FixedSizeListArray>(array, room, cells);
+    default: return false;
+  }
+}
+
 const arrow::DataType& stored_type(const arrow::Field& field) {
   if (field.type()->id() != Type::EXTENSION) return *field.type();
   return *static_cast<const arrow::ExtensionType&>(*field.type()).storage_type();
@@ -298,23 +329,24 @@ class ArrowRowGroup final : public RowGroupReader {
     batches_ = value_of(file_->GetRecordBatchReader({row_group}, leaves));
   }
 
-  int64_t next(std::vector<CellTexts>& columns) override {
+  int64_t next(std::span<ColumnCells> columns) override {
     const std::shared_ptr<arrow::RecordBatch> batch = value_of(batches_->Next());
     if (!batch) return 0;
     require(batch->Validate());
-    columns.resize(batch->num_columns());
-    size_t text_bytes = 0;
+    size_t bytes = 0;
     for (int i = 0; i < batch->num_columns(); ++i) {
       const std::shared_ptr<arrow::Array> array = batch->column(i);
-      CellTexts& cells = columns[i];
-      cells.bytes.clear();
-      cells.starts.assign(1, 0);
-      for (int64_t row = 0; row < batch->num_rows(); ++row) {
-        append_value(*array, row, first_rules_, cells.bytes);
-        cells.starts.push_back(cells.bytes.size());
-        require_room(text_bytes + cells.bytes.size());
+      ColumnCells& cells = columns[i];
+      cells.texts.clear();
+      cells.integers.clear();
+      cells.has_integers =
+          cells.takes_integers && copy_integers(*array, kMaxTextBytes - bytes, cells.integers);
+      for (int64_t row = 0; row < batch->num_rows() && !cells.has_integers; ++row) {
+        append_value(*array, row, first_rules_, cells.texts.values);
+        cells.texts.end_cell();
+        require_room(bytes + cells.texts.values.size());
       }
-      text_bytes += cells.bytes.size();
+      bytes += cells.texts.values.size() + sizeof(int64_t) * cells.integers.values.size();
     }
     return batch->num_rows();
   }

@@ -1,5 +1,6 @@
 // What liblockstep_parquet.so offers. Its reader gives each value as the text that a CSV file would
-// hold, so that one set of rules reads both. Faults throw std::exception, without the file's name.
+// hold, so that one set of rules reads both; only lists of ids can skip that. Faults throw
+// std::exception, without the file's name.
 #pragma once
 
 #include <cstdint>
@@ -29,22 +30,37 @@ struct RowGroup {
   int64_t bytes = 0;
 };
 
-// A null is empty.
-struct CellTexts {
-  std::string_view operator[](size_t row) const {
-    return {bytes.data() + starts[row], starts[row + 1] - starts[row]};
+// Some rows' cells, one after another.
+template <typename Container>
+struct PackedCells {
+  void clear() {
+    values.clear();
+    starts.assign(1, 0);
+  }
+  void end_cell() { starts.push_back(values.size()); }
+  std::span<const typename Container::value_type> operator[](size_t row) const {
+    return {values.data() + starts[row], starts[row + 1] - starts[row]};
   }
 
-  std::string bytes;
+  Container values;
   // And the last one's end.
   std::vector<size_t> starts;
+};
+
+// A null is empty.
+struct ColumnCells {
+  // The caller's choice: lists of integers may then come as they are, in place of their text.
+  bool takes_integers = false;
+  bool has_integers = false;
+  PackedCells<std::string> texts;
+  PackedCells<std::vector<int64_t>> integers;
 };
 
 class RowGroupReader {
  public:
   virtual ~RowGroupReader() = default;
   // Gives some more rows of each column that was asked for, and their number: 0 at the end.
-  virtual int64_t next(std::vector<CellTexts>& columns) = 0;
+  virtual int64_t next(std::span<ColumnCells> columns) = 0;
 };
 
 // Any number of threads may share one. It keeps no file open.

@@ -4,6 +4,7 @@ import csv
 import datetime
 import decimal
 import json
+import re
 import runpy
 
 import numpy as np
@@ -327,3 +328,59 @@ def test_times_and_lists_score_as_python_prints_them(lockstep, pa, tmp_path):
     lockstep("export", out, "--format", "onnx", "--to", tmp_path / "served")
     client = runpy.run_path(tmp_path / "served/client.py")["Model"](tmp_path / "served")
     np.testing.assert_allclose(client.score(rows)[:, 0], expected, rtol=0, atol=1e-6)
+
+
+def ids_of_every_length(bits):
+    random = np.random.default_rng(bits)
+    edges = [10**digits + step for digits in range(19) for step in (-1, 0, 1)]
+    drawn = (2 ** random.uniform(0, bits - 1, 900)).astype(np.int64).tolist()
+    ids = [it for it in [*edges, 2 ** (bits - 1) - 1, *drawn] if it < 2 ** (bits - 1)]
+    return [-(2 ** (bits - 1)), *(-it for it in ids[:90]), *ids]
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+@pytest.mark.parametrize("kind", ["list_", "large_list", "fixed"])
+def test_lists_of_integers_have_the_keys_of_their_text(lockstep, pa, tmp_path, kind, bits):
+    ids = ids_of_every_length(bits)
+    lists = [ids[at : at + 3] for at in range(0, len(ids) - 2, 3)]
+    item = pa.int32() if bits == 32 else pa.int64()
+    if kind != "fixed":
+        # Only the last row group has a null item.
+        lists = [None, [], ids[:1], ids[100:140], *lists, [5, None, 6]]
+    column = pa.array(lists, pa.list_(item, 3) if kind == "fixed" else getattr(pa, kind)(item))
+    names = ["growing", "hashed", "history", "kept"]
+    table = pa.table({"y": [at % 2 for at in range(len(lists))]} | dict.fromkeys(names, column))
+    pa.parquet.write_table(table, tmp_path / "rows.parquet", row_group_size=100)
+    with open(tmp_path / "rows.csv", "w", newline="") as file:
+        csv.writer(file).writerows(
+            [table.column_names, *(map(cell, row.values()) for row in table.to_pylist())]
+        )
+    (tmp_path / "job.pbtxt").write_text("""
+        data {
+          label { name: "y" } batch_size: 50 shuffle: false
+          sparse { name: "growing" multi_valued: true }
+          sparse { name: ["hashed", "kept"] rows: 1009 multi_valued: true }
+          sequence { name: "history" rows: 997 max_length: 8 }
+        }
+        model { dnn { embedding_dim: 2 hidden: 4 } }""")
+    files = ["rows.csv", "rows.parquet"]
+    for name in files:
+        train(lockstep, tmp_path, name, tmp_path / f"{name}.out")
+    expected, got = (tensors_of(tmp_path / f"{name}.out") for name in files)
+    np.testing.assert_equal(got, expected)
+    model = tmp_path / "rows.csv.out"
+    printed = [lockstep("predict", model, tmp_path / it, "--keep", "kept").stdout for it in files]
+    assert printed[0] == printed[1]
+
+
+def test_a_bad_row_is_reported_with_its_lists(lockstep, pa, tmp_path):
+    table = pa.table({"y": [1, 0, None], "ids": [[1], [2], [1234, -56]]})
+    pa.parquet.write_table(table, tmp_path / "rows.parquet")
+    (tmp_path / "job.pbtxt").write_text("""
+        data {
+          label { name: "y" } sparse { name: "ids" multi_valued: true }
+          max_bad_rows: 1 shuffle: false
+        }
+        model { linear {} }""")
+    train(lockstep, tmp_path, "rows.parquet", tmp_path / "out")
+    assert re.search(r"1234.+-56", (tmp_path / "out/logs/rejected-train-0.tsv").read_text())
