@@ -35,6 +35,8 @@ constexpr int64_t kBatchBytes = int64_t{32} << 20;
 constexpr int64_t kMaxDecodedBytes = int64_t{1} << 30;
 constexpr int64_t kBytesOfColumn = int64_t{4} << 20;
 constexpr size_t kMaxTextBytes = size_t{256} << 20;
+// Lists of integers beyond this come as text.
+constexpr size_t kMaxIntegerBytes = size_t{256} << 20;
 constexpr int64_t kReadBufferBytes = int64_t{1} << 20;
 
 class CappedPool final : public arrow::ProxyMemoryPool {
@@ -333,20 +335,22 @@ class ArrowRowGroup final : public RowGroupReader {
     const std::shared_ptr<arrow::RecordBatch> batch = value_of(batches_->Next());
     if (!batch) return 0;
     require(batch->Validate());
-    size_t bytes = 0;
+    size_t text_bytes = 0;
+    size_t integer_room = kMaxIntegerBytes;
     for (int i = 0; i < batch->num_columns(); ++i) {
       const std::shared_ptr<arrow::Array> array = batch->column(i);
       ColumnCells& cells = columns[i];
       cells.texts.clear();
       cells.integers.clear();
       cells.has_integers =
-          cells.takes_integers && copy_integers(*array, kMaxTextBytes - bytes, cells.integers);
+          cells.takes_integers && copy_integers(*array, integer_room, cells.integers);
       for (int64_t row = 0; row < batch->num_rows() && !cells.has_integers; ++row) {
         append_value(*array, row, first_rules_, cells.texts.values);
         cells.texts.end_cell();
-        require_room(bytes + cells.texts.values.size());
+        require_room(text_bytes + cells.texts.values.size());
       }
-      bytes += cells.texts.values.size() + sizeof(int64_t) * cells.integers.values.size();
+      text_bytes += cells.texts.values.size();
+      integer_room -= sizeof(int64_t) * cells.integers.values.size();
     }
     return batch->num_rows();
   }

@@ -259,6 +259,21 @@ def test_a_deeply_nested_column_is_refused(lockstep, pa, tmp_path):
         assert message in check_table(lockstep, pa, tmp_path, {"deep": column}, store_schema=False)
 
 
+def test_lists_of_integers_leave_room_for_text(lockstep, pa, tmp_path):
+    # The ids take 64 MiB as text, and nearly 256 MiB as 64-bit integers.
+    rows, length = 2048, 16380
+    ids = pa.ListArray.from_arrays(np.arange(rows + 1) * length, np.ones(rows * length, np.int32))
+    table = pa.table({"y": [1] * rows, "ids": ids, "c": ["a" * 100] * rows})
+    pa.parquet.write_table(table, tmp_path / "rows")
+    (tmp_path / "job").write_text("""
+        data {
+          train: "rows" label { name: "y" } shuffle: false batch_size: 8
+          sparse { name: "ids" rows: 7 multi_valued: true } sparse { name: "c" rows: 7 }
+        }
+        model { linear {} }""")
+    assert json.loads(lockstep("check", tmp_path / "job", "--time").stdout)["rows"] == rows
+
+
 def test_a_small_parquet_file_cannot_take_all_memory(lockstep, pa, tmp_path):
     # 2 GiB of text in a dictionary of one string.
     column = pa.DictionaryArray.from_arrays([0] * 2048, ["a" * 2**20])
