@@ -45,6 +45,10 @@ struct ColumnRules {
   std::vector<std::string> optional;
 };
 
+inline int values_in(const DenseField& field) {
+  return field.marks_missing ? field.width / kRawWords : field.width;
+}
+
 // What a typed file says of a column, beyond its cells' text.
 struct ColumnType {
   // Its cells have a zero byte after each item, whatever the job's separator.
@@ -73,7 +77,7 @@ class ColumnRowWriter {
     // The cell, or the text that its integers stand for.
     std::string text_of(size_t column, Cells row) const;
 
-    // A typed file's lists for this row, by column. Where there are some, the cell is not read.
+    // A typed file's lists for this row, by column. Where there are some, the cell is empty.
     std::span<const std::span<const int64_t>> integers;
     // False if some cell may not be ASCII.
     bool ascii = false;
