@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Packs what is in build/ for a GPU host that has no compiler and no network. It builds nothing.
 # Usage: scripts/gpu_bundle.sh [EXTRA...]
-# Writes bundle/lockstep.tar.gz, which unpacks to lockstep/: the checkout's files, the programs in
-# build/, their libraries in lib/, LOCKSTEP_TEST_DATA in test_data/, and each EXTRA in extra/.
+# Writes bundle/lockstep.tar.xz, which unpacks to lockstep/: the checkout's files, the programs in
+# build/ that use a GPU, their libraries in lib/, LOCKSTEP_TEST_DATA in test_data/, and each EXTRA
+# in extra/.
 # The host supplies the C and C++ runtimes, CUDA and NCCL, none older than here.
 set -euo pipefail
 extras=()
@@ -31,13 +32,16 @@ if [[ -n $data ]]; then cp -rL --no-preserve=mode "$data" "$root/test_data"; fi
 for extra in "${extras[@]}"; do cp -rL "$extra" "$root/extra/"; done
 
 shopt -s nullglob
-programs=(build/lockstep build/liblockstep_cuda.so build/tests/*_test)
+programs=(build/lockstep build/liblockstep_cuda.so)
+for program in build/tests/*_test; do
+  if [[ $("$program" --list-tests '[cuda]' || true) == *'[cuda]'* ]]; then programs+=("$program"); fi
+done
 for program in "${programs[@]}"; do
   strip -o "$root/$program" "$program"
   look_in "$root/lib" "$root/$program"
 done
 carried_libraries "${programs[@]}" | xargs cp -L -t "$root/lib"
 
-tar -C "$staging" -czf bundle/lockstep.tar.gz lockstep
-du -h bundle/lockstep.tar.gz
-echo "On the GPU host: tar -xf lockstep.tar.gz && lockstep/scripts/gpu_suite.sh"
+tar -C "$staging" -I 'xz -3 -T0' -cf bundle/lockstep.tar.xz lockstep
+du -h bundle/lockstep.tar.xz
+echo "On the GPU host: tar -xf lockstep.tar.xz && lockstep/scripts/gpu_suite.sh"

@@ -36,7 +36,7 @@ for option in "$@"; do
     --store) with_store=true ;;
     --sanitize) packages+=(clang-19 libclang-rt-19-dev llvm-19) ;;
     --roots) packages+=(debootstrap git) ;;
-    --package) packages+=(dpkg-dev git patchelf python3-venv) && with_tools=true ;;
+    --package) packages+=(dpkg-dev git patchelf python3-venv xz-utils) && with_tools=true ;;
     -h | --help) usage 0 ;;
     *) usage 2 ;;
   esac
