@@ -27,6 +27,8 @@
   /* Casts the matmuls' operands to 16 bits, and their results that have rows. */                  \
   X(lower_precision,                                                                               \
     options.precision == Precision::kBf16 || options.precision == Precision::kFp16)                \
+  /* Keeps what is looked up in a trained table, and its gradient, in BF16. */                     \
+  X(narrow_lookups, options.precision == Precision::kBf16)                                         \
   /* Sums every sum over rows over the ranks too, in buckets that start when they are full. */     \
   X(make_data_parallel, !shards_states(options))                                                   \
   /* Or each rank owns a run of every marked state and gradient; other readers gather them. */     \

@@ -19,7 +19,8 @@ bool is_widened(Tensor x) {
   return is_cast(node_of(x)) && size_of(input_of(x, 0).type().dtype) < size_of(x.type().dtype);
 }
 
-// Layout changes go beneath a widening cast, here and for slices, so that they move fewer bytes.
+// Layout changes go beneath a widening cast, here and for slices and concatenations, so that they
+// move fewer bytes.
 Tensor fold_reshape(Tensor x, const Dims& dims) {
   if (is_widened(x)) return cast(fold_reshape(input_of(x, 0), dims), x.type().dtype);
   return reshape(node_of(x).as<Reshape>() ? input_of(x, 0) : x, dims);
@@ -74,6 +75,14 @@ Tensor fold_concat(const Tensors& pieces, int axis, const TensorType& type) {
   if (axis == 1 && type.rank() > 2 && std::ranges::all_of(pieces, is_reshaped)) {
     const TensorType flat{type.dtype, {type.dims[0], type.elements() / type.dims[0]}, type.extent};
     return fold_reshape(fold_concat(map_each(pieces, flatten_rows), 1, flat), type.dims);
+  }
+  const DType narrow = is_widened(pieces[0]) ? input_of(pieces[0], 0).type().dtype : type.dtype;
+  const auto is_as_narrow = [&](Tensor x) {
+    return is_widened(x) && input_of(x, 0).type().dtype == narrow;
+  };
+  if (size_of(narrow) == 2 && std::ranges::all_of(pieces, is_as_narrow)) {
+    const Tensors sources = map_each(pieces, [](Tensor x) { return input_of(x, 0); });
+    return cast(fold_concat(sources, axis, {narrow, type.dims, type.extent}), type.dtype);
   }
   Tensors kept;
   for (Tensor piece : pieces) {

@@ -1,6 +1,8 @@
 // From a batch to the distinct keys that each owner is sent.
 #pragma once
 
+#include <algorithm>
+
 #include "devices/tables/shared.h"
 
 namespace lockstep::tables {
@@ -30,17 +32,21 @@ void run(Phases& phases, const ListKeys& op, const Call& call) {
   const uint32_t first_ragged = access.layout.row_capacity * access.id_columns;
   phases.each(call.results<KeyRecord>(),
               [=] LOCKSTEP_ITEM(uint32_t i) { records[i] = {0, kNone, 0}; });
-  phases.each(access.layout.row_capacity * bag_count, [=] LOCKSTEP_ITEM(uint32_t i) {
+  // A record is as wide as four floats.
+  const uint64_t all_bags = access.layout.row_capacity * bag_count;
+  const uint64_t usual_width =
+      4 * (call.results<KeyRecord>() / std::max<uint64_t>(all_bags, 1)) / (grows ? 2 : 1);
+  phases.rows(all_bags, usual_width, [=] LOCKSTEP_ITEM(uint32_t i, uint32_t lane, uint32_t lanes) {
     const uint32_t row = i / bag_count;
     const BagSource& bag = bags[i % bag_count];
     if (row >= *live) return;
     if (!bag.ragged) {
       const uint32_t at = row * access.id_columns + bag.column;
-      records[at] = record_of(bag, ids + at, grows);
+      if (lane == 0) records[at] = record_of(bag, ids + at, grows);
       return;
     }
     const uint32_t* bounds = offsets + (row * access.ragged_slots + bag.column);
-    for (uint32_t at = bounds[0]; at < bounds[1]; at += bag.words) {
+    for (uint32_t at = bounds[0] + lane * bag.words; at < bounds[1]; at += lanes * bag.words) {
       records[first_ragged + at] = record_of(bag, ragged + at, grows);
     }
   });

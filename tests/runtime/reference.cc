@@ -42,12 +42,13 @@ class Reference {
       : graph_(graph), rows_(rows), values_(graph.size()) {
     if (precision != Precision::kFp32)
       fused_type_ = precision == Precision::kTf32 ? DType::kF16 : DType::kBF16;
-    if (precision == Precision::kBf16) product_type_ = DType::kBF16;
+    if (precision == Precision::kBf16)
+      product_type_ = looked_up_type_ = row_gradient_type_ = DType::kBF16;
     // TF32 has FP16's digits.
     if (precision == Precision::kFp16 || precision == Precision::kTf32) product_type_ = DType::kF16;
     if (shards_tables && (precision == Precision::kBf16 || precision == Precision::kFp16)) {
       sent_row_type_ = product_type_;
-      sent_gradient_type_ = DType::kBF16;
+      row_gradient_type_ = DType::kBF16;
     }
     for (const auto& [name, array] : states) {
       for (double value : array.values) old_states_[name].push_back({value});
@@ -158,7 +159,7 @@ class Reference {
         if (id == bag.padding_id && !bag.trains_padding) return;
         std::vector<Sum>& row = sums.try_emplace(bag.first_row + id, width).first->second;
         for (int64_t j = 0; j < width; ++j)
-          row[j].add(rounded(input(0)[place * width + j], sent_gradient_type_), weight);
+          row[j].add(rounded(input(0)[place * width + j], row_gradient_type_), weight);
       });
       ++place;
     };
@@ -420,7 +421,7 @@ class Reference {
         sum.add(rounded(input(0)[(bag.first_row + id) * width + index[1] % width], sent_row_type_),
                 weight);
       });
-      return sum.total();
+      return rounded(sum.total(), looked_up_type_);
     });
   }
 
@@ -455,8 +456,9 @@ class Reference {
   const Rows& rows_;
   // What products round to. f64 stands for no rounding beyond that of their sums.
   DType product_type_ = DType::kF64;
+  DType looked_up_type_ = DType::kF64;
   DType sent_row_type_ = DType::kF64;
-  DType sent_gradient_type_ = DType::kF64;
+  DType row_gradient_type_ = DType::kF64;
   // The same for attention and the softmax over candidates.
   DType fused_type_ = DType::kF64;
   mutable std::map<Extent, std::vector<int64_t>> starts_;

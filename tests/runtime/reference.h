@@ -22,7 +22,8 @@ struct Estimate {
 using Estimates = std::map<std::string, std::vector<Estimate>>;
 
 // The outputs and the new states of the first step, over the rows of all ranks. Under 16-bit
-// precision, the rows of sharded tables and their gradients are rounded on their way.
+// precision, the rows of sharded tables and their gradients are rounded on their way. Under BF16,
+// so are all lookups' results and gradients.
 Estimates evaluate(const Graph& graph, const Rows& rows, const std::map<std::string, Array>& states,
                    Precision precision = Precision::kFp32, bool shards_tables = false);
 

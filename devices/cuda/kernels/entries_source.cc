@@ -1,4 +1,7 @@
 // The kernel that lists a batch's ids.
+#include <algorithm>
+#include <bit>
+
 #include "devices/cuda/kernels/source_writer.h"
 
 namespace lockstep::cuda {
@@ -51,12 +54,17 @@ void write_ragged(SourceWriter& out, const RowEntriesKernel& kernel, int64_t fir
     if (kernel.bags[bag].ragged) bag_of_slot[kernel.bags[bag].column] = bag;
   }
   out.line("const u32 bags = live * {};", batch.ragged_slots);
-  out.open_grid_loop("0", "bags");
-  out.line("const u32 row = (u32)t / {0}, slot = (u32)t % {0}, listed = {1};", batch.ragged_slots,
+  // A bag gets about as many threads as it has ids.
+  const auto lanes = std::bit_floor<uint64_t>(std::clamp<int64_t>(
+      (end - first_place) / (batch.layout.row_capacity * batch.ragged_slots), 1, 32));
+  out.open_grid_loop("0", fmt::format("(u64)bags * {}", lanes));
+  out.line("const u32 number = t / {};", lanes);
+  out.line("const u32 row = number / {0}, slot = number % {0}, listed = {1};", batch.ragged_slots,
            out.element_of(bag_of_slot, "slot"));
   out.line("const u32 bag = listed == ~0U ? 0 : listed, words = {};",
            out.bag_field(kernel.bags, &BagSource::words, "bag"));
-  out.open("for (u32 begin = offsets[t], end = offsets[t + 1], at = begin; at < end; ++at)");
+  out.line("const u32 begin = offsets[number], end = offsets[number + 1];");
+  out.open("for (u32 at = begin + t % {0}; at < end; at += {0})", lanes);
   out.line("const u32 place = {} + at, id = {}[at];", first_place, out.ragged_ids(kernel.ids));
   out.line("const bool unused = listed == ~0U || (at - begin) % words != 0;");
   write_entry(out, kernel, "unused",

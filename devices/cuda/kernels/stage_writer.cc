@@ -33,7 +33,8 @@ class StageWriter {
   }
 
   void write(int64_t& first_thread) {
-    const int64_t repeats = choose_repeats();
+    const int64_t in_bag = threads_in_wide_bag();
+    const int64_t repeats = in_bag > 0 ? 1 : choose_repeats();
     results_ /= repeats;
     extents_[0] /= repeats;
     const int64_t threads = results_ * lanes_;
@@ -44,7 +45,8 @@ class StageWriter {
               fmt::format("(threadIdx.x + {}) % {}", kBlockThreads - first_thread, kBlockThreads),
               kBlockThreads, threads, std::max<int64_t>(unroll / steps / repeats, 1));
     first_thread = (first_thread + round_up(threads, 32)) % kBlockThreads;
-    define_coordinates(fmt::format("(t / {})", lanes_), false);
+    define_coordinates(in_bag > 0 ? by_bag_then_row(in_bag) : fmt::format("(t / {})", lanes_),
+                       false);
     out_.line("#pragma unroll {}", std::max<int64_t>(unroll / steps, 1));
     out_.open("for (u32 r = 0; r < {}; ++r)", repeats);
     if (!stage_.reduced[0]) define_row();
@@ -63,6 +65,25 @@ class StageWriter {
   }
 
  private:
+  // The threads that pool one ragged bag, if they read whole lines of its rows; otherwise 0.
+  int64_t threads_in_wide_bag() const {
+    for (const Load& load : stage_.loads) {
+      const int64_t threads = load.width / vector_;
+      if (!stage_.reduces() && std::ranges::any_of(load.bags, &BagSource::ragged) && threads >= 8 &&
+          results_ / extents_[0] % threads == 0) {
+        return threads;
+      }
+    }
+    return 0;
+  }
+
+  // Slots differ in length far more than rows do, so a warp takes whole rows, and none is left with
+  // a long slot of them all.
+  std::string by_bag_then_row(int64_t in_bag) const {
+    return fmt::format("(t / {0} % {1} * {2} + t / {3} * {0} + t % {0})", in_bag, extents_[0],
+                       results_ / extents_[0], in_bag * extents_[0]);
+  }
+
   // A thread that takes the same place in several rows works out that place only once.
   int64_t choose_repeats() const {
     constexpr int64_t kCostOfPlace = 2;
