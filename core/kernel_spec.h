@@ -206,6 +206,8 @@ struct KernelSpec {
   KernelBody body;
   std::vector<Operand> operands;
   BatchAccess batch;
+  // Nothing in its step needs it soon, so it takes only the room that other launches leave.
+  bool yields = false;
 };
 
 }  // namespace lockstep

@@ -14,7 +14,7 @@ areas = {
     'slots_test', 'transforms_test',
     'unpacking_test', 'workloads_test', 'fixture'],
   'server': ['limits_test', 'scheduler_test', 'service_test'],
-  'runtime': ['hogwild_test', 'large_batches_test', 'limits_test', 'own_collectives_test', 'padding_test',
+  'runtime': ['attention_test', 'hogwild_test', 'large_batches_test', 'limits_test', 'own_collectives_test', 'padding_test',
     'primitives_test', 'products_test', 'random_programs_test', 'ranker_test',
     'saving_test', 'scaling_test', 'step_loop_test',
     'strategies_test', 'tables_test', 'training', '../compiler/preset_plans'],

@@ -77,7 +77,7 @@ void Lowering::add_update(UpdateRowsKernel kernel, const RowSource& rows,
   if (update && update->condition >= 0)
     kernel.condition = append(uses, read(input(update->condition)));
   if (sources >= 0) kernel.sources = append(uses, read(sources));
-  add_task(KernelSpec{std::move(kernel)}, uses);
+  add_task(KernelSpec{.body = std::move(kernel), .yields = update != nullptr}, uses);
 }
 
 int Lowering::lower(const ScatterRows& op) {

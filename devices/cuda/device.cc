@@ -141,8 +141,11 @@ std::unique_ptr<Kernel> CudaDevice::compile(const KernelSpec& spec) {
   return match(
       spec.body,
       [&](const OneOf<LoopsKernel, RowEntriesKernel, UpdateRowsKernel, IndexKernel, SegmentKernel,
-                      AttentionKernel, CandidateKernel, RankKernel> auto& body) {
-        return load_generated(gpu, write_source(body, spec));
+                      RankKernel> auto& body) {
+        return load_generated(gpu, write_source(body, spec), spec.yields);
+      },
+      [&](const OneOf<AttentionKernel, CandidateKernel> auto& body) {
+        return load_generated(gpu, write_source(body, spec, architecture_));
       },
       [&](const SortEntriesKernel&) { return prepare_sort(gpu, spec); },
       [&](const TableKernel&) { return prepare_table_kernel(gpu, spec); },

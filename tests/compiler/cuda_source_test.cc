@@ -27,6 +27,9 @@ void compile_kernels(const Plan& plan, int architecture = 90) {
             CHECK(cuda::compile_cubin(cuda::write_source(body, *spec).text, architecture)
                       .starts_with("\177ELF"));
             ++compiled;
+          } else if constexpr (requires { cuda::write_source(body, *spec, architecture); }) {
+            const std::string text = cuda::write_source(body, *spec, architecture).text;
+            CHECK(cuda::compile_cubin(text, architecture).starts_with("\177ELF"));
           } else if constexpr (std::is_same_v<std::decay_t<decltype(body)>, MatmulKernel>) {
             const auto tiling = cuda::choose_tiling(*spec);
             if (tiling && architecture == cuda::kProductArchitecture)
@@ -95,6 +98,8 @@ TEST_CASE("NVRTC compiles the kernels of sequences and ranking") {
     compile_kernels(plan, architecture);
   };
   compile_own("sasrec", Precision::kBf16, 90);
+  compile_own("twotower", Precision::kBf16, 90);
+  compile_own("hstu", Precision::kBf16, 89);
   compile_own("hstu", Precision::kTf32, 80);
   compile_own("twotower", Precision::kFp32, 100);
   const Operand words{DType::kU32, 1, true, true};

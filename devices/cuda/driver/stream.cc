@@ -2,6 +2,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
+#include <algorithm>
 #include <thread>
 #include <utility>
 
@@ -113,8 +114,8 @@ int priority_number(const Context& context, StreamPriority priority) {
   int least = 0;
   int greatest = 0;
   check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "read the stream priorities");
-  // Lower numbers go first. The first is kept for short kernels that ask for it.
-  return priority == StreamPriority::kHigh ? std::min(greatest + 1, least) : least;
+  // Lower numbers go first. The first and the last are kept for kernels that ask for them.
+  return std::clamp(priority == StreamPriority::kHigh ? greatest + 1 : least - 1, greatest, least);
 }
 
 cudaEvent_t handle_of(Event& event) { return static_cast<CudaEvent&>(event).handle(); }

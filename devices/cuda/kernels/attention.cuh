@@ -1,6 +1,8 @@
 // Attention over packed sequences. A block takes one tile of one head of one row. The backward
 // pass computes the scores twice, once for the queries and once for the keys.
 constexpr u32 kAll = kHeads * kWidth, kTiles = (kMaxLength + kOwn - 1) / kOwn;
+constexpr u64 kCachedBytes = 12 << 20;
+constexpr u32 kHeadsTogether = 1 + kCachedBytes / (2ULL * kMaxLength * kWidth * sizeof(Element));
 constexpr u32 kBuckets = kPositionBuckets + kTimeBuckets;
 constexpr f32 kShare = 1.0F / kMaxLength;
 using Sums = f32[kPadded / 8][4];
@@ -14,10 +16,15 @@ struct Sequences {
 
 class Block {
  public:
-  // Under a causal mask, late queries and early keys have the most work, which goes first.
+  // The blocks of a few heads run together, so that the cache keeps the tiles that they share.
+  // Under a causal mask, late queries and early keys have the most work, which goes first among
+  // those.
   LOCKSTEP_INLINE Block(const Sequences& all, bool owns_keys) {
-    const u32 tile = blockIdx.x / (kRows * kHeads), row = blockIdx.x / kHeads % kRows;
-    head = blockIdx.x % kHeads;
+    const u32 first_head = blockIdx.x / (kTiles * kHeadsTogether) * kHeadsTogether;
+    const u32 heads = min(kRows * kHeads - first_head, kHeadsTogether);
+    const u32 number = blockIdx.x - first_head * kTiles, of_all = first_head + number % heads;
+    const u32 tile = number / heads, row = of_all / kHeads;
+    head = of_all % kHeads;
     start = all.starts[row];
     length = all.starts[row + 1] - start;
     first = (owns_keys ? tile : kTiles - 1 - tile) * kOwn;
@@ -41,7 +48,13 @@ class Block {
   LOCKSTEP_INLINE u64 value_place(u32 position) const {
     return (u64)(start + position) * kHeads + head;
   }
-  LOCKSTEP_INLINE bool warp_has_tokens() const { return first + threadIdx.x / 32 * 16 < length; }
+  // Whether any of the own tokens that multiply together is paired with any of a tile's.
+  template <bool kOwnsKeys>
+  LOCKSTEP_INLINE bool meets(u32 at) const {
+    if constexpr (kOwn == kRowsTogether) return true;
+    const u32 own = first + first_row_together();
+    return own < length && (!kCausal || (kOwnsKeys ? own < at + kOther : at < own + kRowsTogether));
+  }
 
   // `third` is 0 for queries, 1 for keys and 2 for values.
   template <u32 kCount>
@@ -70,19 +83,22 @@ class Block {
   template <bool kOwnsKeys, typename Visit>
   LOCKSTEP_INLINE void for_each_score(const Scores& dots, u32 at, u32 buffer,
                                       const Visit& visit) const {
-#pragma unroll
-    for (u32 j = 0; j < kOther / 8; ++j) {
-#pragma unroll
-      for (u32 e = 0; e < 4; ++e) {
-        const u32 own = first + own_row(e), other = at + column_of(j, e);
-        const bool seen = other < length && (!kCausal || (kOwnsKeys ? own <= other : other <= own));
-        f32 score = dots[j][e] * kScale;
-        if (kBuckets > 0 && seen && own < length) {
-          for_each_bucket(at, buffer, j, e, [&](u32 bucket) { score += bias_[bucket]; });
-        }
-        visit(j, e, score, seen);
-      }
+    const u32 own = first + first_row_together();
+    const bool sees_all =
+        at + kOther <= length &&
+        (!kCausal || (kOwnsKeys ? own + kRowsTogether <= at : at + kOther <= own));
+    if (kBuckets == 0 && sees_all) {
+      return for_each_element([&](u32 j, u32 e) { visit(j, e, dots[j][e] * kScale, true); });
     }
+    for_each_element([&](u32 j, u32 e) {
+      const u32 own = first + own_row(e), other = at + column_of(j, e);
+      const bool seen = other < length && (!kCausal || (kOwnsKeys ? own <= other : other <= own));
+      f32 score = dots[j][e] * kScale;
+      if (kBuckets > 0 && seen && own < length) {
+        for_each_bucket(at, buffer, j, e, [&](u32 bucket) { score += bias_[bucket]; });
+      }
+      visit(j, e, score, seen);
+    });
   }
 
   // The keys that the block's queries may see end here.
@@ -99,24 +115,23 @@ class Block {
   u32 own_times_[2];
 };
 
-LOCKSTEP_INLINE f32 gate_of(f32 score) {
-  if constexpr (kNarrow) {
-    score *= 0.5F;
-    asm("tanh.approx.f32 %0, %0;" : "+f"(score));
-    return 0.5F * score + 0.5F;
-  }
-  return __fdividef(1, 1 + power_of_two(fminf(-score * kLog2E, 100)));
-}
-
-// A weight, and the gradient of its score from that of the weight. SiLU's lack kShare.
+// A weight, and the gradient of its score from that of the weight. SiLU's lack kShare. What is not
+// seen is cleared by its inputs, since a choice of results would become a branch.
 struct Weight {
   LOCKSTEP_INLINE Weight(f32 score, bool seen, f32 gradient, f32 log_sum, f32 correction) {
-    if constexpr (kSilu) {
-      const f32 gate = seen ? gate_of(score) : 0;
+    if constexpr (kSilu && kNarrow) {
+      const f32 half = seen ? 0.5F * score : 0;
+      f32 slope;
+      asm("tanh.approx.f32 %0, %1;" : "=f"(slope) : "f"(half));
+      value = half * slope + half;
+      const f32 rest = 0.5F - 0.5F * slope;
+      change = (seen ? gradient : 0) * (value * rest + (1 - rest));
+    } else if constexpr (kSilu) {
+      const f32 gate = __fdividef(seen ? 1 : 0, 1 + power_of_two(fminf(-score * kLog2E, 100)));
       value = score * gate;
       change = gradient * (gate + value * (1 - gate));
     } else {
-      value = seen ? power_of_two((score - log_sum) * kLog2E) : 0;
+      value = power_of_two(seen ? (score - log_sum) * kLog2E : minus_infinity());
       change = value * (gradient - correction);
     }
   }
@@ -138,8 +153,8 @@ LOCKSTEP_INLINE void attend(const Sequences& all, Element* result, f32* log_sums
   clear_tail(result, kAll, all);
   Block block(all, false);
   if (block.first >= block.length) return;
-  Element* queries = block.memory.take<Element>(kOwn * kPitch);
-  Element* tiles = block.memory.take<Element>(4 * kOther * kPitch);
+  Element* queries = block.memory.take_vectors(kOwn);
+  Element* tiles = block.memory.take_vectors(4 * kOther);
   const auto tile = [&](u32 buffer, u32 which) {
     return tiles + (2 * buffer + which) * kOther * kPitch;
   };
@@ -152,15 +167,17 @@ LOCKSTEP_INLINE void attend(const Sequences& all, Element* result, f32* log_sums
     block.fetch_times(at, buffer);
   };
   sweep(0, block.end_of_keys(), fetch, [&](u32 at, u32 buffer) {
-    if (!block.warp_has_tokens()) return;
+    if (!block.meets<false>(at)) return;
     Scores scores;
     dot_products(scores, queries, tile(buffer, 0));
+    finish_products(scores);
     block.for_each_score<false>(scores, at, buffer, [&](u32 j, u32 e, f32 score, bool seen) {
       scores[j][e] =
           kSilu ? Weight(score, seen, 0, 0, 0).value : (seen ? score * kLog2E : minus_infinity());
     });
     if (!kSilu) softmax.add(scores, sums);
     add_weighted(sums, scores, tile(buffer, 1));
+    finish_products(sums);
   });
   const u32 count = block.length - block.first;
 #pragma unroll
@@ -191,9 +208,9 @@ LOCKSTEP_INLINE void queries_gradient(const Sequences& all, const Backward& on, 
     return;
   }
   const u32 count = block.length - block.first;
-  Element* queries = block.memory.take<Element>(kOwn * kPitch);
-  Element* gradient = block.memory.take<Element>(kOwn * kPitch);
-  Element* tiles = block.memory.take<Element>(4 * kOther * kPitch);
+  Element* queries = block.memory.take_vectors(kOwn);
+  Element* gradient = block.memory.take_vectors(kOwn);
+  Element* tiles = block.memory.take_vectors(4 * kOther);
   const auto tile = [&](u32 buffer, u32 which) {
     return tiles + (2 * buffer + which) * kOther * kPitch;
   };
@@ -226,10 +243,11 @@ LOCKSTEP_INLINE void queries_gradient(const Sequences& all, const Backward& on, 
     block.fetch_times(at, buffer);
   };
   sweep(0, block.end_of_keys(), fetch, [&](u32 at, u32 buffer) {
-    if (!block.warp_has_tokens()) return;
+    if (!block.meets<false>(at)) return;
     Scores scores, changes;
     dot_products(scores, queries, tile(buffer, 0));
     dot_products(changes, gradient, tile(buffer, 1));
+    finish_products(scores, changes);
     block.for_each_score<false>(scores, at, buffer, [&](u32 j, u32 e, f32 score, bool seen) {
       const f32 change = changes[j][e] =
           Weight(score, seen, changes[j][e], log_sums[e / 2], corrections[e / 2]).change;
@@ -239,6 +257,7 @@ LOCKSTEP_INLINE void queries_gradient(const Sequences& all, const Backward& on, 
       });
     });
     add_weighted(sums, changes, tile(buffer, 0));
+    finish_products(sums);
   });
   constexpr f32 kFactor = kSilu ? kShare : 1;
   store_rows(on.gradients + block.place(block.first, 3), 3 * kAll, count, kWidth, sums,
@@ -255,9 +274,9 @@ LOCKSTEP_INLINE void queries_gradient(const Sequences& all, const Backward& on, 
 LOCKSTEP_INLINE void keys_gradient(const Sequences& all, const Backward& on) {
   Block block(all, true);
   if (block.first >= block.length) return;
-  Element* keys = block.memory.take<Element>(kOwn * kPitch);
-  Element* values = block.memory.take<Element>(kOwn * kPitch);
-  Element* tiles = block.memory.take<Element>(4 * kOther * kPitch);
+  Element* keys = block.memory.take_vectors(kOwn);
+  Element* values = block.memory.take_vectors(kOwn);
+  Element* tiles = block.memory.take_vectors(4 * kOther);
   const auto tile = [&](u32 buffer, u32 which) {
     return tiles + (2 * buffer + which) * kOther * kPitch;
   };
@@ -277,10 +296,11 @@ LOCKSTEP_INLINE void keys_gradient(const Sequences& all, const Backward& on) {
                  kHeads, block.length - at);
   };
   sweep(kCausal ? block.first : 0, block.length, fetch, [&](u32 at, u32 buffer) {
-    if (!block.warp_has_tokens()) return;
+    if (!block.meets<true>(at)) return;
     Scores scores, changes;
     dot_products(scores, keys, tile(buffer, 0));
     dot_products(changes, values, tile(buffer, 1));
+    finish_products(scores, changes);
     block.for_each_score<true>(scores, at, buffer, [&](u32 j, u32 e, f32 score, bool seen) {
       const u32 query = buffer * kOther + column_of(j, e);
       const Weight weight(score, seen, changes[j][e], kSilu ? 0 : log_sums[query],
@@ -290,6 +310,7 @@ LOCKSTEP_INLINE void keys_gradient(const Sequences& all, const Backward& on) {
     });
     add_weighted(of_values, scores, tile(buffer, 1));
     add_weighted(of_keys, changes, tile(buffer, 0));
+    finish_products(of_values, of_keys);
   });
   constexpr f32 kFactor = kSilu ? kShare : 1;
   Element* to = on.gradients + block.place(block.first, 3);

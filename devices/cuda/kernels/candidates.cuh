@@ -20,8 +20,8 @@ LOCKSTEP_INLINE void sweep_candidates(Side own, Side other, const u32* lanes, co
   const u32 begin = part * kPartSize,
             end = first < own.live ? min(begin + kPartSize, other.live) : 0;
   SharedMemory memory;
-  Element* vectors = memory.take<Element>(kOwn * kPitch);
-  Element* tiles = memory.take<Element>(2 * kOther * kPitch);
+  Element* vectors = memory.take_vectors(kOwn);
+  Element* tiles = memory.take_vectors(2 * kOther);
   u32* other_ids = memory.take<u32>(2 * kOther);
   u32* other_lanes = memory.take<u32>(2 * kOther);
   f32* other_bias = memory.take<f32>(2 * kOther);
@@ -37,7 +37,7 @@ LOCKSTEP_INLINE void sweep_candidates(Side own, Side other, const u32* lanes, co
     alive[half] = row < own.live;
     ids[half] = alive[half] ? own.ids[row] : 0;
     own_lanes[half] = kHasLanes && alive[half] ? lanes[row] : 0;
-    values[half] = alive[half] ? own_value[row] * kLog2E : 0;
+    values[half] = alive[half] ? own_value[row] * kLog2E : (kBackward ? minus_infinity() : 0);
   }
   // The positive logit is the first of each softmax.
   const f32 one = threadIdx.x % 4 == 0 && part == 0 ? 1 : 0;
@@ -55,24 +55,30 @@ LOCKSTEP_INLINE void sweep_candidates(Side own, Side other, const u32* lanes, co
     const Element* tile = tiles + buffer * kOther * kPitch;
     Scores scores;
     dot_products(scores, vectors, tile);
+    finish_products(scores);
 #pragma unroll
     for (u32 j = 0; j < kOther / 8; ++j) {
+      const u32 pair = buffer * kOther + column_of(j, 0);
+      u32 their_ids[2], their_lanes[2] = {};
+      f32 their_bias[2], their_weights[2] = {};
+      load(their_ids, other_ids + pair);
+      load(their_bias, other_bias + pair);
+      if (kHasLanes) load(their_lanes, other_lanes + pair);
+      if (kBackward) load(their_weights, other_weights + pair);
 #pragma unroll
       for (u32 e = 0; e < 4; ++e) {
-        const u32 i = buffer * kOther + column_of(j, e);
-        const bool counts = at + column_of(j, e) < end && other_ids[i] != ids[e / 2] &&
-                            (!kHasLanes || other_lanes[i] == own_lanes[e / 2]);
-        if constexpr (kBackward) {
-          const f32 weight = other_weights[i] *
-                             power_of_two((scores[j][e] - other_bias[i]) * kLog2E + values[e / 2]);
-          scores[j][e] = counts && alive[e / 2] ? weight : 0;
-        } else {
-          scores[j][e] = counts ? (scores[j][e] + other_bias[i]) * kLog2E : minus_infinity();
-        }
+        // With && these would be branches.
+        const bool counts = (at + column_of(j, e) < end) & (their_ids[e % 2] != ids[e / 2]) &
+                            (their_lanes[e % 2] == own_lanes[e / 2]);
+        const f32 shift = (kBackward ? -kLog2E : kLog2E) * their_bias[e % 2];
+        const f32 logit = counts ? scores[j][e] * kLog2E + shift : minus_infinity();
+        scores[j][e] =
+            kBackward ? their_weights[e % 2] * power_of_two(logit + values[e / 2]) : logit;
       }
     }
     if (!kBackward) softmax.add(scores, sums);
-    add_weighted(sums, scores, tile + slice);
+    add_weighted(sums, scores, tile + place_in_tile<kOther>(0, slice));
+    finish_products(sums);
   });
   f32 factors[2] = {1, 1};
 #pragma unroll

@@ -25,7 +25,7 @@ struct Gpu {
 };
 
 // Each kernel owns its workspace, so different kernels can run at once, but not one kernel twice.
-std::unique_ptr<Kernel> load_generated(const Gpu& gpu, KernelSource source);
+std::unique_ptr<Kernel> load_generated(const Gpu& gpu, KernelSource source, bool yields = false);
 std::unique_ptr<Kernel> prepare_matmul(const Gpu& gpu, cublasLtContext* blas,
                                        const KernelSpec& spec);
 std::unique_ptr<Kernel> prepare_product(const Gpu& gpu, const KernelSpec& spec,

@@ -1,14 +1,15 @@
 #include "devices/cuda/driver/status.h"
 #include "devices/cuda/kernels/kernels.h"
 #include "devices/cuda/kernels/nvrtc_compiler.h"
+#include "devices/cuda/kernels/precompiled.h"
 
 namespace lockstep::cuda {
 namespace {
 
 class GeneratedKernel final : public Kernel {
  public:
-  GeneratedKernel(const Gpu& gpu, KernelSource source)
-      : source_(std::move(source)), library_(gpu, source_.text) {
+  GeneratedKernel(const Gpu& gpu, KernelSource source, bool yields)
+      : source_(std::move(source)), library_(gpu, source_.text), yields_(yields) {
     for (const EntryPoint& entry : source_.entry_points) {
       functions_.push_back(library_.function(entry.name));
       if (entry.shared_bytes == 0) continue;
@@ -26,8 +27,13 @@ class GeneratedKernel final : public Kernel {
       for (std::byte*& value : values) arguments.push_back(static_cast<void*>(&value));
       for (size_t i = 0; i < functions_.size(); ++i) {
         const EntryPoint& entry = source_.entry_points[i];
-        check(cudaLaunchKernel(functions_[i], dim3(entry.blocks), dim3(entry.threads),
-                               arguments.data(), entry.shared_bytes, as_cuda(stream).handle()),
+        const cudaLaunchConfig_t config{dim3(entry.blocks),
+                                        dim3(entry.threads),
+                                        static_cast<size_t>(entry.shared_bytes),
+                                        as_cuda(stream).handle(),
+                                        &last_,
+                                        yields_ ? 1U : 0U};
+        check(cudaLaunchKernelExC(&config, functions_[i], arguments.data()),
               "launch a generated kernel");
       }
     };
@@ -37,12 +43,14 @@ class GeneratedKernel final : public Kernel {
   KernelSource source_;
   Library library_;
   std::vector<cudaKernel_t> functions_;
+  bool yields_;
+  cudaLaunchAttribute last_ = last_priority();
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> load_generated(const Gpu& gpu, KernelSource source) {
-  return std::make_unique<GeneratedKernel>(gpu, std::move(source));
+std::unique_ptr<Kernel> load_generated(const Gpu& gpu, KernelSource source, bool yields) {
+  return std::make_unique<GeneratedKernel>(gpu, std::move(source), yields);
 }
 
 Library::Library(const Gpu& gpu, const std::string& source)

@@ -52,8 +52,13 @@ void require_short_indices(const LoopGroup& group, Stage stage) {
 
 void write_group(SourceWriter& out, const LoopGroup& group, int64_t first_block) {
   out.open("if (blockIdx.x < {})", first_block + group.tiles());
-  out.line("const u32 tile = blockIdx.x - {}, first_row = tile * {};", first_block,
-           group.tile_rows);
+  // Rows go from the last, which the matmul before has left in the cache.
+  if (group.live_at) {
+    out.line("const u32 tile = {} - blockIdx.x;", first_block + group.tiles() - 1);
+  } else {
+    out.line("const u32 tile = blockIdx.x - {};", first_block);
+  }
+  out.line("const u32 first_row = tile * {};", group.tile_rows);
   if (group.live_at > 0) out.line("const u32 live = {};", out.count_at(*group.live_at));
   int64_t used = 0;
   for (size_t i = 0; i < group.scratch.size(); ++i) {

@@ -12,6 +12,13 @@ struct KernelSpec;
 
 namespace lockstep::cuda {
 
+// For a launch that yields. CUDA's lowest priority is 0, and Lockstep's streams are above it.
+inline cudaLaunchAttribute last_priority() {
+  cudaLaunchAttribute last{.id = cudaLaunchAttributePriority};
+  last.val.priority = 0;
+  return last;
+}
+
 int64_t sort_workspace_bytes(int count);
 // Does what SortEntriesKernel says, and leaves `runs` as runs.h describes.
 cudaError_t sort_entries(void* workspace, const uint64_t* entries, uint64_t* sorted, uint32_t* runs,

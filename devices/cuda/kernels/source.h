@@ -30,9 +30,10 @@ KernelSource write_source(const RowEntriesKernel& kernel, const KernelSpec& spec
 KernelSource write_source(const UpdateRowsKernel& kernel, const KernelSpec& spec);
 KernelSource write_source(const IndexKernel& kernel, const KernelSpec& spec);
 KernelSource write_source(const SegmentKernel& kernel, const KernelSpec& spec);
-KernelSource write_source(const AttentionKernel& kernel, const KernelSpec& spec);
-KernelSource write_source(const CandidateKernel& kernel, const KernelSpec& spec);
 KernelSource write_source(const RankKernel& kernel, const KernelSpec& spec);
+// `architecture` is ten times the compute capability.
+KernelSource write_source(const AttentionKernel& kernel, const KernelSpec& spec, int architecture);
+KernelSource write_source(const CandidateKernel& kernel, const KernelSpec& spec, int architecture);
 
 // Applies the gate, in place, to the result of a plain matmul.
 KernelSource write_gate(const MatmulKernel& kernel, const KernelSpec& spec);

@@ -8,6 +8,7 @@ namespace lockstep::cuda {
 
 constexpr uint32_t kThreads = 256;
 constexpr uint64_t kMostBlocks = 8192;
+constexpr uint32_t kResidentBlocks = 8 * 132;
 // Transfers wait for the bus, so they take few enough threads to run beside anything.
 constexpr uint32_t kTransferThreads = 128;
 constexpr uint32_t kTransferBlocks = 132;
@@ -38,6 +39,16 @@ __global__ void __launch_bounds__(kTransferThreads)
   }
 }
 
+template <typename Body>
+__global__ void __launch_bounds__(kThreads)
+    each_of_some(const uint32_t* count, uint32_t lanes, Body body) {
+  const uint32_t end = *count;
+  for (uint32_t i = (blockIdx.x * kThreads + threadIdx.x) / lanes; i < end;
+       i += gridDim.x * kThreads / lanes) {
+    body(i, threadIdx.x % lanes);
+  }
+}
+
 struct Launches {
   static constexpr uint32_t kFewLanes = 4;
 
@@ -54,6 +65,11 @@ struct Launches {
   }
 
   template <typename Body>
+  void some(const uint32_t* count, uint32_t lanes, const Body& body) {
+    launch(each_of_some<Body>, kResidentBlocks, kThreads, count, lanes, body);
+  }
+
+  template <typename Body>
   void transfers(const uint32_t* count, const Body& body) {
     launch(each_transfer<Body>, kTransferBlocks, kTransferThreads, count, body);
   }
@@ -67,12 +83,14 @@ struct Launches {
               Arguments... arguments) {
     if (status != cudaSuccess) return;
     cudaFuncAttributes attributes;
-    const cudaLaunchConfig_t config{blocks, threads, 0, stream};
+    cudaLaunchAttribute last = last_priority();
+    const cudaLaunchConfig_t config{blocks, threads, 0, stream, &last, yields ? 1U : 0U};
     status = stream ? cudaLaunchKernelEx(&config, kernel, arguments...)
                     : cudaFuncGetAttributes(&attributes, kernel);
   }
 
   cudaStream_t stream;
+  bool yields;
   cudaError_t status = cudaSuccess;
 };
 
@@ -80,7 +98,7 @@ int64_t table_workspace_bytes(const KernelSpec& spec) { return tables::workspace
 
 cudaError_t run_table_phases(const KernelSpec& spec, std::span<std::byte* const> operands,
                              std::byte* workspace, cudaStream_t stream) {
-  Launches launches{stream};
+  Launches launches{stream, spec.yields};
   const tables::Call call{spec, operands, workspace};
   std::visit([&](const auto& op) { tables::run(launches, op, call); }, call.work().op);
   return launches.status;

@@ -18,8 +18,8 @@ class UpdateWriter {
         out_(spec),
         entries_(operands_[Layout::kEntries].elements) {
     // A thread takes 16 bytes of a gradient, unless the states would then crowd its registers.
-    const bool narrow =
-        size_of(operands_[Layout::kGradient].dtype) == 2 && kernel_.wide_states() == 1;
+    const bool narrow = size_of(operands_[Layout::kGradient].dtype) == 2 &&
+                        kernel_.wide_states() <= (kernel.width >= 128 ? 2 : 1);
     vector_ = std::min<int64_t>(narrow ? 8 : 4, kernel.width & -kernel.width);
   }
 
@@ -27,7 +27,7 @@ class UpdateWriter {
     const int64_t long_blocks = std::clamp<int64_t>(entries_ / (4 * kLongestMediumRun), 1, 528);
     const int64_t medium_blocks = std::clamp<int64_t>(entries_ / (32 * kLongestShortRun), 1, 528);
     // The number of runs is known only on the device, so fixed grids stride over them.
-    const int64_t short_blocks = entries_ > 1 << 19 ? 4096 : 528;
+    const int64_t short_blocks = entries_ * kernel_.width / vector_ > 1 << 21 ? 4096 : 264;
     out_.line("constexpr u32 kWidth = {}, kVector = {}, kEntries = {}, kCountedColumns = {};",
               kernel_.width, vector_, entries_, kernel_.counted_columns);
     out_.line("constexpr u32 kBlockThreads = {}, kLongBlocks = {}, kMediumBlocks = {};",
@@ -37,10 +37,11 @@ class UpdateWriter {
     write_rule();
     out_.line("{}", kUpdateRowsText);
     if (kernel_.clears) write_clear();
-    out_.open_entry_point(
-        "update_rows",
+    const int64_t blocks =
         long_blocks + medium_blocks +
-            std::min<int64_t>(grid_blocks(entries_ * kernel_.width / vector_), short_blocks));
+        std::min<int64_t>(ceil_div(entries_ * kernel_.width / vector_, kBlockThreads),
+                          short_blocks);
+    out_.open_entry_point("update_rows", blocks);
     if (kernel_.condition >= 0) out_.line("if (*o{} == 0) return;", kernel_.condition);
     std::string members;
     for (int i = 0; i < kernel_.states; ++i) members += fmt::format("o{}, ", Layout::state(i));
