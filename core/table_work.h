@@ -143,13 +143,20 @@ struct SkipPadding {
 struct Find {
   enum : uint8_t { kHeader, kRecords };
 };
-// The row of each key that is admitted, and then the entries of all the keys.
-struct Insert {
+// What Insert will give for the keys that are trained already, which only a sweep can change, and
+// then a list of the other records. It runs during the step before, and spares Insert most work.
+struct Recall {
+  static constexpr int64_t words_for(int64_t records) { return 3 * records + 1; }
   enum : uint8_t { kHeader, kRecords };
 };
+// The row of each key that is admitted, and then the entries of all the keys.
+struct Insert {
+  enum : uint8_t { kHeader, kRecords, kRecalled };
+};
 // The rows that Find or Insert gave, or their lines in the cache. New rows get their first values.
+// Only a table that grows has kRecalled.
 struct MakeReady {
-  enum : uint8_t { kHeader, kRows };
+  enum : uint8_t { kHeader, kRows, kRecalled };
   int counted_columns = 0;
 };
 // Nothing. Brings the next batch's rows into the cache.
@@ -172,7 +179,7 @@ struct ListReceived {
 };
 // Nothing. Counts the step's keys, unless kCondition, which add_consensus appends, is 0.
 struct CountKeys {
-  enum : uint8_t { kHeader, kRecords, kInserted, kStep, kCondition };
+  enum : uint8_t { kHeader, kRecords, kRecalled, kInserted, kStep, kCondition };
 };
 // Three i64: whether the host must step in, the trained rows, and the waiting keys.
 struct Status {
@@ -209,8 +216,8 @@ struct Decay {
 };
 
 using Op =
-    std::variant<ListKeys, Route, Pack, SkipPadding, Find, Insert, MakeReady, Prefetch, Gather,
-                 ListReceived, CountKeys, Status, FirstValues, Reindex, EmptyCache, Decay>;
+    std::variant<ListKeys, Route, Pack, SkipPadding, Find, Recall, Insert, MakeReady, Prefetch,
+                 Gather, ListReceived, CountKeys, Status, FirstValues, Reindex, EmptyCache, Decay>;
 
 }  // namespace tables
 

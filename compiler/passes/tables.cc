@@ -185,8 +185,8 @@ class TableStep {
         inputs, type);
   }
 
-  Tensor call_on_states(tables::Op op, Tensor rows, const TensorType& type) const {
-    Tensors inputs{header_, rows};
+  Tensor call_on_states(tables::Op op, Tensors inputs, const TensorType& type) const {
+    inputs.insert(inputs.begin(), header_);
     inputs.insert(inputs.end(), states_.begin(), states_.end());
     return call(std::move(op), inputs, type, true);
   }
@@ -206,19 +206,23 @@ class TableStep {
     const Tensor keys = exchanges() ? routing.received : listed;
     ids_ = routing.places;
     const int64_t count = table_.step_keys;
+    Tensor recalled;
     if (trains_ && table_.grows) {
-      rows_ = call(tables::Insert{}, {header_, keys}, words(2 * count), true);
-      call(tables::CountKeys{}, {header_, keys, rows_, step_counter(graph_)}, words(0), true);
+      recalled = call(tables::Recall{}, {header_, keys}, words(tables::Recall::words_for(count)));
+      rows_ = call(tables::Insert{}, {header_, keys, recalled}, words(2 * count), true);
+      call(tables::CountKeys{}, {header_, keys, recalled, rows_, step_counter(graph_)}, words(0),
+           true);
     } else {
       rows_ = call(tables::Find{}, {header_, keys}, words(count));
     }
     places_ = rows_;
     if (trains_ && (table_.grows || shape_.cached)) {
-      places_ = call_on_states(tables::MakeReady{table_.counted_columns}, rows_, words(count));
+      places_ = call_on_states(tables::MakeReady{table_.counted_columns},
+                               recalled ? Tensors{rows_, recalled} : Tensors{rows_}, words(count));
     }
     if (trains_ && shape_.cached) {
       // The scheduler moves these two into the step before.
-      call_on_states(tables::Prefetch{}, call(tables::Find{}, {header_, keys}, words(count)),
+      call_on_states(tables::Prefetch{}, {call(tables::Find{}, {header_, keys}, words(count))},
                      words(0));
     }
     if (exchanges()) {

@@ -1,6 +1,7 @@
 // Moves the work that needs only a batch's ids into the step before: listing and routing the keys,
-// their exchange, the vote, and a host table's prefetch. Nothing is stale, since rows are found and
-// fetched in their own step. The ranks' order of collectives stays one, on one communicator.
+// their exchange, the vote, finding the keys that a table knows, and a host table's prefetch.
+// Nothing is stale, since keys are added and rows are fetched in their own step. The ranks' order
+// of collectives stays one, on one communicator.
 #include <algorithm>
 #include <map>
 
@@ -16,6 +17,12 @@ const TableWork* table_work_of(const Task& task) {
   return kernel ? kernel->work.get() : nullptr;
 }
 
+template <typename... Ops>
+bool does(const Task& task) {
+  const TableWork* work = table_work_of(task);
+  return work && (std::holds_alternative<Ops>(work->op) || ...);
+}
+
 bool is_collective(const Task& task) { return std::holds_alternative<Collective>(task.work); }
 
 std::vector<bool> find_ahead(const std::vector<Task>& tasks,
@@ -26,7 +33,7 @@ std::vector<bool> find_ahead(const std::vector<Task>& tasks,
   for (size_t index = 0; index < tasks.size(); ++index) {
     const Task& task = tasks[index];
     const TableWork* work = table_work_of(task);
-    ahead[index] = work && std::holds_alternative<tables::Prefetch>(work->op);
+    ahead[index] = does<tables::Recall, tables::Prefetch>(task);
     const auto suits = [&](const BufferUse& use) {
       return use.writes ? buffers[use.buffer].in_arena()
                         : static_cast<bool>(from_batch[use.buffer]);
@@ -51,15 +58,18 @@ std::vector<bool> find_ahead(const std::vector<Task>& tasks,
   return has_table ? ahead : std::vector<bool>();
 }
 
-// The network is free once the rows have been fetched, by the first half of the all-to-alls.
+// The network is free once the rows have been fetched, by the first half of the all-to-alls, and a
+// table once it has reported.
 size_t end_of_fetches(const std::vector<Task>& tasks, const std::vector<bool>& ahead) {
   std::vector<size_t> exchanges;
+  size_t end = 0;
   for (size_t index = 0; index < tasks.size(); ++index) {
     const auto* collective = std::get_if<Collective>(&tasks[index].work);
     if (!ahead[index] && collective && collective->kind == Collective::Kind::kAllToAll)
       exchanges.push_back(index);
+    if (does<tables::MakeReady, tables::Status>(tasks[index])) end = index + 1;
   }
-  return exchanges.empty() ? 0 : exchanges[(exchanges.size() - 1) / 2] + 1;
+  return exchanges.empty() ? end : exchanges[(exchanges.size() - 1) / 2] + 1;
 }
 
 }  // namespace
@@ -74,6 +84,9 @@ void look_ahead(std::vector<Task>& tasks, Lowered& lowered) {
   std::map<int, int> next;
   for (size_t index = 0; index < tasks.size(); ++index) {
     if (!ahead[index]) continue;
+    // A prefetch takes little room, and must start early since it waits for the bus.
+    if (auto* spec = std::get_if<KernelSpec>(&tasks[index].work))
+      spec->yields = !does<tables::Prefetch>(tasks[index]);
     for (BufferUse& use : tasks[index].uses) {
       Range& range = buffers[use.buffer].range;
       if (range.space == Space::kState) continue;

@@ -25,16 +25,23 @@ LOCKSTEP_INLINE void prefetch_probes(const TableMemory& table, const KeyRecord* 
   }
 }
 
+// kNone unless the key is trained.
+LOCKSTEP_INLINE uint32_t find_entry(const TableMemory& table, const KeyRecord& record) {
+  for (uint32_t slot = first_slot(record.key, record.part, table.index_size);
+       table.index[slot] != kNone; slot = next_slot(slot, table.index_size)) {
+    const uint32_t number = table.index[slot];
+    const KeyEntry& entry = table.entries[number];
+    if (holds(entry, record)) return (entry.state & KeyEntry::kTrained) != 0 ? number : kNone;
+  }
+  return kNone;
+}
+
 LOCKSTEP_INLINE uint32_t find_row(const TableMemory& table, const KeyRecord& record,
                                   const TableShape& shape) {
   if (record.part == kNone || owner_of(record.key, shape) != shape.shard) return kNone;
   if (!shape.grows) return static_cast<uint32_t>(record.key) / shape.shards;
-  for (uint32_t slot = first_slot(record.key, record.part, table.index_size);
-       table.index[slot] != kNone; slot = next_slot(slot, table.index_size)) {
-    const KeyEntry& entry = table.entries[table.index[slot]];
-    if (holds(entry, record)) return (entry.state & KeyEntry::kTrained) != 0 ? entry.row : kNone;
-  }
-  return kNone;
+  const uint32_t number = find_entry(table, record);
+  return number == kNone ? kNone : table.entries[number].row;
 }
 
 template <typename Phases>
@@ -47,6 +54,39 @@ void run(Phases& phases, const Find& op, const Call& call) {
   phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
     if (shape.grows) prefetch_probes(*table, records, i, count);
     rows[i] = find_row(*table, records[i], shape);
+  });
+}
+
+// The result of Recall, for `count` records.
+struct Recalled {
+  Recalled(uint32_t* words, uint32_t count)
+      : rows(words),
+        entries(rows + count),
+        unknown(entries + count),
+        unknown_count(unknown + count) {}
+
+  uint32_t* rows;
+  // kFlag for the records that `unknown` lists.
+  uint32_t* entries;
+  uint32_t* unknown;
+  uint32_t* unknown_count;
+};
+
+template <typename Phases>
+void run(Phases& phases, const Recall& op, const Call& call) {
+  const TableMemory* table = call.table();
+  const KeyRecord* records = call.input<KeyRecord>(op.kRecords);
+  const uint32_t count = call.inputs<KeyRecord>(op.kRecords);
+  const Recalled recalled(call.result<uint32_t>(), count);
+  phases.each(1, [=] LOCKSTEP_ITEM(uint32_t) { *recalled.unknown_count = 0; });
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    prefetch_probes(*table, records, i, count);
+    const KeyRecord record = records[i];
+    const uint32_t number = record.part == kNone ? kNone : find_entry(*table, record);
+    const bool is_unknown = number == kNone && record.part != kNone;
+    recalled.rows[i] = number == kNone ? kNone : table->entries[number].row;
+    recalled.entries[i] = is_unknown ? kFlag : number;
+    if (is_unknown) recalled.unknown[fetch_add(recalled.unknown_count, 1U)] = i;
   });
 }
 
@@ -90,17 +130,23 @@ void run(Phases& phases, const Insert& op, const Call& call) {
   auto* rows = call.result<uint32_t>();
   uint32_t* entries = rows + count;
   uint32_t* slots = rows;
+  const Recalled recalled(call.input<uint32_t>(op.kRecalled), count);
   phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
-    const bool full = lacks_room(*table, count);
-    if (i == 0) table->counters.full = full ? 1 : 0;
+    if (i == 0) table->counters.full = lacks_room(*table, count) ? 1 : 0;
+    if (recalled.entries[i] != kFlag) {
+      rows[i] = recalled.rows[i];
+      entries[i] = recalled.entries[i];
+      return;
+    }
     prefetch_probes(*table, records, i, count);
-    slots[i] = full || records[i].part == kNone ? kNone : claim_slot(*table, records, i);
+    slots[i] = lacks_room(*table, count) ? kNone : claim_slot(*table, records, i);
     entries[i] = slots[i] == kNone ? kNone : table->index[slots[i]];
     // A stale read of a slot that has just been claimed.
     if (slots[i] != kNone && entries[i] == kNone)
       entries[i] = fetch_add(table->index + slots[i], 0U);
   });
-  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+  phases.some(recalled.unknown_count, 1, [=] LOCKSTEP_ITEM(uint32_t item, uint32_t) {
+    const uint32_t i = recalled.unknown[item];
     if (entries[i] == (kFlag | i)) {
       const uint32_t number = table->index[slots[i]] = fetch_add(&table->counters.entries, 1U);
       table->entries[number] = {static_cast<uint32_t>(records[i].key),
@@ -115,8 +161,9 @@ void run(Phases& phases, const Insert& op, const Call& call) {
       }
     }
   });
-  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
-    if (i == 0 && table->counters.free_rows < 0) table->counters.free_rows = 0;
+  phases.some(recalled.unknown_count, 1, [=] LOCKSTEP_ITEM(uint32_t item, uint32_t) {
+    if (item == 0 && table->counters.free_rows < 0) table->counters.free_rows = 0;
+    const uint32_t i = recalled.unknown[item];
     if (slots[i] == kNone) return;
     const uint32_t number = entries[i] < kFlag ? entries[i] : table->index[slots[i]];
     const KeyEntry& entry = table->entries[number];
@@ -128,16 +175,16 @@ void run(Phases& phases, const Insert& op, const Call& call) {
 // Repeats of a key write the same values.
 template <typename Phases>
 void give_first_values(Phases& phases, const TableMemory* table, const uint32_t* rows,
-                       const uint32_t* entries, uint32_t count, uint32_t counted_columns) {
+                       const uint32_t* entries, Recalled recalled, uint32_t counted_columns) {
   constexpr uint32_t kLanes = Phases::kFewLanes;
-  phases.each(uint64_t{count} * kLanes, [=] LOCKSTEP_ITEM(uint64_t item) {
-    const uint32_t i = item / kLanes;
+  phases.some(recalled.unknown_count, kLanes, [=] LOCKSTEP_ITEM(uint32_t item, uint32_t lane) {
+    const uint32_t i = recalled.unknown[item];
     if (entries[i] < kFlag || rows[i] == kNone) return;
     const KeyEntry entry = table->entries[entries[i] - kFlag];
     for (int state = 0; state < table->state_count; ++state) {
       const TableState stored = table->states[state];
       float* values = values_of(*table, state, rows[i]);
-      for (uint32_t j = item % kLanes; j < stored.width; j += kLanes) {
+      for (uint32_t j = lane; j < stored.width; j += kLanes) {
         const bool counts = state == 0 && j < counted_columns;
         values[j] =
             counts ? 0 : first_value(stored, uint64_t{part_of(entry)} << 32, key_of(entry), j);
@@ -156,11 +203,17 @@ void run(Phases& phases, const CountKeys& op, const Call& call) {
   const uint32_t* entries = call.input<uint32_t>(op.kInserted) + count;
   const int64_t* step = call.input<int64_t>(op.kStep);
   const float* condition = call.input<float>(op.kCondition);
-  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
-    if (*condition == 0 || entries[i] == kNone) return;
-    KeyEntry& entry = table->entries[entries[i] & ~kFlag];
-    if (shape.tracks_age) entry.last_step = static_cast<uint32_t>(*step);
-    if (entries[i] < kFlag) return;
+  const Recalled recalled(call.input<uint32_t>(op.kRecalled), count);
+  if (shape.tracks_age) {
+    phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+      if (*condition != 0 && entries[i] != kNone)
+        table->entries[entries[i] & ~kFlag].last_step = static_cast<uint32_t>(*step);
+    });
+  }
+  phases.some(recalled.unknown_count, 1, [=] LOCKSTEP_ITEM(uint32_t item, uint32_t) {
+    const uint32_t i = recalled.unknown[item];
+    if (*condition == 0 || entries[i] == kNone || entries[i] < kFlag) return;
+    KeyEntry& entry = table->entries[entries[i] - kFlag];
     const uint32_t enough = shape.admit_after > 0 ? shape.admit_after : 1;
     for (uint32_t old = entry.state;;) {
       const uint32_t seen = (old & KeyEntry::kCountMask) + records[i].count;

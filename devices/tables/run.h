@@ -21,8 +21,10 @@ inline int64_t workspace_bytes(const KernelSpec& spec) {
       },
       [&](const MakeReady&) { return call.shape().cached ? misses(call.results<uint32_t>()) : 0; },
       [&](const Prefetch&) { return misses(call.inputs<uint32_t>(Prefetch::kRows)); },
-      [](const OneOf<Pack, SkipPadding, Find, Insert, Gather, ListReceived, CountKeys, Status,
-                     FirstValues, Reindex, EmptyCache, Decay> auto&) { return int64_t{0}; });
+      [](const OneOf<Pack, SkipPadding, Find, Recall, Insert, Gather, ListReceived, CountKeys,
+                     Status, FirstValues, Reindex, EmptyCache, Decay> auto&) {
+        return int64_t{0};
+      });
 }
 
 template <typename Phases>
@@ -33,8 +35,10 @@ void run(Phases& phases, const MakeReady& op, const Call& call) {
   auto* places = call.result<uint32_t>();
   const bool cached = call.shape().cached;
   if (cached) fill_cache(phases, call.table(), rows, count, 0, call.workspace);
-  if (call.shape().grows)
-    give_first_values(phases, table, rows, rows + count, count, op.counted_columns);
+  if (call.shape().grows) {
+    give_first_values(phases, table, rows, rows + count,
+                      {call.input<uint32_t>(op.kRecalled), count}, op.counted_columns);
+  }
   phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
     places[i] = cached && rows[i] != kNone ? table->line_of_row[rows[i]] : rows[i];
   });

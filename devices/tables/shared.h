@@ -3,6 +3,7 @@
 //   each(count, body)           calls body(i) for every i below count
 //   rows(count, width, body)    calls body(i, lane, lanes) for as many lanes as suit the width
 //   transfers(&count, body)     the same, for a count on the device and rows in host memory
+//   some(&count, lanes, body)   calls body(i, lane), for a count on the device
 // Each kind of kernel has an overload of run(phases, op, call).
 // A phase ends before the next begins. On a GPU its items race, so which entry, row, line or place
 // a key gets varies between runs. No result depends on that.

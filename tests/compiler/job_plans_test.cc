@@ -120,7 +120,7 @@ TEST_CASE("a Paddle program's 408 slots take one lookup") {
       find_work<LoopsKernel>(plan, [](const LoopsKernel& x) { return looked_up_slots(x) > 0; });
   REQUIRE(lookups.size() == 1);
   CHECK(looked_up_slots(*work_of<LoopsKernel>(plan.instructions[lookups[0]])) == 408);
-  CHECK(plan.instructions.size() <= 40);
+  CHECK(plan.instructions.size() <= 41);
 }
 
 TEST_CASE("HSTU's activations are not stored in f32") {

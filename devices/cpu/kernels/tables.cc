@@ -22,6 +22,11 @@ struct LoopPhases {
   }
 
   template <typename Body>
+  void some(const uint32_t* count, uint32_t /*lanes*/, const Body& body) {
+    for (uint32_t i = 0, end = *count; i < end; ++i) body(i, 0);
+  }
+
+  template <typename Body>
   void transfers(const uint32_t* count, const Body& body) {
     rows(*count, 0, body);
   }
