@@ -9,6 +9,7 @@ units = {
     'matmuls', 'probes', 'repeats', 'rewriter', 'routing', 'sharding', 'simplify', 'state_storage',
     'small_tables', 'step_limits', 'table_costs', 'table_placement', 'tables'],
   'compiler/pipeline': ['compile', 'shared_part', 'startup'],
-  'compiler/schedule': ['arena', 'look_ahead', 'memory_order', 'micro_batches', 'parts', 'schedule',
+  'compiler/schedule': ['arena', 'cover_exchange', 'look_ahead', 'memory_order', 'micro_batches',
+    'parts', 'schedule',
     'streams', 'tasks', 'waits'],
 }

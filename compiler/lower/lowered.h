@@ -36,6 +36,8 @@ struct Task {
   Work work;
   std::vector<BufferUse> uses;
   std::string source;
+  // It waits its turn on the main stream, where it would otherwise start as soon as it could.
+  bool is_deferred = false;
 };
 
 // Either a task that fuses with nothing, or the stages that fill one buffer. Their accesses name

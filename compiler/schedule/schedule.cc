@@ -86,6 +86,10 @@ Plan schedule(std::vector<Task> tasks, Lowered& lowered, const CompileOptions& o
     }
   }
   if (options.looks_ahead) look_ahead(tasks, lowered);
+  if (options.looks_ahead && options.side_streams > 0 && !options.save_memory) {
+    cover_exchange(tasks, find_dependencies(tasks, lowered.buffers.size()), lowered,
+                   {options.device, options.ranks});
+  }
   Dependencies dependencies = find_dependencies(tasks, lowered.buffers.size());
   std::vector<int> streams =
       assign_streams(tasks, dependencies, options.save_memory ? 0 : options.side_streams);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "compiler/lower/lowered.h"
+#include "core/network.h"
 
 namespace lockstep {
 
@@ -24,7 +25,11 @@ using Dependencies = std::vector<std::vector<int>>;
 
 // Makes the tasks that route a batch's keys work on the next batch, if there are any.
 void look_ahead(std::vector<Task>& tasks, Lowered& lowered);
-// The longest chain takes the main stream, and other work runs beside it while streams last.
+// Moves work on the weights' gradients behind the start of the tables' last exchange.
+void cover_exchange(std::vector<Task>& tasks, const Dependencies& dependencies,
+                    const Lowered& lowered, const Network& network);
+// The longest chain and deferred work take the main stream. The rest runs beside it while streams
+// last.
 std::vector<int> assign_streams(const std::vector<Task>& tasks, const Dependencies& dependencies,
                                 int side_streams);
 // Gives arena buffers their offsets, and returns the arena's size. Two share bytes only if `order`

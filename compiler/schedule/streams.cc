@@ -7,21 +7,21 @@ namespace {
 
 constexpr int kFirstSideStream = Plan::kCommunicationStream + 1;
 
-// Microseconds on a GPU, roughly: only the comparison between chains matters.
+// Microseconds on a GPU, roughly: only the comparison between chains matters. A sort counts little,
+// since it goes first on any stream.
 double estimated_cost(const Task& task) {
   constexpr double kLaunch = 3;
   constexpr double kBytesPerMicrosecond = 2e6;
   constexpr double kProductsPerMicrosecond = 1e8;
-  constexpr double kSortedPerMicrosecond = 6000;
+  // The step stands still during an exchange of rows, so what leads to one is the most urgent.
+  constexpr double kExchange = 1000;
+  if (const auto* collective = std::get_if<Collective>(&task.work))
+    return collective->kind == Collective::Kind::kAllToAll ? kExchange : kLaunch;
   const auto* spec = std::get_if<KernelSpec>(&task.work);
   if (!spec) return kLaunch;
   if (const auto* matmul = std::get_if<MatmulKernel>(&spec->body)) {
     const auto results = static_cast<double>(matmul->m * matmul->n);
     return kLaunch + results * static_cast<double>(matmul->k) / kProductsPerMicrosecond;
-  }
-  if (std::holds_alternative<SortEntriesKernel>(spec->body)) {
-    const int64_t entries = spec->operands[SortEntriesKernel::kEntries].elements;
-    return 3 * kLaunch + static_cast<double>(entries) / kSortedPerMicrosecond;
   }
   if (const auto* attention = std::get_if<AttentionKernel>(&spec->body)) {
     const int64_t products =
@@ -83,7 +83,7 @@ std::vector<int> assign_streams(const std::vector<Task>& tasks, const Dependenci
     order.append(dependencies[index]);
     if (std::holds_alternative<Collective>(tasks[index].work)) {
       streams[index] = Plan::kCommunicationStream;
-    } else if (!on_chain[index] && side_streams > 0) {
+    } else if (!on_chain[index] && !tasks[index].is_deferred && side_streams > 0) {
       const size_t side = pick_side_stream(latest, order, index);
       latest[side] = index;
       streams[index] = kFirstSideStream + static_cast<int>(side);

@@ -95,6 +95,17 @@ TEST_CASE("keys and votes travel a step early, and rows and gradients in 16 bits
   CHECK_FALSE(plan.instructions[find_work<Collective>(plan)[0]].works_ahead());
 }
 
+TEST_CASE("weight gradients are computed while the tables' gradients travel") {
+  const Plan plan = plan_on(8, "dcnv2", 8192);
+  int covering = 0;
+  for (const Instruction& instruction : plan.instructions) {
+    const auto* collective = work_of<Collective>(instruction);
+    if (collective && collective->kind == Collective::Kind::kAllToAll) covering = 0;
+    if (work_of<MatmulKernel>(instruction) && instruction.stream == Plan::kMainStream) ++covering;
+  }
+  CHECK(covering > 0);
+}
+
 TEST_CASE("free memory chooses only between placements that round alike") {
   const auto placed = [](int64_t rows, int64_t free_bytes) {
     const auto limit = [&](CompileOptions& options) { options.tables.device_bytes = free_bytes; };
