@@ -71,6 +71,8 @@ def test_the_stand_in_sends_what_real_sockets_carry(host, lockstep, ranks):
 def test_less_memory_at_a_restart_changes_no_byte(lockstep, device, tmp_path):
     lockstep("synth", "deepfm", "--rows", 2000, "--to", tmp_path)
     small = ["--set", "model.deepfm.hidden=16", "--set", "data.batch_size=256"]
+    # The table is then too large for any device to replicate.
+    small += ["--set", "model.deepfm.embedding_dim=16"]
 
     def train(output, epochs, *more):
         arguments = [*small, "--set", f"epochs={epochs}", *more]
