@@ -4,7 +4,11 @@
 results=$(mktemp -d)
 skip_log=$results/skipped
 touch "$skip_log" "$results/counts" "$results/failed" "$results/0.out"
-trap 'jobs -p | xargs -r kill 2>/dev/null; rm -rf "$results"' EXIT
+clean_up() {
+  jobs -p | xargs -r kill 2>/dev/null || true
+  rm -rf "$results"
+}
+trap clean_up EXIT
 
 # run_suite NAME SECONDS COMMAND...: a crash or a time-out counts as one failure. The log lines
 # that tests provoke are not shown.
@@ -36,12 +40,17 @@ in_background() {
   background+=($!)
 }
 
-# Fails if any test did.
-print_totals() {
+await_background() {
   local pid
   for pid in "${background[@]}"; do
     wait "$pid" || echo "FAILED: suites in the background did not finish" >>"$results/failed"
   done
+  background=()
+}
+
+# Fails if any test did.
+print_totals() {
+  await_background
   cat "$results"/*.out
   echo "== Total"
   sed -E 's/^SKIPPED .* -- /skipped: /' "$skip_log" | sort | uniq -c

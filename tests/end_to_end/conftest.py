@@ -27,6 +27,13 @@ def pytest_addoption(parser):
     parser.addoption("--paddle-cases", help="what `python -m paddle_cases` wrote, if not in extra/")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The GPU's longest tests are those that kill ranks, so they start first."""
+    kills = ("kill", "chaos", "snapshot")
+    items.sort(key=lambda item: not ("[cuda" in item.name and any(w in item.name for w in kills)))
+
+
 class Lockstep:
     """Runs the program. A command that outlasts its time is killed, and fails the test."""
 

@@ -46,6 +46,11 @@ def capped_refusal(lockstep, *arguments, megabytes, cpu_seconds=120, cwd=None):
     return result.stderr
 
 
+def unshared_environment():
+    """For processes that may be killed, which can harm other clients of NVIDIA's MPS."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("CUDA_MPS_")}
+
+
 def write_job(folder):
     rng = random.Random(0)
     for part, rows in enumerate(ROWS):
@@ -121,7 +126,7 @@ class Host:
         self.started = []
 
     def start(self, *arguments, prefix=(), **variables):
-        environment = {**os.environ, "STARTED_BY_TEST": str(self.folder), **variables}
+        environment = {**unshared_environment(), "STARTED_BY_TEST": str(self.folder), **variables}
         log = self.folder / f"command-{len(self.started)}.log"
         program = self.lockstep.server if arguments[0] == "serve" else self.lockstep.path
         self.started.append(Started([*prefix, program, *arguments], log, environment))

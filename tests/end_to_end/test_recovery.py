@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from processes import SLOW, report_of, wait_for
+from processes import SLOW, report_of, unshared_environment, wait_for
 
 OFTEN = [*SLOW, "--set", "checkpoint.every_steps=5"]
 
@@ -64,7 +64,10 @@ def test_a_short_round_of_chaos(lockstep, device):
     script = Path(__file__).parents[2] / "benchmarks/chaos.py"
     options = ["--lockstep", lockstep.path, "--device", device, "--freeze-share", "0"]
     result = subprocess.run(
-        [sys.executable, script, *options, "--faults", "15"], capture_output=True, text=True
+        [sys.executable, script, *options, "--faults", "15"],
+        capture_output=True,
+        text=True,
+        env=unshared_environment(),
     )
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["faults"] == 15
