@@ -64,23 +64,23 @@ std::optional<SnapshotIndex> Snapshot::index() const {
 
 std::optional<StateImage> Snapshot::restore(const SnapshotIndex& index,
                                             const std::function<void()>& tick) {
-  memory_ = map(end_of(index));
+  memory_ = map(end_of(index), MAP_SHARED);
   if (!memory_) return std::nullopt;
   *arrays_.mutable_arrays() = index.arrays();
   StateImage image = image_of_arrays();
   return restore_image(state_, image, tick) ? std::optional(std::move(image)) : std::nullopt;
 }
 
-Buffer Snapshot::map(int64_t bytes) const {
-  void* data =
-      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, descriptor_, 0);
+Buffer Snapshot::map(int64_t bytes, int flags) const {
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, descriptor_, 0);
   if (data == MAP_FAILED) return nullptr;
   return {static_cast<std::byte*>(data), [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
 }
 
 // Its pages are made and touched here, so that training does not wait for that.
 Buffer Snapshot::allocate(int64_t bytes) const {
-  Buffer memory = fallocate(descriptor_, 0, 0, bytes) == 0 ? map(bytes) : nullptr;
+  Buffer memory =
+      fallocate(descriptor_, 0, 0, bytes) == 0 ? map(bytes, MAP_SHARED | MAP_POPULATE) : nullptr;
   return memory ? state_.group().device().pin(std::move(memory), bytes) : nullptr;
 }
 

@@ -1,7 +1,10 @@
 #include "runtime/saving/state_image.h"
 
+#include <atomic>
 #include <cstring>
+#include <future>
 
+#include "base/cores.h"
 #include "runtime/state_files.h"
 
 namespace lockstep {
@@ -14,6 +17,43 @@ int64_t held_bytes(const StateView& view) {
 // No tensor's name has a line break.
 std::string table_array(const TableLayout& table, std::string_view part) {
   return fmt::format("{}\n{} shards\n{}", table.name(), table.shards(), part);
+}
+
+constexpr int64_t kChunkBytes = 8 << 20;
+
+struct Chunk {
+  std::span<const std::byte> from;
+  std::byte* to;
+  bool is_to_host;
+};
+
+// Pages that a process has not touched yet come far more slowly than the bus could take them, so
+// several threads share the work.
+void copy_chunks(const std::vector<Chunk>& chunks, Device& device,
+                 const std::function<void()>& tick) {
+  constexpr int kMostThreads = 8;
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    const auto stream = device.create_stream("restore", StreamPriority::kNormal);
+    const auto done = device.create_event();
+    Buffer pinned;
+    for (size_t i = 0; (i = next++) < chunks.size(); tick()) {
+      const auto& [from, to, is_to_host] = chunks[i];
+      if (!is_to_host && !pinned) pinned = device.allocate_pinned(kChunkBytes);
+      std::ranges::copy(from, is_to_host ? to : pinned.get());
+      if (is_to_host) continue;
+      stream->copy(to, pinned.get(), std::ssize(from));
+      stream->record(*done);
+      wait_for(*done, nullptr, after(std::chrono::minutes(10)), "a copy of the model");
+    }
+  };
+  int64_t bytes = 0;
+  for (const Chunk& chunk : chunks) bytes += std::ssize(chunk.from);
+  std::vector<std::future<void>> helpers(
+      std::min<int64_t>(bytes / kChunkBytes, std::min(core_count(), kMostThreads) - 1));
+  for (auto& helper : helpers) helper = std::async(std::launch::async, work);
+  work();
+  for (auto& helper : helpers) helper.get();
 }
 
 }  // namespace
@@ -73,19 +113,18 @@ bool restore_image(State& state, const StateImage& image, const std::function<vo
     std::memcpy(&counters, saved->second.bytes.data(), sizeof counters);
     table->make_room_for(counters);
   }
+  std::vector<Chunk> chunks;
   const StateImage own = image_of(state);
   for (const auto& [name, array] : own.arrays) {
     const auto saved = image.arrays.find(name);
     if (saved == image.arrays.end() || saved->second.bytes.size() != array.bytes.size())
       return false;
-    if (array.bytes.empty()) continue;
-    if (array.on_host) {
-      std::memcpy(array.bytes.data(), saved->second.bytes.data(), array.bytes.size());
-    } else {
-      own.copy(array.bytes.data(), saved->second.bytes.data(), std::ssize(array.bytes));
+    for (int64_t at = 0; at < std::ssize(array.bytes); at += kChunkBytes) {
+      const int64_t bytes = std::min(kChunkBytes, std::ssize(array.bytes) - at);
+      chunks.push_back({saved->second.bytes.subspan(at, bytes), &array.bytes[at], array.on_host});
     }
-    tick();
   }
+  copy_chunks(chunks, state.group().device(), tick);
   for (const auto& [name, table] : state.tables().all()) table->take_contents();
   return true;
 }

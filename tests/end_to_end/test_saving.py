@@ -187,6 +187,18 @@ def test_a_killed_trainer_goes_on_from_host_memory(host, unbroken):
     unbroken.check(host.output)
 
 
+def test_a_large_snapshot_comes_back_whole(host, lockstep):
+    host.job.write_text(host.job.read_text().replace("rows: 100", "rows: 300000"))
+    settings = SLOW + with_settings("strategy.tables=SHARDED")
+    run = host.run(*settings, *with_settings("checkpoint.snapshot_seconds=0.5"))
+    wait_for(lambda: host.training(step=5)["ranks"][1]["snapshot_step"] > 0)
+    kill_between_snapshots(host)
+    host.open_gate()
+    assert "from the snapshot" in run.wait()
+    lockstep.train(host.job, host.folder / "whole", *settings, ranks=2)
+    assert model_of(host.output) == model_of(host.folder / "whole")
+
+
 def test_a_lost_worker_takes_its_snapshot_with_it(host, unbroken):
     run = host.run(*SLOW, *OFTEN)
     kill_after_a_snapshot(host, "worker_pid")

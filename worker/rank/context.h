@@ -55,6 +55,7 @@ class Supervision {
   std::atomic<int64_t> checkpoint_step = 0;
   std::atomic<int64_t> checkpoints_served = 0;
   std::atomic<double> checkpoint_pause_seconds = 0;
+  std::atomic<int64_t> snapshot_step = 0;
   // Rises during long work that is not a step, so that it is not taken for a stall.
   std::atomic<int64_t> chores_done = 0;
   // Rises whenever rank 0 has written partitions.jsonl.

@@ -132,6 +132,7 @@ control::TrainerReport Heartbeat::make_report() {
   reported_.set_fraction(progress.fraction);
   reported_.set_checkpoints_served(supervision_.checkpoints_served);
   reported_.set_checkpoint_step(supervision_.checkpoint_step);
+  reported_.set_snapshot_step(supervision_.snapshot_step);
   reported_.set_checkpoint_pause_seconds(supervision_.checkpoint_pause_seconds);
   if (const auto partitions = files.take_partitions())
     *reported_.mutable_partitions() = *partitions;

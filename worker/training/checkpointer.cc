@@ -68,6 +68,7 @@ std::optional<TrainingPosition> Checkpointer::find() {
   const std::vector<uint64_t> ids = group.gather<uint64_t>(is_newest ? own.id() : 0);
   if (ids.front() != 0 && std::ranges::count(ids, ids.front()) == group.size()) {
     found_snapshot_ = own;
+    supervision_.snapshot_step = own.position().step();
     // Or a job that dies often would never reach the disk.
     is_overdue_ |= own.position().step() > saved_step();
     state_.tables().count_as_free(snapshot_.held_bytes());
@@ -194,6 +195,7 @@ void Checkpointer::seal_snapshot(const TrainingPosition& position, const std::st
   *index.mutable_position() = position;
   index.set_checkpoint(checkpoint);
   snapshot_.seal(std::move(index));
+  supervision_.snapshot_step = position.step();
 }
 
 void Checkpointer::take_snapshot(TrainingPosition position, const std::string& cursor) {
