@@ -12,6 +12,7 @@
 #   long, catalogue       the longest sequences, and 10 million items
 #   tables, keys          the kinds of table, and 100 million keys, which take 22 GB in TMPDIR
 #   memory, copies, adult the strategies; the last needs LOCKSTEP_TEST_DATA
+#   interruptions         what saving and a kill cost a dlrm of 33 GB, with 110 GB in TMPDIR
 #   recovery              a checkpoint's pause, a kill and a freeze, on two ranks
 set -euo pipefail
 for name in EXPORTED LOCKSTEP_TEST_DATA; do
@@ -49,6 +50,9 @@ measure() {
     keys) limited python3 benchmarks/tables.py keys ;;
     memory | copies) limited python3 benchmarks/strategies.py "$1" ;;
     adult) limited python3 benchmarks/strategies.py adult --adult "${LOCKSTEP_TEST_DATA:?}/adult" ;;
+    interruptions)
+      limited python3 benchmarks/interruptions.py && limited python3 benchmarks/interruptions.py --growing
+      ;;
     recovery)
       build/lockstep synth deepfm --rows 100000 --to build/recovery &&
         limited python3 benchmarks/recovery.py build/recovery/job.pbtxt --device cuda
@@ -56,7 +60,7 @@ measure() {
   esac
 }
 
-parts=(steps kernel model launches exported files parquet modelled cpu long catalogue tables keys memory copies adult recovery)
+parts=(steps kernel model launches exported files parquet modelled cpu long catalogue tables keys memory copies adult interruptions recovery)
 (($# > 0)) || set -- "${parts[@]}"
 for part in "$@"; do [[ " ${parts[*]} " == *" $part "* ]] || usage 2; done
 mkdir -p "$folder"

@@ -21,7 +21,7 @@ Status = dict[str, Any]
 
 
 class Watcher:
-    def __init__(self, lockstep: Path, output: Path, run: subprocess.Popen[bytes]) -> None:
+    def __init__(self, lockstep: Path, output: Path, run: subprocess.Popen[Any]) -> None:
         self.connect = ["--connect", str(output)]
         self.lockstep = lockstep
         self.run = run
