@@ -53,6 +53,15 @@ TEST_CASE("a fault in an op names the file, the op and the cause") {
                     ContainsSubstring("its Ids slots of the input"));
 }
 
+TEST_CASE("a concatenation whose first input lacks the axis is refused") {
+  const TempDir dir;
+  const std::string ops =
+      variable("flat", "FP32", "4", "persistable: true") +
+      op("concat", {}, "y",
+         "inputs { parameter: 'X' arguments: ['flat', 'rows'] } attrs { name: 'axis' i: 1 }");
+  CHECK_THROWS_WITH(import_program(lookup_job(dir, ops)), ContainsSubstring("op 1, concat"));
+}
+
 TEST_CASE("a table whose rows are updated takes no other update") {
   const TempDir dir;
   const std::string backward = "attrs { name: 'op_role' i: 1 } attrs { name: 'value' f: 1 }";

@@ -128,6 +128,7 @@ void lower_unsqueeze(Op& op) {
 // Whether all pieces hold a T, and differ in no dim but the stored `axis`.
 template <typename T>
 bool joinable(const std::vector<Value>& pieces, int axis) {
+  if (axis >= pieces[0].type.rank()) return false;
   return std::ranges::all_of(pieces, [&](const Value& piece) {
     Dims dims = piece.type.dims;
     if (piece.type.rank() == pieces[0].type.rank()) dims[axis] = pieces[0].type.dims[axis];
