@@ -143,17 +143,18 @@ struct SkipPadding {
 struct Find {
   enum : uint8_t { kHeader, kRecords };
 };
-// What Insert will give for the keys that are trained already, which only a sweep can change, and
-// then a list of the other records. It runs during the step before, and spares Insert most work.
+// The rows and entries of the keys that are trained already, which only a sweep can change, and
+// then a list of the other records. It runs during the step before, and leaves those to Insert.
 struct Recall {
   static constexpr int64_t words_for(int64_t records) { return 3 * records + 1; }
   enum : uint8_t { kHeader, kRecords };
 };
-// The row of each key that is admitted, and then the entries of all the keys.
+// The rows of the records that Recall listed, if their keys are admitted, and then their entries.
+// A table with a cache gets the other rows too.
 struct Insert {
   enum : uint8_t { kHeader, kRecords, kRecalled };
 };
-// The rows that Find or Insert gave, or their lines in the cache. New rows get their first values.
+// The rows of all records, or their lines in the cache. New rows get their first values.
 // Only a table that grows has kRecalled.
 struct MakeReady {
   enum : uint8_t { kHeader, kRows, kRecalled };

@@ -265,7 +265,7 @@ class TableStep {
     const bool is_replica = table_.shards() == 1;
     const tables::Gather gather{.first = is_replica ? table_.rank * table_.exchange_keys : 0,
                                 .width = width};
-    looked_up_ = call(gather, {header_, rows_, places_, states_[0]},
+    looked_up_ = call(gather, {header_, shape_.cached ? rows_ : places_, places_, states_[0]},
                       {rows_dtype(), {table_.exchange_keys * table_.shards(), width}});
     if (!is_replica) looked_up_ = cast(communicate(Kind::kAllToAll, looked_up_), DType::kF32);
   }

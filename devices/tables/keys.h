@@ -65,8 +65,10 @@ struct Recalled {
         unknown(entries + count),
         unknown_count(unknown + count) {}
 
-  uint32_t* rows;
+  LOCKSTEP_INLINE bool knows(uint32_t i) const { return rows[i] != kFlag; }
+
   // kFlag for the records that `unknown` lists.
+  uint32_t* rows;
   uint32_t* entries;
   uint32_t* unknown;
   uint32_t* unknown_count;
@@ -84,8 +86,8 @@ void run(Phases& phases, const Recall& op, const Call& call) {
     const KeyRecord record = records[i];
     const uint32_t number = record.part == kNone ? kNone : find_entry(*table, record);
     const bool is_unknown = number == kNone && record.part != kNone;
-    recalled.rows[i] = number == kNone ? kNone : table->entries[number].row;
-    recalled.entries[i] = is_unknown ? kFlag : number;
+    recalled.rows[i] = is_unknown ? kFlag : number == kNone ? kNone : table->entries[number].row;
+    recalled.entries[i] = number;
     if (is_unknown) recalled.unknown[fetch_add(recalled.unknown_count, 1U)] = i;
   });
 }
@@ -119,8 +121,8 @@ LOCKSTEP_INLINE bool lacks_room(const TableMemory& table, uint64_t keys) {
          used.rows - used.free_rows + keys > table.row_capacity;
 }
 
-// `entries` gets each key's entry, flagged if its row needs first values. If every key might be new
-// and they would not all fit, it sets `full` and does nothing.
+// `entries` gets each unknown key's entry, flagged if its row needs first values. If there is such a
+// key and all the records would not fit as new ones, it sets `full` and does nothing.
 template <typename Phases>
 void run(Phases& phases, const Insert& op, const Call& call) {
   TableMemory* table = call.table();
@@ -131,13 +133,9 @@ void run(Phases& phases, const Insert& op, const Call& call) {
   uint32_t* entries = rows + count;
   uint32_t* slots = rows;
   const Recalled recalled(call.input<uint32_t>(op.kRecalled), count);
-  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
-    if (i == 0) table->counters.full = lacks_room(*table, count) ? 1 : 0;
-    if (recalled.entries[i] != kFlag) {
-      rows[i] = recalled.rows[i];
-      entries[i] = recalled.entries[i];
-      return;
-    }
+  phases.some(recalled.unknown_count, 1, [=] LOCKSTEP_ITEM(uint32_t item, uint32_t) {
+    if (item == 0) table->counters.full = lacks_room(*table, count) ? 1 : 0;
+    const uint32_t i = recalled.unknown[item];
     prefetch_probes(*table, records, i, count);
     slots[i] = lacks_room(*table, count) ? kNone : claim_slot(*table, records, i);
     entries[i] = slots[i] == kNone ? kNone : table->index[slots[i]];
@@ -169,6 +167,10 @@ void run(Phases& phases, const Insert& op, const Call& call) {
     const KeyEntry& entry = table->entries[number];
     rows[i] = entry.row;
     entries[i] = (entry.state & KeyEntry::kTrained) == 0 ? kFlag | number : number;
+  });
+  if (!shape.cached) return;
+  phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+    if (recalled.knows(i)) rows[i] = recalled.rows[i];
   });
 }
 
@@ -206,8 +208,9 @@ void run(Phases& phases, const CountKeys& op, const Call& call) {
   const Recalled recalled(call.input<uint32_t>(op.kRecalled), count);
   if (shape.tracks_age) {
     phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
-      if (*condition != 0 && entries[i] != kNone)
-        table->entries[entries[i] & ~kFlag].last_step = static_cast<uint32_t>(*step);
+      const uint32_t number = recalled.knows(i) ? recalled.entries[i] : entries[i];
+      if (*condition != 0 && number != kNone)
+        table->entries[number & ~kFlag].last_step = static_cast<uint32_t>(*step);
     });
   }
   phases.some(recalled.unknown_count, 1, [=] LOCKSTEP_ITEM(uint32_t item, uint32_t) {

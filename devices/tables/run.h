@@ -36,11 +36,17 @@ void run(Phases& phases, const MakeReady& op, const Call& call) {
   const bool cached = call.shape().cached;
   if (cached) fill_cache(phases, call.table(), rows, count, 0, call.workspace);
   if (call.shape().grows) {
-    give_first_values(phases, table, rows, rows + count,
-                      {call.input<uint32_t>(op.kRecalled), count}, op.counted_columns);
+    const Recalled recalled(call.input<uint32_t>(op.kRecalled), count);
+    give_first_values(phases, table, rows, rows + count, recalled, op.counted_columns);
+    if (!cached) {
+      phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
+        places[i] = recalled.knows(i) ? recalled.rows[i] : rows[i];
+      });
+    }
   }
+  if (!cached) return;
   phases.each(count, [=] LOCKSTEP_ITEM(uint32_t i) {
-    places[i] = cached && rows[i] != kNone ? table->line_of_row[rows[i]] : rows[i];
+    places[i] = rows[i] == kNone ? kNone : table->line_of_row[rows[i]];
   });
 }
 
