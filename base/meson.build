@@ -1,7 +1,7 @@
 units = {
   'base': ['address', 'address_space', 'checksum', 'control_groups', 'cores', 'error', 'file',
     'fingerprint', 'host_limits', 'json', 'json_walk', 'launch', 'log', 'message', 'module',
-    'objects', 'output_folder', 'process', 'retention', 'scan', 'signals', 'storage', 'suggest',
+    'objects', 'output_folder', 'parallel', 'process', 'retention', 'scan', 'signals', 'storage', 'suggest',
     'task_pool', 'token', 'utf8'],
   'base/text': ['byte_source', 'decoder', 'encoding', 'other_formats'],
 }

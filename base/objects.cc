@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/module.h"
+#include "base/parallel.h"
 #include "base/scan.h"
 #include "modules/parquet/parquet_module.h"
 
@@ -183,20 +184,7 @@ void close_object_store() {
 
 void overlap_requests(const std::string& path, int64_t count,
                       const std::function<void(int64_t)>& work) {
-  std::atomic<int64_t> next = 0;
-  const auto take_turns = [&] {
-    try {
-      for (int64_t i = next++; i < count; i = next++) work(i);
-    } catch (...) {
-      next = count;
-      throw;
-    }
-  };
-  std::vector<std::future<void>> others;
-  for (int64_t i = 1; is_object_path(path) && i < std::min(count, kRequestsAtOnce); ++i)
-    others.push_back(std::async(std::launch::async, take_turns));
-  take_turns();
-  for (std::future<void>& other : others) other.get();
+  parallel_for(count, is_object_path(path) ? kRequestsAtOnce : 1, work);
 }
 
 }  // namespace lockstep

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Measures the share of its speed that `dlrm` with Adagrad keeps while it saves, and a kill's cost.
 
-Each epoch has as many ids as each table has rows, so every checkpoint must write all of the state.
+Each epoch has as many ids as each table has rows, and the learning rate is too low for gradients to
+vanish, so every checkpoint must write all of the state.
 The share is against a run that saves nothing. A kill costs the restart, and the steps since the
 last snapshot, whose mean age comes from the whole run. It needs NumPy, and room in $TMPDIR for
 one more copy of the state than the job keeps checkpoints.
@@ -59,7 +60,7 @@ def running(options: argparse.Namespace, folder: Path, *more: str) -> Iterator[W
         f"data.batch_size={options.batch}",
         f"data.cache={folder / 'rows'}",
     ]
-    settings += ["optimizer=adagrad { learning_rate: 0.001 }", *options.set, *more]
+    settings += ["optimizer=adagrad { learning_rate: 1e-6 }", *options.set, *more]
     if options.device == "cuda":
         settings.append("strategy.precision=BF16")
     with tempfile.TemporaryDirectory(dir=folder) as name:
@@ -77,11 +78,15 @@ def next_report(watcher: Watcher) -> tuple[Status, float]:
 
 
 def observe(watcher: Watcher, seconds: float) -> tuple[float, float]:
-    """Steps a second, and the mean steps since a snapshot."""
+    """Steps a second, and the mean steps since a snapshot. It takes whole intervals of those."""
     first, start = next_report(watcher)
-    behind = []
-    while time.monotonic() < start + seconds:
+    behind: list[int] = []
+    latest = first["snapshot_step"]
+    while True:
         rank = watcher.until(lambda _: True)["ranks"][0]
+        if time.monotonic() > start + seconds and (rank["snapshot_step"] > latest or not latest):
+            break
+        latest = rank["snapshot_step"]
         behind.append(rank["step"] - rank["snapshot_step"])
         time.sleep(0.25)
     last, end = next_report(watcher)

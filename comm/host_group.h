@@ -62,6 +62,10 @@ class HostGroup {
   int64_t least(int64_t own) const { return std::ranges::min(gather(own)); }
   // For each rank, the lowest rank on its host.
   std::vector<int> hosts() const;
+  int64_t ranks_on_host() const {
+    const std::vector<int> all = hosts();
+    return std::ranges::count(all, all[rank()]);
+  }
 
   // Uploads `bytes`, lets `collective` work on them in place, and downloads them again.
   void exchange(std::span<std::byte> bytes,

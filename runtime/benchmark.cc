@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <functional>
-#include <future>
 #include <unordered_set>
 #include <utility>
 
+#include "base/cores.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "comm/stand_in.h"
 #include "data/synthetic/synthetic_rows.h"
 #include "data/synthetic/workloads.h"
@@ -24,13 +25,10 @@ class Rounds final : public BatchSource {
       : batches_(std::max(device.kind() == DeviceKind::kCuda ? 256 : 32, ranks)),
         steps_(rounds * size()) {
     const int64_t bytes = layout.bytes(rows_of(0).max_ragged_ids(layout.row_capacity));
-    std::vector<std::future<Batch>> drawn;
-    for (int64_t seed = 0; seed < size(); ++seed) {
-      std::byte* data = memory_.emplace_back(device.allocate_pinned(bytes)).get();
-      drawn.push_back(std::async(std::launch::async,
-                                 [&, seed, data] { return rows_of(seed).fill(layout, data); }));
-    }
-    for (int64_t i = 0; i < size(); ++i) batches_[i] = drawn[i].get();
+    for (int64_t i = 0; i < size(); ++i) memory_.push_back(device.allocate_pinned(bytes));
+    parallel_for(size(), core_count(), [&](int64_t seed) {
+      batches_[seed] = rows_of(seed).fill(layout, memory_[seed].get());
+    });
     empty_ = {.data = memory_.emplace_back(device.allocate_pinned(bytes)).get(), .dry_lanes = 1};
     std::fill_n(empty_.data, bytes, std::byte{0});
   }

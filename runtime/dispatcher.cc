@@ -1,11 +1,10 @@
 #include "runtime/dispatcher.h"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <thread>
 
+#include "base/cores.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "comm/host_group.h"
 #include "core/lists.h"
 #include "core/plan_printer.h"
@@ -55,17 +54,10 @@ void Dispatcher::create_streams() {
 void Dispatcher::compile_kernels() {
   if (communicator_) kernels_ = communicator_->compile_collectives(plan_);
   kernels_.resize(plan_.instructions.size());
-  std::atomic<size_t> next = 0;
-  const auto compile_some = [&] {
-    for (size_t index = next++; index < kernels_.size(); index = next++) {
-      const auto* spec = std::get_if<KernelSpec>(&plan_.instructions[index].work);
-      if (spec) kernels_[index] = device_.compile(*spec);
-    }
-  };
-  std::vector<std::future<void>> helpers(
-      std::min<size_t>(std::max(std::thread::hardware_concurrency(), 1U), kernels_.size()));
-  for (auto& helper : helpers) helper = std::async(std::launch::async, compile_some);
-  for (auto& helper : helpers) helper.get();
+  parallel_for(std::ssize(kernels_), core_count(), [&](int64_t index) {
+    const auto* spec = std::get_if<KernelSpec>(&plan_.instructions[index].work);
+    if (spec) kernels_[index] = device_.compile(*spec);
+  });
 }
 
 void Dispatcher::bind(const std::function<std::byte*(const Range&)>& address) {

@@ -5,5 +5,5 @@ units = {
     'state', 'state_files', 'state_memory', 'state_patcher',
     'step_loop', 'step_loop_diagnosis', 'step_loop_hogwild', 'token_capacity'],
   'runtime/saving': ['changed_rows', 'piece_chain', 'snapshot', 'state_image', 'state_share'],
-  'runtime/tables': ['sweep', 'table', 'table_tensors', 'tables'],
+  'runtime/tables': ['sweep', 'table', 'table_loading', 'table_tensors', 'tables'],
 }

@@ -114,7 +114,7 @@ class TensorMatcher {
     }
     for (const StateView& view : views) {
       if (view.role == StateRole::kParameter || !checkpoint_) continue;
-      const auto owner = chosen_.find(owner_of(view.name));
+      const auto owner = chosen_.find(parameter_of(view.name));
       load_from(owner == chosen_.end() ? files_.back() : owner->second, view, tick);
     }
     return names();
@@ -218,7 +218,7 @@ std::vector<StateView> saved_views(std::vector<StateView> views) {
   return views;
 }
 
-std::string owner_of(const std::string& name) {
+std::string parameter_of(const std::string& name) {
   constexpr std::string_view kPrefix = "optimizer/";
   return name.starts_with(kPrefix) ? name.substr(name.find('/', kPrefix.size()) + 1) : name;
 }

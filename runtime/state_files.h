@@ -44,7 +44,7 @@ void load_saved_values(State& state, const Program& program);
 // Those that a checkpoint holds.
 std::vector<StateView> saved_views(std::vector<StateView> views);
 // The parameter that "optimizer/KIND/NAME" belongs to. Any other name stands for itself.
-std::string owner_of(const std::string& name);
+std::string parameter_of(const std::string& name);
 // Throws RecurringError unless these f32 values are all finite.
 void require_finite(const std::string& parameter, std::span<const std::byte> values);
 

@@ -15,7 +15,8 @@
 #include "job/moved_paths.h"
 #include "job/torch_graph.h"
 #include "proto/job.pb.h"
-#include "store/recorded_files.h"
+#include "store/checkpoints/checkpoint_folder.h"
+#include "store/checkpoints/recorded_files.h"
 #include "store/report.h"
 #include "store/versions.h"
 
@@ -246,12 +247,7 @@ Job job_saved_in(const OutputFolder& folder) {
 }  // namespace
 
 bool holds_checkpoint_to_resume(const OutputFolder& folder) {
-  std::error_code error;
-  for (const auto& entry : fs::directory_iterator(folder.checkpoints(), error)) {
-    if (entry.path().filename().string().starts_with("step-") && entry.is_directory(error))
-      return true;
-  }
-  return false;
+  return !checkpoint_names(folder).empty();
 }
 
 std::optional<std::string> report_of_success(const OutputFolder& folder) {

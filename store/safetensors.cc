@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <future>
 #include <utility>
 
 #include "base/checksum.h"
@@ -32,13 +33,19 @@ std::string head_of(const std::string& path, std::span<const TensorSource* const
   return head.insert(0, reinterpret_cast<const char*>(&length), kLengthBytes);
 }
 
+// While `take` has one chunk, on another thread, the next is filled.
 void for_each_chunk(const TensorSource& tensor, const std::function<void(std::string_view)>& take) {
   const int64_t bytes = tensor.type.bytes();
-  std::string chunk;
+  std::string filling;
+  std::string filled;
+  std::future<void> taking;
   for (int64_t offset = 0; offset < bytes; offset += kTensorChunkBytes) {
-    chunk.resize(std::min(kTensorChunkBytes, bytes - offset));
-    tensor.fill(offset, std::as_writable_bytes(std::span(chunk)));
-    take(chunk);
+    filling.resize(std::min(kTensorChunkBytes, bytes - offset));
+    tensor.fill(offset, std::as_writable_bytes(std::span(filling)));
+    if (taking.valid()) taking.get();
+    if (offset + kTensorChunkBytes >= bytes) return take(filling);
+    filled.swap(filling);
+    taking = std::async(std::launch::async, take, std::string_view(filled));
   }
 }
 

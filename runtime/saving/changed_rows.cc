@@ -3,10 +3,8 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <atomic>
-#include <future>
 
-#include "base/cores.h"
+#include "base/parallel.h"
 #include "runtime/state_files.h"
 
 namespace lockstep {
@@ -20,7 +18,7 @@ constexpr int64_t kWindowBytes = int64_t{32} << 20;
 constexpr int64_t kMostRowsInWindow = 1 << 20;
 // A flat tensor is compared in runs of this many elements.
 constexpr int64_t kFlatRun = 4096;
-constexpr int kMostScanThreads = 8;
+constexpr int64_t kMostScanThreads = 8;
 
 int64_t bytes_in_row(const Columns& columns) {
   int64_t bytes = 0;
@@ -43,28 +41,23 @@ std::vector<uint64_t> hash_rows(const StateImage& image, const Columns& columns,
                                 int64_t run, const Tick& tick) {
   std::vector<uint64_t> hashes(ceil_div(rows, run));
   const int64_t window = round_up(rows_in_window(columns), run);
-  std::atomic<int64_t> next = 0;
-  const auto work = [&] {
-    std::vector<std::byte> spare;
-    for (int64_t begin = 0; (begin = next.fetch_add(window)) < rows; tick()) {
-      for (const StateShare::Column& column : columns) {
-        const auto bytes = read_rows(image, column, begin, std::min(begin + window, rows), spare);
-        const size_t step = run * column.row_bytes;
-        uint64_t* hash = &hashes[begin / run];
-        for (size_t at = 0; at < bytes.size(); at += step, ++hash) {
-          // XXH3 is slower with a seed.
-          *hash = math::mix(*hash) + XXH3_64bits(&bytes[at], std::min(step, bytes.size() - at));
+  const int64_t windows = ceil_div(rows, window);
+  parallel_ranges(
+      windows, std::min(windows, kMostScanThreads), [&](int64_t, int64_t first, int64_t end) {
+        std::vector<std::byte> spare;
+        for (int64_t begin = first * window; begin < end * window; begin += window, tick()) {
+          for (const StateShare::Column& column : columns) {
+            const auto bytes =
+                read_rows(image, column, begin, std::min(begin + window, rows), spare);
+            const size_t step = run * column.row_bytes;
+            uint64_t* hash = &hashes[begin / run];
+            for (size_t at = 0; at < bytes.size(); at += step, ++hash) {
+              // XXH3 is slower with a seed.
+              *hash = math::mix(*hash) + XXH3_64bits(&bytes[at], std::min(step, bytes.size() - at));
+            }
+          }
         }
-      }
-    }
-  };
-  const bool on_host = std::ranges::all_of(
-      columns, [&](const auto& it) { return image.arrays.at(it.array).on_host; });
-  const int64_t threads = on_host && rows > window ? std::min(core_count(), kMostScanThreads) : 1;
-  std::vector<std::future<void>> helpers;
-  for (int64_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
+      });
   return hashes;
 }
 
@@ -100,6 +93,10 @@ class NumberedRows final : public ChangedRows {
   NumberedRows(StateShare::Numbered rows, Tick tick)
       : share_(std::move(rows)), tick_(std::move(tick)), run_(share_.is_flat ? kFlatRun : 1) {}
 
+  int64_t bytes_in(const StateImage& /*image*/) const override {
+    return share_.rows * bytes_in_row(share_.columns);
+  }
+
   Bytes scan(const StateImage& image) override {
     std::vector<uint64_t> now = hash_rows(image, share_.columns, share_.rows, run_, tick_);
     has_changed_.assign(now.size(), true);
@@ -107,27 +104,29 @@ class NumberedRows final : public ChangedRows {
     hashes_ = std::move(now);
     const int64_t row_bytes = bytes_in_row(share_.columns);
     const int64_t changed = std::min(std::ranges::count(has_changed_, true) * run_, share_.rows);
-    return {share_.rows * row_bytes,
+    return {bytes_in(image),
             changed * (row_bytes + (share_.is_flat ? 0 : int64_t{sizeof(uint32_t)}))};
   }
 
-  void write(const StateImage& image, bool all, PieceWriter& piece) override {
-    if (all) has_changed_.assign(has_changed_.size(), true);
-    const int set = piece.add_set(share_.set);
-    share_.is_flat ? write_runs(image, set, piece) : write_rows(image, set, piece);
+  void write(const StateImage& image, bool all, std::span<PieceWriter> pieces) override {
+    if (all) has_changed_.assign(ceil_div(share_.rows, run_), true);
+    parallel_ranges(std::ssize(has_changed_), std::ssize(pieces),
+                    [&](int64_t part, int64_t begin, int64_t end) {
+                      share_.is_flat ? write_runs(image, begin, end, pieces[part])
+                                     : write_rows(image, begin, end, pieces[part]);
+                    });
   }
 
  private:
-  void write_runs(const StateImage& image, int set, PieceWriter& piece) const {
+  void write_runs(const StateImage& image, int64_t run, int64_t end, PieceWriter& piece) const {
     constexpr int64_t kMostRunsInBlock = 64;
+    const int set = piece.add_set(share_.set);
     const StateShare::Column& column = share_.columns.front();
     std::vector<std::byte> spare;
-    for (int64_t run = 0; run < std::ssize(has_changed_);) {
+    while (run < end) {
       const int64_t first = run++;
       if (!has_changed_[first]) continue;
-      while (run < std::min(std::ssize(has_changed_), first + kMostRunsInBlock) &&
-             has_changed_[run])
-        ++run;
+      while (run < std::min(end, first + kMostRunsInBlock) && has_changed_[run]) ++run;
       const auto bytes =
           read_rows(image, column, first * run_, std::min(run * run_, share_.rows), spare);
       if (!column.parameter.empty()) require_finite(column.parameter, bytes);
@@ -136,16 +135,17 @@ class NumberedRows final : public ChangedRows {
     }
   }
 
-  void write_rows(const StateImage& image, int set, PieceWriter& piece) const {
+  void write_rows(const StateImage& image, int64_t begin, int64_t end, PieceWriter& piece) const {
+    const int set = piece.add_set(share_.set);
     WindowWriter writer(image, share_.columns, piece);
     const int64_t window = rows_in_window(share_.columns);
     RowBatch batch{.shards = share_.stride};
     std::vector<uint32_t> places;
-    for (int64_t begin = 0; begin < share_.rows; begin += window) {
+    for (; begin < end; begin += window) {
       batch.numbers.clear();
       batch.columns.clear();
       places.clear();
-      for (int64_t row = begin; row < std::min(begin + window, share_.rows); ++row) {
+      for (int64_t row = begin; row < std::min(begin + window, end); ++row) {
         if (!has_changed_[row]) continue;
         batch.numbers.push_back(share_.first + row * share_.stride);
         places.push_back(row - begin);
@@ -212,6 +212,10 @@ class KeyedRows final : public ChangedRows {
   KeyedRows(StateShare::Keyed table, Tick tick)
       : share_(std::move(table)), tick_(std::move(tick)) {}
 
+  int64_t bytes_in(const StateImage& image) const override {
+    return rows_in(image) * bytes_in_row(share_.columns);
+  }
+
   // Entries keep their order, and new ones come last, so one pass pairs them with the last scan's.
   // If they did not, keys would only be removed and written again for nothing.
   Bytes scan(const StateImage& image) override {
@@ -246,14 +250,16 @@ class KeyedRows final : public ChangedRows {
     return bytes;
   }
 
-  void write(const StateImage& image, bool all, PieceWriter& piece) override {
+  void write(const StateImage& image, bool all, std::span<PieceWriter> pieces) override {
     int first_set = INT32_MAX;
-    for (const PieceIndex::RowSet& set : share_.sets)
-      first_set = std::min(first_set, piece.add_set(set));
+    for (PieceWriter& piece : pieces) {
+      for (const PieceIndex::RowSet& set : share_.sets)
+        first_set = std::min(first_set, piece.add_set(set));
+    }
     KeyBatch keys(first_set, share_.shards);
     const auto write_keys = [&](int columns, int64_t least) {
       if (keys.size() < least) return;
-      piece.add_rows(keys.with_columns(columns));
+      pieces.front().add_rows(keys.with_columns(columns));
       keys.clear();
       tick_();
     };
@@ -269,7 +275,7 @@ class KeyedRows final : public ChangedRows {
     std::vector<uint32_t> entry_of_row(rows_in(image), kNone);
     for (size_t i = 0; i < entries.size(); ++i) {
       const KeyEntry& entry = entries[i];
-      if (!(all ? seen_[i].is_saved : has_changed_[i])) continue;
+      if (!(all ? is_saved(entry) : has_changed_[i])) continue;
       if (!tables::waits(entry.state)) {
         entry_of_row[entry.row] = i;
         continue;
@@ -279,7 +285,12 @@ class KeyedRows final : public ChangedRows {
       write_keys(3, kMostRowsInWindow);
     }
     write_keys(3, 1);
-    write_rows(WindowWriter(image, share_.columns, piece), entries, entry_of_row, keys);
+    parallel_ranges(std::ssize(entry_of_row), std::ssize(pieces),
+                    [&](int64_t part, int64_t begin, int64_t end) {
+                      write_rows(WindowWriter(image, share_.columns, pieces[part]), entries,
+                                 std::span(entry_of_row).first(end), begin,
+                                 KeyBatch(first_set, share_.shards));
+                    });
   }
 
  private:
@@ -291,16 +302,18 @@ class KeyedRows final : public ChangedRows {
     uint64_t key = 0;
     uint64_t hash = 0;
     uint16_t section = 0;
-    // A step that did not commit may have left an entry that counts for nothing.
     bool is_saved = false;
   };
+
+  // A step that did not commit may have left an entry that counts for nothing.
+  static bool is_saved(const KeyEntry& entry) { return (entry.state & KeyEntry::kCountMask) > 0; }
 
   static Seen see(const KeyEntry& entry, std::span<const uint64_t> row_hashes) {
     const uint64_t count = entry.state & KeyEntry::kCountMask;
     const bool has_row = (entry.state & KeyEntry::kTrained) != 0;
     return {tables::key_of(entry),
             math::mix(has_row ? row_hashes[entry.row] : count) + entry.last_step,
-            static_cast<uint16_t>(section_of(entry)), count > 0};
+            static_cast<uint16_t>(section_of(entry)), is_saved(entry)};
   }
 
   void remove(const Seen& seen) {
@@ -320,10 +333,10 @@ class KeyedRows final : public ChangedRows {
   }
 
   void write_rows(WindowWriter writer, std::span<const KeyEntry> entries,
-                  std::span<const uint32_t> entry_of_row, KeyBatch& keys) const {
+                  std::span<const uint32_t> entry_of_row, int64_t begin, KeyBatch keys) const {
     const int64_t window = rows_in_window(share_.columns);
     std::vector<uint32_t> places;
-    for (int64_t begin = 0; begin < std::ssize(entry_of_row); begin += window) {
+    for (; begin < std::ssize(entry_of_row); begin += window) {
       keys.clear();
       places.clear();
       for (int64_t row = begin; row < std::min(begin + window, std::ssize(entry_of_row)); ++row) {

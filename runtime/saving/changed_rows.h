@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "runtime/saving/state_image.h"
@@ -22,11 +23,14 @@ class ChangedRows {
   };
 
   virtual ~ChangedRows() = default;
+  // About what all of them take, without a scan.
+  virtual int64_t bytes_in(const StateImage& image) const = 0;
   // Compares them with those of the last scan. At the first, all have changed.
   virtual Bytes scan(const StateImage& image) = 0;
-  // Writes those that the scan of this image found, or all. Throws RecurringError for a parameter
-  // that is not finite.
-  virtual void write(const StateImage& image, bool all, PieceWriter& piece) = 0;
+  // Writes those that the scan of this image found, or all, which needs no scan. The pieces share
+  // the work, and must have the same sets. Throws RecurringError for a parameter that is not
+  // finite.
+  virtual void write(const StateImage& image, bool all, std::span<PieceWriter> pieces) = 0;
 };
 
 // `tick` is called now and then, from any thread, and may throw.

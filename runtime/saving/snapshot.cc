@@ -24,6 +24,9 @@ struct Header {
 constexpr int64_t kHeaderBytes = 4096;
 // Copies from a GPU are fastest to aligned addresses.
 constexpr int64_t kAlignment = 256;
+constexpr int64_t kHugePageBytes = 2 << 20;
+// MADV_COLLAPSE of Linux 6.1, which glibc's headers have only since 2.37.
+constexpr int kCollapse = 25;
 
 bool index_is_set(int descriptor) {
   Header header;
@@ -64,24 +67,40 @@ std::optional<SnapshotIndex> Snapshot::index() const {
 
 std::optional<StateImage> Snapshot::restore(const SnapshotIndex& index,
                                             const std::function<void()>& tick) {
-  memory_ = map(end_of(index), MAP_SHARED);
+  memory_ = map(end_of(index));
   if (!memory_) return std::nullopt;
   *arrays_.mutable_arrays() = index.arrays();
   StateImage image = image_of_arrays();
   return restore_image(state_, image, tick) ? std::optional(std::move(image)) : std::nullopt;
 }
 
-Buffer Snapshot::map(int64_t bytes, int flags) const {
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, descriptor_, 0);
-  if (data == MAP_FAILED) return nullptr;
-  return {static_cast<std::byte*>(data), [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
+// Huge pages need an aligned address.
+Buffer Snapshot::map(int64_t bytes) const {
+  const int64_t reserved = bytes + kHugePageBytes;
+  void* start = mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+  const int64_t gap = -reinterpret_cast<intptr_t>(start) & (kHugePageBytes - 1);
+  Buffer memory(static_cast<std::byte*>(start) + gap,
+                [start, reserved](std::byte*) { munmap(start, reserved); });
+  constexpr int kAccess = PROT_READ | PROT_WRITE;
+  if (mmap(memory.get(), bytes, kAccess, MAP_SHARED | MAP_FIXED, descriptor_, 0) == MAP_FAILED)
+    return nullptr;
+  return memory;
 }
 
-// Its pages are made and touched here, so that training does not wait for that.
+// Its pages are made and touched here, so that training does not wait for that. With small ones,
+// a large snapshot adds seconds to the death of a trainer, and to the start of the next.
 Buffer Snapshot::allocate(int64_t bytes) const {
-  Buffer memory =
-      fallocate(descriptor_, 0, 0, bytes) == 0 ? map(bytes, MAP_SHARED | MAP_POPULATE) : nullptr;
-  return memory ? state_.group().device().pin(std::move(memory), bytes) : nullptr;
+  Buffer memory = map(bytes);
+  if (!memory) return nullptr;
+  // The kernel completes a huge page only where there is a small one. It may also decline.
+  for (int64_t end = kHugePageBytes; end <= bytes; end += kHugePageBytes) {
+    if (fallocate(descriptor_, 0, end - 1, 1) != 0) return nullptr;
+    madvise(memory.get() + end - kHugePageBytes, kHugePageBytes, kCollapse);
+  }
+  if (fallocate(descriptor_, 0, 0, bytes) != 0) return nullptr;
+  madvise(memory.get(), bytes, MADV_POPULATE_WRITE);
+  return state_.group().device().pin(std::move(memory), bytes);
 }
 
 bool Snapshot::prepare() {
@@ -97,11 +116,11 @@ bool Snapshot::prepare() {
   if (has_failed || needed > most) {
     lacks_memory_ = true;
     release();
-    write_log(state_.group().leads() ? LogLevel::kWarning : LogLevel::kInfo,
-              fmt::format("host memory has no room for a snapshot of {} MiB, so training pauses "
-                          "while a checkpoint is "
-                          "written, and a restart goes back to the last checkpoint",
-                          needed >> 20));
+    write_log(
+        state_.group().leads() ? LogLevel::kWarning : LogLevel::kInfo,
+        fmt::format("host memory has no room for a snapshot of {} MiB, so training pauses "
+                    "while a checkpoint is written, and a restart goes back to the last checkpoint",
+                    needed >> 20));
     return true;
   }
   // A state that has grown will grow again.

@@ -38,7 +38,7 @@ class Snapshot {
   int64_t held_bytes() const;
 
  private:
-  Buffer map(int64_t bytes, int flags) const;
+  Buffer map(int64_t bytes) const;
   Buffer allocate(int64_t bytes) const;
   StateImage image_of_arrays() const;
   void write_header(int64_t index_offset, int64_t index_bytes) const;

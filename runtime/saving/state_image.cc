@@ -2,9 +2,10 @@
 
 #include <atomic>
 #include <cstring>
-#include <future>
+#include <mutex>
 
 #include "base/cores.h"
+#include "base/parallel.h"
 #include "runtime/state_files.h"
 
 namespace lockstep {
@@ -27,13 +28,16 @@ struct Chunk {
   bool is_to_host;
 };
 
-// Pages that a process has not touched yet come far more slowly than the bus could take them, so
-// several threads share the work.
+// Pinning the source would take longer than this copy through pinned buffers. One thread could not
+// keep the bus busy.
 void copy_chunks(const std::vector<Chunk>& chunks, Device& device,
                  const std::function<void()>& tick) {
-  constexpr int kMostThreads = 8;
+  constexpr int64_t kMostThreads = 16;
+  int64_t bytes = 0;
+  for (const Chunk& chunk : chunks) bytes += std::ssize(chunk.from);
+  const int64_t threads = std::min({bytes / kChunkBytes + 1, int64_t{core_count()}, kMostThreads});
   std::atomic<size_t> next = 0;
-  const auto work = [&] {
+  parallel_for(threads, threads, [&](int64_t) {
     const auto stream = device.create_stream("restore", StreamPriority::kNormal);
     const auto done = device.create_event();
     Buffer pinned;
@@ -46,14 +50,7 @@ void copy_chunks(const std::vector<Chunk>& chunks, Device& device,
       stream->record(*done);
       wait_for(*done, nullptr, after(std::chrono::minutes(10)), "a copy of the model");
     }
-  };
-  int64_t bytes = 0;
-  for (const Chunk& chunk : chunks) bytes += std::ssize(chunk.from);
-  std::vector<std::future<void>> helpers(
-      std::min<int64_t>(bytes / kChunkBytes, std::min(core_count(), kMostThreads) - 1));
-  for (auto& helper : helpers) helper = std::async(std::launch::async, work);
-  work();
-  for (auto& helper : helpers) helper.get();
+  });
 }
 
 }  // namespace
@@ -76,7 +73,9 @@ std::span<const std::byte> StateImage::read(const std::string& array, int64_t of
 
 StateImage image_of(State& state) {
   const bool is_host = state.group().device().kind() == DeviceKind::kCpu;
-  StateImage image{.copy = [&memory = state.memory()](void* to, const void* from, int64_t bytes) {
+  StateImage image{.copy = [&memory = state.memory(), turns = std::make_shared<std::mutex>()](
+                               void* to, const void* from, int64_t bytes) {
+    const std::lock_guard turn(*turns);
     memory.copy(to, from, bytes);
   }};
   for (const StateView& view : saved_views(state.views())) {

@@ -25,7 +25,7 @@ struct StateImage {
                                   std::vector<std::byte>& spare) const;
 
   std::map<std::string, Array> arrays;
-  // To or from the device. It blocks, and no step may be in flight.
+  // To or from the device. It blocks, and no step may be in flight. Any thread may call it.
   std::function<void(void* to, const void* from, int64_t bytes)> copy;
 };
 

@@ -22,11 +22,12 @@ std::string if_parameter(const std::string& name, const TensorType& type, StateR
 void add_matrix(const StateView& view, const std::string& name, Matrices& matrices,
                 StateShare& share) {
   const int64_t rows = view.type.dims[0];
-  const auto [place, is_new] = matrices.try_emplace({owner_of(name), rows}, share.numbered.size());
+  const auto [place, is_new] =
+      matrices.try_emplace({parameter_of(name), rows}, share.numbered.size());
   if (is_new) share.numbered.emplace_back().rows = rows;
   StateShare::Numbered& matrix = share.numbered[place->second];
   const int64_t row_bytes = view.type.bytes() / rows;
-  matrix.set.set_table(owner_of(name));
+  matrix.set.set_table(parameter_of(name));
   *matrix.set.add_tensors() = piece_tensor(name, view.type, row_bytes);
   matrix.columns.push_back({view.name, 0, row_bytes, if_parameter(name, view.type, view.role)});
 }

@@ -6,7 +6,10 @@
 #include <ranges>
 #include <utility>
 
+#include "base/cores.h"
 #include "base/error.h"
+#include "base/parallel.h"
+#include "store/row_streams.h"
 
 namespace lockstep {
 namespace {
@@ -19,166 +22,54 @@ bool is_saved_before(const KeyEntry& a, const KeyEntry& b) {
 }
 
 // Hashed keys spread evenly, so they are first dealt by their top bits into runs that fit the
-// cache. `counts` gets each section's size.
-std::vector<KeyEntry> sorted_entries(Table& table, std::vector<int64_t>& counts) {
+// cache. Each thread deals and sorts its own runs. `counts` gets each section's size.
+std::unique_ptr<KeyEntry[]> sorted_entries(Table& table, std::vector<int64_t>& counts) {
   constexpr uint64_t kMostRuns = 1 << 17;
-  const uint64_t runs = std::min<uint64_t>(table.counters().entries / 32, kMostRuns);
-  const int bits = std::max(static_cast<int>(std::bit_width(runs / counts.size())), 1);
-  const auto for_each_counted = [&](const auto& take) {
-    table.read_entries([&](std::span<const KeyEntry> chunk) {
+  const int64_t count = table.counters().entries;
+  const uint64_t wanted_runs = std::min<uint64_t>(count / 32, kMostRuns);
+  const int bits = std::max(static_cast<int>(std::bit_width(wanted_runs / counts.size())), 1);
+  const int64_t runs = std::ssize(counts) << bits;
+  // Entries that count for nothing come after the last run.
+  const auto run_of = [&](const KeyEntry& entry) {
+    if ((entry.state & KeyEntry::kCountMask) == 0) return runs;
+    return int64_t{section_of(entry)} << bits | entry.key_high >> (32 - bits);
+  };
+  std::vector<int64_t> starts(runs + 2);
+  table.read_entries([&](std::span<const KeyEntry> chunk) {
+    for (const KeyEntry& entry : chunk) ++starts[run_of(entry) + 1];
+  });
+  for (int64_t run = 0; run < runs; ++run) counts[run >> bits] += starts[run + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+
+  const int64_t threads = std::min<int64_t>(count / Table::kChunk + 1, core_count());
+  auto entries = std::make_unique_for_overwrite<KeyEntry[]>(starts[runs]);
+  std::vector<int64_t> next = starts;
+  table.read_entries([&](std::span<const KeyEntry> chunk) {
+    parallel_for(threads, threads, [&](int64_t part) {
+      const int64_t first = runs * part / threads;
+      const int64_t end = runs * (part + 1) / threads;
       for (const KeyEntry& entry : chunk) {
-        if ((entry.state & KeyEntry::kCountMask) == 0) continue;
-        take(entry, size_t{section_of(entry)} << bits | entry.key_high >> (32 - bits));
+        if (const int64_t run = run_of(entry); run >= first && run < end)
+          entries[next[run]++] = entry;
       }
     });
-  };
-  std::vector<int64_t> next((counts.size() << bits) + 1);
-  for_each_counted([&](const KeyEntry& entry, size_t run) {
-    ++counts[section_of(entry)];
-    ++next[run + 1];
   });
-  std::partial_sum(next.begin(), next.end(), next.begin());
-  std::vector<KeyEntry> entries(next.back());
-  for_each_counted([&](const KeyEntry& entry, size_t run) { entries[next[run]++] = entry; });
-  int64_t begin = 0;
-  for (const int64_t end : next) {
+  parallel_for(runs, threads, [&](int64_t run) {
     std::sort(
-        entries.begin() + std::exchange(begin, end), entries.begin() + end,
+        entries.get() + starts[run], entries.get() + starts[run + 1],
         [](const KeyEntry& a, const KeyEntry& b) { return tables::key_of(a) < tables::key_of(b); });
-  }
+  });
   return entries;
 }
-
-int64_t row_bytes_of(const TensorType& type) {
-  return size_of(type.dtype) * (type.rank() > 1 ? type.dims[1] : 1);
-}
-
-std::string part_name(const StateSpec& spec, int64_t part) {
-  return spec.parts.empty() ? spec.name : spec.parts[part].name;
-}
-
-class KeyLoader {
- public:
-  KeyLoader(Table& table, const KeySource& source) : table_(table), source_(source) {}
-
-  std::vector<std::string> run(const std::function<void()>& tick) && {
-    const TableLayout& layout = table_.layout();
-    TableCounters counters{.tick = table_.counters().tick};
-    if (const TableTensor swept_at = swept_at_tensor(layout); reads(swept_at)) {
-      counters.swept_at = read<int64_t>(swept_at, 0, 1)[0];
-    }
-    table_.set_counters(counters);
-    const StateSpec& weights = layout.states[0];
-    for (int64_t section = 0; section < 2 * weights.type.dims[0]; ++section) {
-      if (source_.file_of)
-        file_ = source_.file_of(part_name(weights, section / 2), weights.type.dims[1]);
-      const TableTensor keys = section_tensors(layout, section, 0, 0)[0];
-      if (file_ == nullptr || !reads(keys)) continue;
-      const int64_t count = file_->at(keys.name).type.elements();
-      const std::vector<TableTensor> tensors = section_tensors(layout, section, 0, count);
-      const int64_t chunk =
-          std::clamp<int64_t>(kTensorChunkBytes / layout.row_bytes(), 1, Table::kChunk);
-      last_key_.reset();
-      for (int64_t begin = 0; begin < std::max<int64_t>(count, 1); begin += chunk) {
-        load(tensors, section, begin, std::min(begin + chunk, count));
-        if (tick) tick();
-      }
-    }
-    table_.reindex();
-    return std::move(names_);
-  }
-
- private:
-  bool reads(const TableTensor& tensor) const {
-    if (tensor.role == StateRole::kParameter) return true;
-    if (!source_.all_state || !source_.file_of) return source_.all_state;
-    const auto stored = file_->tensors().find(tensor.name);
-    return stored != file_->tensors().end() &&
-           row_bytes_of(stored->second.type) == row_bytes_of(tensor.type);
-  }
-
-  template <typename T>
-  std::vector<T> read(const TableTensor& tensor, int64_t begin, int64_t end) {
-    const StoredTensor& stored = file_->at(tensor.name);
-    if (stored.type != tensor.type) {
-      throw InputError("{}: {} is {}, but the job's model needs {}; use the job that trained it",
-                       file_->path(), quote(tensor.name), to_string(stored.type),
-                       to_string(tensor.type));
-    }
-    if (begin == 0) names_.push_back(tensor.name);
-    std::vector<T> values((end - begin) * row_bytes_of(tensor.type) / sizeof(T));
-    file_->read(stored, begin * row_bytes_of(tensor.type),
-                std::as_writable_bytes(std::span(values)));
-    return values;
-  }
-
-  // The places of this shard's keys.
-  std::vector<int64_t> own_keys(const std::vector<uint64_t>& keys, const std::string& name) {
-    std::vector<int64_t> own;
-    for (int64_t i = 0; i < std::ssize(keys); ++i) {
-      if (last_key_ && keys[i] <= *last_key_ && file_->has_sorted_keys()) {
-        throw InputError("{}: {} has the key {} after {}; keys must rise, as unsigned numbers",
-                         file_->path(), quote(name), keys[i], *last_key_);
-      }
-      last_key_ = keys[i];
-      if (tables::owner_of(keys[i], table_.shape()) == table_.shape().shard) own.push_back(i);
-    }
-    return own;
-  }
-
-  void load(const std::vector<TableTensor>& tensors, int64_t section, int64_t begin, int64_t end) {
-    const bool waits = section % 2 == 1;
-    const std::vector<uint64_t> keys = read<uint64_t>(tensors[0], begin, end);
-    const std::vector<int64_t> own = own_keys(keys, tensors[0].name);
-    const auto steps = reads(tensors[1]) ? read<uint32_t>(tensors[1], begin, end)
-                                         : std::vector<uint32_t>(keys.size());
-    const auto counts = waits ? read<uint32_t>(tensors[2], begin, end) : std::vector<uint32_t>();
-    table_.reserve(std::ssize(own), waits ? 0 : std::ssize(own));
-    TableCounters counters = table_.counters();
-    for (const TableTensor& tensor : tensors) {
-      if (tensor.field == Field::kValues) load_values(tensor, own, begin, end, counters.rows);
-    }
-    const uint32_t trained = KeyEntry::kTrained | std::max(table_.shape().admit_after, 1U);
-    std::vector<KeyEntry> entries;
-    entries.reserve(own.size());
-    for (const int64_t i : own) {
-      entries.push_back({static_cast<uint32_t>(keys[i]), static_cast<uint32_t>(keys[i] >> 32),
-                         waits ? kNone : counters.rows++, steps[i],
-                         static_cast<uint32_t>(section / 2) << KeyEntry::kPartShift |
-                             (waits ? counts[i] & KeyEntry::kCountMask : trained)});
-    }
-    table_.write_entries(counters.entries, entries);
-    counters.entries += entries.size();
-    counters.waiting_keys += std::ranges::count_if(
-        entries, [](const KeyEntry& entry) { return tables::waits(entry.state); });
-    counters.trained_rows = counters.rows;
-    table_.set_counters(counters);
-  }
-
-  void load_values(const TableTensor& tensor, const std::vector<int64_t>& own, int64_t begin,
-                   int64_t end, int64_t first_row) {
-    const int64_t width = tensor.type.dims[1];
-    const Initializer& initializer = table_.layout().states[tensor.state].initializer;
-    std::vector<float> kept(own.size() * width, static_cast<float>(initializer.a));
-    if (reads(tensor)) {
-      const std::vector<float> values = read<float>(tensor, begin, end);
-      for (int64_t i = 0; i < std::ssize(own); ++i)
-        std::copy_n(&values[own[i] * width], width, &kept[i * width]);
-    }
-    table_.write_values(tensor.state, first_row * width, kept);
-  }
-
-  Table& table_;
-  const KeySource& source_;
-  const TensorFile* file_ = &source_.file;
-  std::optional<uint64_t> last_key_;
-  std::vector<std::string> names_;
-};
 
 }  // namespace
 
 std::vector<StatePart> parts_of(const StateSpec& spec) {
   return spec.parts.empty() ? std::vector<StatePart>{{spec.name, spec.type.dims[0]}} : spec.parts;
+}
+
+std::string part_name(const StateSpec& spec, int64_t part) {
+  return spec.parts.empty() ? spec.name : spec.parts[part].name;
 }
 
 std::vector<TableTensor> section_tensors(const TableLayout& table, int64_t section, int64_t first,
@@ -243,7 +134,8 @@ KeyListing::KeyListing(Table& table, const HostGroup& shards) : table_(table) {
 void KeyListing::list_keys(const HostGroup& shards) {
   const TableLayout& layout = table_.layout();
   std::vector<int64_t> counts(2 * layout.states[0].type.dims[0]);
-  entries_ = sorted_entries(table_, counts);
+  sorted_ = sorted_entries(table_, counts);
+  entries_ = {sorted_.get(), std::reduce(counts.begin(), counts.end(), size_t{0})};
   if (layout.shards() > 1) find_positions(shards);
 
   counts = shards.sums(counts);
@@ -280,7 +172,7 @@ void KeyListing::find_positions(const HostGroup& shards) {
 
 void KeyListing::read(const TableTensor& tensor, int64_t begin, int64_t end,
                       std::span<std::byte> bytes) const {
-  const int64_t row_bytes = row_bytes_of(tensor.type);
+  const int64_t row_bytes = lockstep::row_bytes(tensor.type);
   expect(std::ssize(bytes) == (end - begin) * row_bytes, "whole rows are read");
   if (table_.shape().shards > 1) std::ranges::fill(bytes, std::byte{0});
   begin += tensor.first;
@@ -325,32 +217,6 @@ void KeyListing::read(const TableTensor& tensor, int64_t begin, int64_t end,
     put(places[row], &bytes[row * row_bytes]);
     std::fill_n(&bytes[row * row_bytes], row_bytes, std::byte{0});
   }
-}
-
-void write_fixed(Table& table, const TableTensor& tensor, int64_t offset,
-                 std::span<const std::byte> bytes) {
-  const TableShape& shape = table.shape();
-  const int64_t width = tensor.type.dims[1];
-  const int64_t begin = tensor.first * width + offset / int64_t{sizeof(float)};
-  const int64_t end = begin + std::ssize(bytes) / int64_t{sizeof(float)};
-  // The piece may start and end within a row. This shard's elements of it are neighbours here too.
-  std::vector<float> own;
-  int64_t first = 0;
-  for (int64_t row = begin / width; row * width < end; ++row) {
-    if (row % shape.shards != shape.shard) continue;
-    const int64_t from = std::max(row * width, begin);
-    const int64_t count = std::min((row + 1) * width, end) - from;
-    if (own.empty()) first = row / shape.shards * width + from % width;
-    own.resize(own.size() + count);
-    std::memcpy(&own[own.size() - count], &bytes[(from - begin) * sizeof(float)],
-                count * sizeof(float));
-  }
-  table.write_values(tensor.state, first, own);
-}
-
-std::vector<std::string> load_keys(Table& table, const KeySource& source,
-                                   const std::function<void()>& tick) {
-  return KeyLoader(table, source).run(tick);
 }
 
 }  // namespace lockstep

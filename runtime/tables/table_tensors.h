@@ -2,6 +2,8 @@
 // rows' numbers or caches. docs/tables.md lists them.
 #pragma once
 
+#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,6 +37,7 @@ std::vector<TableTensor> section_tensors(const TableLayout& table, int64_t secti
 TableTensor swept_at_tensor(const TableLayout& table);
 // A table that stacks none is its own one part.
 std::vector<StatePart> parts_of(const StateSpec& spec);
+std::string part_name(const StateSpec& spec, int64_t part);
 
 // A table's keys in their saved order: by part, those with rows first, and then by key.
 class KeyListing {
@@ -55,28 +58,11 @@ class KeyListing {
   }
 
   Table& table_;
-  std::vector<KeyEntry> entries_;
+  std::unique_ptr<KeyEntry[]> sorted_;
+  std::span<const KeyEntry> entries_;
   // Each entry's place among those of all shards, if there are several.
   std::vector<int64_t> positions_;
   std::vector<TableTensor> tensors_;
 };
-
-// Keeps this shard's share of the bytes of a fixed table's tensor.
-void write_fixed(Table& table, const TableTensor& tensor, int64_t offset,
-                 std::span<const std::byte> bytes);
-
-struct KeySource {
-  const TensorFile& file;
-  // Without it, only what a model holds is read, as if seen at step 0.
-  bool all_state = false;
-  // If given, chooses the file for each part of a table, or null to leave that part empty. Whatever
-  // that file lacks besides the part's rows then starts afresh.
-  std::function<const TensorFile*(const std::string& part, int64_t width)> file_of;
-};
-
-// Replaces the keys of a table that grows by this shard's share of the source's, and gives the
-// names that it read.
-std::vector<std::string> load_keys(Table& table, const KeySource& source,
-                                   const std::function<void()>& tick);
 
 }  // namespace lockstep

@@ -20,12 +20,11 @@ const char* more_room_for(const TableLayout& table) {
 }
 
 int64_t stored_keys(const TableLayout& table, const TensorFile& file) {
-  const StateSpec& weights = table.states[0];
-  const auto keys_of = [&](const std::string& name) {
-    return file.tensors().contains(name + "/keys") ? file.at(name + "/keys").type.elements() : 0;
-  };
-  int64_t keys = weights.parts.empty() ? keys_of(weights.name) : 0;
-  for (const StatePart& part : weights.parts) keys += keys_of(part.name);
+  int64_t keys = 0;
+  for (const StatePart& part : parts_of(table.states[0])) {
+    const auto stored = file.tensors().find(part.name + "/keys");
+    if (stored != file.tensors().end()) keys += stored->second.type.elements();
+  }
   return keys;
 }
 
@@ -56,9 +55,7 @@ void warn_of_unused_rules(const std::vector<TableLayout>& tables, const KeyPolic
 void Tables::advise(TableOptions& options) {
   if (!options_) {
     options_ = options;
-    const std::vector<int> hosts = group_.hosts();
-    const int64_t host =
-        once_free_ + free_host_bytes(std::ranges::count(hosts, hosts[group_.rank()]));
+    const int64_t host = once_free_ + free_host_bytes(group_.ranks_on_host());
     const int64_t device =
         group_.device().kind() == DeviceKind::kCpu ? host : group_.device().free_bytes();
     options_->device_bytes = std::min(options.device_bytes, group_.least(share_for_tables(device)));

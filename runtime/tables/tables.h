@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "compiler/pipeline/compile.h"
-#include "runtime/tables/table_tensors.h"
+#include "runtime/tables/table_loading.h"
 
 namespace lockstep {
 

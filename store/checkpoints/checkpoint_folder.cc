@@ -27,7 +27,7 @@ bool is_own_name(std::string name) {
 // Newest first.
 std::vector<std::string> names_in(const fs::path& folder, std::string_view prefix) {
   std::vector<std::string> names;
-  if (!fs::exists(folder)) return names;
+  if (!fs::is_directory(folder)) return names;
   for (const fs::path& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.filename();
     if (name.starts_with(prefix) && is_own_name(name.substr(prefix.size()))) names.push_back(name);
@@ -68,6 +68,10 @@ std::string checkpoint_name(const TrainingPosition& position, bool at_end) {
   const std::string revision =
       position.revision() > 0 ? fmt::format("-r{:06}", position.revision()) : "";
   return fmt::format("step-{:012}{}{}", position.step(), revision, at_end ? "-end" : "");
+}
+
+std::vector<std::string> checkpoint_names(const OutputFolder& output) {
+  return names_in(output.checkpoints(), "");
 }
 
 CheckpointFolder::CheckpointFolder(const OutputFolder& output, const OutputFolder& staging,
@@ -208,7 +212,7 @@ std::optional<Chain> CheckpointFolder::chain_to(const std::string& name,
   const PieceReader reader(piece_path(name, piece));
   Chain chain = reader.index().earlier();
   // A piece without changes only says that its rank is done.
-  if (chain.pieces().empty() || !reader.index().sets().empty())
+  if (chain.pieces_size() < chain.whole_pieces() || !reader.index().sets().empty())
     *chain.add_pieces() = reader.piece();
   return chain;
 }

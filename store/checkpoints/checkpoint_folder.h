@@ -22,6 +22,8 @@ inline constexpr const char* kManifestName = "manifest.pb";
 // Beside the manifest of a checkpoint that has no pieces.
 inline constexpr const char* kStateName = "state.safetensors";
 
+// Of those that a run would resume from, the newest first.
+std::vector<std::string> checkpoint_names(const OutputFolder& output);
 // `at_end` tells the checkpoint at the end of training from another of the same step.
 std::string checkpoint_name(const TrainingPosition& position, bool at_end);
 

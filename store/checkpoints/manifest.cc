@@ -73,9 +73,10 @@ bool has_sound_counts(const Message& message) {
 bool names_only_pieces(const CheckpointManifest& manifest) {
   if (manifest.has_piece_folder() && !is_object_path(manifest.piece_folder())) return false;
   return std::ranges::all_of(manifest.chains(), [](const Chain& chain) {
-    return !chain.pieces().empty() && std::ranges::none_of(chain.pieces(), [](const Piece& piece) {
-      return piece.name().find('/') != std::string::npos;
-    });
+    return chain.whole_pieces() > 0 && chain.pieces_size() >= chain.whole_pieces() &&
+           std::ranges::none_of(chain.pieces(), [](const Piece& piece) {
+             return piece.name().find('/') != std::string::npos;
+           });
   });
 }
 

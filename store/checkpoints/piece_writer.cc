@@ -150,7 +150,7 @@ void PieceWriter::add_rows(const RowBatch& batch) {
 
 Piece PieceWriter::finish(const Chain& earlier) {
   *index_.mutable_earlier() = earlier;
-  if (!earlier.pieces().empty()) {
+  if (earlier.pieces_size() >= earlier.whole_pieces()) {
     auto& sets = *index_.mutable_sets();
     sets.erase(std::remove_if(sets.begin(), sets.end(),
                               [](const auto& set) { return set.blocks().empty(); }),

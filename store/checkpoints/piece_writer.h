@@ -44,7 +44,7 @@ class PieceWriter {
   void add_rows(const RowBatch& batch);
   bool has_rows() const { return has_rows_; }
 
-  // Returns once it is durable. Without earlier pieces, it must have all rows.
+  // Returns once it is durable.
   Piece finish(const Chain& earlier);
 
  private:

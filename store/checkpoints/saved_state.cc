@@ -37,30 +37,30 @@ SavedState::SavedState(std::string folder, const CheckpointManifest& manifest,
 }
 
 void SavedState::add_chain(const Chain& chain, const ShardOfTable& shard_of) {
-  const size_t oldest = pieces_.size();
+  const int64_t oldest = std::ssize(pieces_);
   std::map<Set*, size_t> first_blocks;
   for (const Piece& piece : chain.pieces()) {
     const PieceReader& reader = pieces_.emplace_back(piece_folder_, piece);
+    const bool is_whole = std::ssize(pieces_) <= oldest + chain.whole_pieces();
     for (const PieceIndex::RowSet& stored : reader.index().sets()) {
       Set& set = sets_.try_emplace(stored.tensors(0).name(), Set{&stored}).first->second;
       if (!has_same_tensors(stored, *set.first)) throw_unfitting(path());
       first_blocks.try_emplace(&set, set.blocks.size());
       const Shard shard = shard_of(stored.table());
       for (const PieceIndex::Block& block : stored.blocks()) {
-        if (pieces_.size() == oldest + 1) set.whole_rows += block.rows();
+        if (is_whole) set.whole_rows += block.rows();
         if ((block.residue() - shard.residue) % std::gcd(block.modulus(), shard.shards) != 0)
           continue;
-        set.blocks.push_back({&reader, &stored, &block});
+        set.blocks.push_back({&reader, &stored, &block, is_whole});
       }
     }
   }
   for (const auto& [set, first] : first_blocks) {
-    if (set->first->keyed())
-      drop_replaced_rows(std::span(set->blocks).subspan(first), &pieces_[oldest]);
+    if (set->first->keyed()) drop_replaced_rows(std::span(set->blocks).subspan(first));
   }
 }
 
-void SavedState::drop_replaced_rows(std::span<Block> chain, const PieceReader* oldest) const {
+void SavedState::drop_replaced_rows(std::span<Block> chain) const {
   absl::flat_hash_set<uint64_t> later;
   std::vector<uint64_t> in_piece;
   const PieceReader* piece = nullptr;
@@ -72,7 +72,7 @@ void SavedState::drop_replaced_rows(std::span<Block> chain, const PieceReader* o
       later.insert(in_piece.begin(), in_piece.end());
       in_piece.clear();
     }
-    if (piece == oldest && later.empty()) return;
+    if (block.is_whole && later.empty()) return;
     if (fetched.empty()) {
       fetched.resize(std::min(&block + 1 - chain.data(), kBlocksFetched));
       overlap_requests(piece_folder_, std::ssize(fetched), [&](int64_t i) {
@@ -86,7 +86,7 @@ void SavedState::drop_replaced_rows(std::span<Block> chain, const PieceReader* o
       uint64_t key = 0;
       std::memcpy(&key, &keys[at], sizeof key);
       block.is_live.push_back(!later.contains(key));
-      if (piece != oldest) in_piece.push_back(key);
+      if (!block.is_whole) in_piece.push_back(key);
     }
   }
 }

@@ -40,6 +40,8 @@ class SavedState final : public TensorFile {
     const PieceReader* piece = nullptr;
     const PieceIndex::RowSet* set = nullptr;
     const PieceIndex::Block* block = nullptr;
+    // Of one of its chain's whole pieces.
+    bool is_whole = false;
     // In a keyed set: the rows that no later piece replaces or removes, unless all are, and where
     // they lie among those of the set.
     std::vector<bool> is_live;
@@ -50,7 +52,7 @@ class SavedState final : public TensorFile {
     const PieceIndex::RowSet* first = nullptr;
     // In each chain, oldest first.
     std::vector<Block> blocks;
-    // In the first pieces of all chains.
+    // In the whole pieces of all chains.
     int64_t whole_rows = 0;
   };
   struct Column {
@@ -63,7 +65,7 @@ class SavedState final : public TensorFile {
   };
 
   void add_chain(const Chain& chain, const ShardOfTable& shard_of);
-  void drop_replaced_rows(std::span<Block> chain, const PieceReader* oldest) const;
+  void drop_replaced_rows(std::span<Block> chain) const;
   void list_tensors();
   static Held fetch(const Column& column, const Block& block);
   void hold(const Column& column, std::vector<const Block*> blocks) const;

@@ -46,8 +46,11 @@ struct PlainState {
 
 class SimulatedRank {
  public:
-  SimulatedRank(const CheckpointFolder& folder, uint32_t rank, uint32_t ranks)
-      : chain(folder, [] {}), shape_{.grows = true, .shard = rank, .shards = ranks} {
+  SimulatedRank(const CheckpointFolder& folder, uint32_t rank, uint32_t ranks,
+                int64_t least_piece_bytes)
+      : chain(
+            folder, [] {}, least_piece_bytes),
+        shape_{.grows = true, .shard = rank, .shards = ranks} {
     StateShare::Keyed& keyed = share.keyed.emplace_back(
         StateShare::Keyed{{}, "entries", {{"rows", 0, kSavedRowBytes, "w"}}, ranks});
     const TableLayout table{.states = {{.name = "w", .type = {DType::kF32, {1, kSavedWidth}}}}};
@@ -195,10 +198,13 @@ class SavingGame {
     const std::string name = checkpoint_name(manifest.position(), false);
     for (SimulatedRank& rank : ranks_) {
       const std::string piece = std::to_string(++pieces_);
-      rank.chain.save(name, piece, rank.share, rank.image(state_));
+      rank.chain.save(name, piece, rank.share, rank.image(state_), /*is_last=*/below(8) == 0);
       *manifest.add_chains() = folder_.chain_to(name, piece).value();
     }
-    longest_chain = std::max(longest_chain, manifest.chains(0).pieces_size());
+    const Chain& chain = manifest.chains(0);
+    const int later_pieces = chain.pieces_size() - chain.whole_pieces();
+    longest_chain = std::max(longest_chain, 1 + later_pieces);
+    split_chains += chain.whole_pieces() > 1 && later_pieces > 0 ? 1 : 0;
     folder_.commit(name, manifest, 3);
     saved_[name] = state_;
     check_that_no_piece_is_in_all(manifest);
@@ -265,6 +271,7 @@ class SavingGame {
   uint32_t below(uint64_t limit) { return random_() % limit; }
 
   int longest_chain = 0;
+  int split_chains = 0;
   int fallbacks = 0;
 
  private:
@@ -287,7 +294,7 @@ class SavingGame {
   void resize() {
     ranks_.clear();
     for (uint32_t rank = 0; rank < ranks_count_; ++rank)
-      ranks_.emplace_back(folder_, rank, ranks_count_);
+      ranks_.emplace_back(folder_, rank, ranks_count_, below(2) == 0 ? 300'000 : INT64_MAX);
   }
 
   std::mt19937_64 random_;
@@ -307,6 +314,7 @@ class SavingGame {
 
 TEST_CASE("random saves, evictions, resizes and damaged pieces match a plain map") {
   int longest_chain = 0;
+  int split_chains = 0;
   int fallbacks = 0;
   for (uint64_t seed = 0; seed < 3; ++seed) {
     CAPTURE(seed);
@@ -318,10 +326,12 @@ TEST_CASE("random saves, evictions, resizes and damaged pieces match a plain map
         game.resume(game.below(2) == 0 ? game.damage_a_piece() : std::set<std::string>());
     }
     longest_chain = std::max(longest_chain, game.longest_chain);
+    split_chains += game.split_chains;
     fallbacks += game.fallbacks;
   }
   // Or the rounds have tested little.
   CHECK(longest_chain >= 4);
+  CHECK(split_chains > 0);
   CHECK(fallbacks > 0);
 }
 

@@ -19,16 +19,11 @@ constexpr auto kWriteGrace = std::chrono::minutes(2);
 // How much longer than rank 0 another rank may take to write.
 constexpr auto kPieceLimit = std::chrono::hours(1);
 constexpr auto kLookInterval = std::chrono::milliseconds(50);
-// By default, checkpoints pause training for at most this share of the time, and so do snapshots.
-constexpr double kShareOfPauses = 0.02;
+// By default, training goes on for so many times as long as a pause took before it pauses again.
+constexpr double kTrainingForPause = 37;
 
 bool is_ready(const std::future<void>& future) {
   return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-}
-
-int64_t ranks_on_host(const HostGroup& group) {
-  const std::vector<int> hosts = group.hosts();
-  return std::ranges::count(hosts, hosts[group.rank()]);
 }
 
 // A run replaces or removes these, whether or not it reads them.
@@ -52,7 +47,7 @@ Checkpointer::Checkpointer(const Checkpointing& policy, const RankContext& conte
       tick_(chore_tick(context)),
       folder_(context.output, context.staging, tick_, context.store),
       chain_(folder_, tick_),
-      snapshot_(state, context.snapshot_memory, ranks_on_host(context.group)) {}
+      snapshot_(state, context.snapshot_memory, context.group.ranks_on_host()) {}
 
 std::optional<TrainingPosition> Checkpointer::find() {
   const HostGroup& group = context_.group;
@@ -137,21 +132,24 @@ bool Checkpointer::distrust_snapshot() const {
   return true;
 }
 
+bool Checkpointer::has_trained_enough() const {
+  return seconds_since(std::max(last_saved_, last_copied_)) >= kTrainingForPause * pause_seconds_;
+}
+
 bool Checkpointer::wants_checkpoint() const {
-  const double seconds = policy_.has_every_seconds()
-                             ? policy_.every_seconds()
-                             : std::max(policy_.every_seconds(), save_seconds_ / kShareOfPauses);
+  const double seconds = policy_.every_seconds();
+  // In place of a snapshot, it costs nothing more.
+  const bool is_due = seconds > 0 && seconds_since(last_saved_) >= seconds &&
+                      (policy_.has_every_seconds() || has_trained_enough() || wants_snapshot());
   return supervision_.checkpoints_requested > requests_taken_ ||
-         (policy_.keep() > 0 && is_overdue_) ||
-         (policy_.keep() > 0 && seconds > 0 && seconds_since(last_saved_) >= seconds);
+         (policy_.keep() > 0 && (is_overdue_ || is_due));
 }
 
 bool Checkpointer::wants_snapshot() const {
-  const double seconds = policy_.has_snapshot_seconds()
-                             ? policy_.snapshot_seconds()
-                             : std::max(policy_.snapshot_seconds(), copy_seconds_ / kShareOfPauses);
+  const double seconds = policy_.snapshot_seconds();
   return policy_.keep() > 0 && !snapshot_.lacks_memory() && seconds > 0 &&
-         seconds_since(last_copied_) >= seconds;
+         seconds_since(last_copied_) >= seconds &&
+         (policy_.has_snapshot_seconds() || has_trained_enough());
 }
 
 void Checkpointer::finish_writing() {
@@ -206,7 +204,7 @@ void Checkpointer::take_snapshot(TrainingPosition position, const std::string& c
   const Clock::time_point start = Clock::now();
   if (!snapshot_.lacks_memory() && snapshot_.take(image_of(state_), tick_))
     seal_snapshot(position, "");
-  copy_seconds_ = seconds_since(start);
+  pause_seconds_ = seconds_since(start);
   last_copied_ = Clock::now();
 }
 
@@ -226,10 +224,11 @@ void Checkpointer::save(TrainingPosition position, const std::string& cursor, Oc
   const StateShare share = share_of(state_);
   const StateImage live = image_of(state_);
   const std::optional<StateImage> copy = snapshot_.take(live, tick_);
-  if (copy) copy_seconds_ = seconds_since(copying);
-  const auto write = [this, name, share, image = copy.value_or(live)] {
+  if (copy) pause_seconds_ = seconds_since(copying);
+  const auto write = [this, name, share, occasion, image = copy.value_or(live)] {
     if (leads_ || share.all_ranks_save)
-      chain_.save(name, piece_name(context_.group.rank()), share, image);
+      chain_.save(name, piece_name(context_.group.rank()), share, image,
+                  occasion == Occasion::kEnd);
   };
   const auto conclude = [this, position, name,
                          writers = share.all_ranks_save ? context_.group.size() : 1,
@@ -249,7 +248,7 @@ void Checkpointer::save(TrainingPosition position, const std::string& cursor, Oc
     });
     // A rank without a snapshot has written by now. A step would not wait that long for it.
     context_.group.barrier();
-    save_seconds_ = seconds_since(copying);
+    pause_seconds_ = seconds_since(copying);
   } else {
     write();
     conclude();

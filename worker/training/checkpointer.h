@@ -56,6 +56,7 @@ class Checkpointer {
  private:
   void restore_snapshot();
   const Chain* own_chain() const;
+  bool has_trained_enough() const;
   bool wants_checkpoint() const;
   bool wants_snapshot() const;
   void add_cursors(TrainingPosition& position, const std::string& cursor) const;
@@ -92,8 +93,7 @@ class Checkpointer {
   // At the snapshot's memory.
   Deadline next_look_;
   // How long the latest of each kind held up training.
-  double save_seconds_ = 0;
-  double copy_seconds_ = 0;
+  double pause_seconds_ = 0;
   // Last, since its destructor waits for the thread that uses the rest.
   std::future<void> writing_;
 };

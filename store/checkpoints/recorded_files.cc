@@ -1,13 +1,13 @@
-#include "store/recorded_files.h"
+#include "store/checkpoints/recorded_files.h"
 
 #include <filesystem>
-#include <set>
 
-#include "base/checksum.h"
 #include "base/error.h"
 #include "base/output_folder.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/cursor.pb.h"
+#include "store/checkpoints/checkpoint_folder.h"
+#include "store/checkpoints/manifest.h"
 
 namespace lockstep {
 namespace {
@@ -31,13 +31,10 @@ std::optional<RecordedFiles> from_record(const OutputFolder& folder) {
 
 // The trainers check a manifest, and report one that cannot be used.
 std::optional<RecordedFiles> from_manifest(const fs::path& path) try {
-  const std::string bytes = read_small_file(path).value_or("");
-  const std::optional<std::string_view> body = unsealed(bytes);
-  CheckpointManifest manifest;
+  const std::optional<CheckpointManifest> manifest = read_manifest(path);
   FeedCursor cursor;
-  if (!body || !manifest.ParseFromString(std::string(body->substr(body->find('\n') + 1))) ||
-      manifest.position().cursors().empty() ||
-      !cursor.ParseFromString(manifest.position().cursors(0))) {
+  if (!manifest || manifest->position().cursors().empty() ||
+      !cursor.ParseFromString(manifest->position().cursors(0))) {
     return std::nullopt;
   }
   RecordedFiles recorded = {.sizes_only = !cursor.has_files()};
@@ -52,13 +49,9 @@ std::optional<RecordedFiles> from_manifest(const fs::path& path) try {
 
 std::optional<RecordedFiles> recorded_files(const OutputFolder& folder, bool finished) {
   if (auto recorded = finished ? from_record(folder) : std::nullopt) return recorded;
-  std::set<fs::path, std::greater<>> checkpoints;
-  std::error_code absent;
-  for (const fs::path& path : fs::directory_iterator(folder.checkpoints(), absent)) {
-    if (path.filename().string().starts_with("step-")) checkpoints.insert(path);
-  }
-  for (const fs::path& checkpoint : checkpoints) {
-    if (auto recorded = from_manifest(checkpoint / "manifest.pb")) return recorded;
+  for (const std::string& name : checkpoint_names(folder)) {
+    if (auto recorded = from_manifest(fs::path(folder.checkpoints()) / name / kManifestName))
+      return recorded;
   }
   return std::nullopt;
 }
