@@ -117,6 +117,8 @@ class NcclCommunicator final : public Communicator {
 
   // Destroying flushes what peers still need. Only aborting ends a collective that is stuck.
   ~NcclCommunicator() override {
+    // NCCL forbids both while another thread is in a call.
+    if (is_in_abandoned_call_) return;
     const bool healthy =
         std::uncaught_exceptions() == 0 && async_error() == ncclSuccess && context_.collect();
     try {
@@ -187,6 +189,7 @@ class NcclCommunicator final : public Communicator {
                                           warm_up(comm, size, Collective::Kind::kAllToAll);
                                           return true;
                                         });
+      is_in_abandoned_call_ = !opened;
       if (!opened) throw_unreached(options_);
     }
     return Communicator::compile(collective);
@@ -206,6 +209,7 @@ class NcclCommunicator final : public Communicator {
   ncclComm_t comm_;
   CommunicatorOptions options_;
   bool has_direct_links_ = false;
+  bool is_in_abandoned_call_ = false;
 };
 
 }  // namespace
