@@ -70,16 +70,7 @@ void set_gradient_flow(const Strategy& strategy, StepLoopOptions& options) {
 
 TableOptions table_options(const Job& job, int64_t batch_rows) {
   const Strategy& strategy = job.strategy();
-  const Growth& growth = job.growth();
-  const bool sweeps =
-      growth.max_idle_steps() > 0 || growth.count_decay() < 1 || growth.min_shows() > 0;
-  TableOptions options{.keys = {.admit_after = growth.admit_after(),
-                                .max_idle_steps = growth.max_idle_steps(),
-                                .max_rows = growth.max_rows(),
-                                .count_decay = growth.count_decay(),
-                                .min_shows = growth.min_shows(),
-                                .sweep_steps = sweeps ? growth.sweep_steps() : 0,
-                                .max_waiting_keys = growth.max_waiting_keys()},
+  TableOptions options{.keys = key_policy(job),
                        .batch_rows = batch_rows,
                        .expected_rows = strategy.expected_rows(),
                        .cache_fraction = strategy.table_cache_fraction()};
@@ -110,6 +101,26 @@ JobSetup JobSetup::for_users() const {
   if (!program_->retrieval())
     throw InputError("this model cannot rank a catalogue; sasrec, hstu and two_tower can");
   return up_to_layer(Retrieval::kUserLayer);
+}
+
+KeyPolicy key_policy(const Job& job) {
+  const Growth& growth = job.growth();
+  const bool sweeps =
+      growth.max_idle_steps() > 0 || growth.count_decay() < 1 || growth.min_shows() > 0;
+  return {.admit_after = growth.admit_after(),
+          .max_idle_steps = growth.max_idle_steps(),
+          .max_rows = growth.max_rows(),
+          .count_decay = growth.count_decay(),
+          .min_shows = growth.min_shows(),
+          .sweep_steps = sweeps ? growth.sweep_steps() : 0,
+          .max_waiting_keys = growth.max_waiting_keys()};
+}
+
+std::optional<Draws> JobSetup::draws() const {
+  const std::optional<int64_t> wanted = program_->retrieval().value_or(Retrieval()).negatives;
+  if (!wanted) return std::nullopt;
+  const int64_t items = catalogue()->items->size();
+  return Draws{*wanted == 0 ? items : std::min(*wanted, items), items};
 }
 
 const std::shared_ptr<CurrentCatalogue>& JobSetup::catalogue() const {
@@ -183,13 +194,11 @@ StepLoopOptions JobSetup::step_loop_options(Mode mode) const {
     set_gradient_flow(strategy, options);
     const LaneRange own = lanes_of_rank(lanes, rank_.rank, rank_.ranks);
     options.compile.lists.lanes = own.end - own.first;
-    if (const std::optional<int64_t> wanted =
-            program_->retrieval().value_or(Retrieval()).negatives) {
-      const int64_t items = options.compile.lists.catalogue = catalogue()->items->size();
-      const int64_t count = options.compile.lists.drawn =
-          *wanted == 0 ? items : std::min(*wanted, items);
-      options.draw = [from = catalogue_, seed = job_.seed(), count](int64_t step,
-                                                                    std::vector<uint32_t>& words) {
+    if (const std::optional<Draws> sizes = draws()) {
+      options.compile.lists.drawn = sizes->count;
+      options.compile.lists.catalogue = sizes->items;
+      options.draw = [from = catalogue_, seed = job_.seed()](int64_t step, int64_t count,
+                                                             std::vector<uint32_t>& words) {
         from->items->draw(seed, step, count, words);
       };
     }

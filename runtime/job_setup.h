@@ -44,6 +44,8 @@ class JobSetup {
   const Program& program() const { return *program_; }
   // Of a program that has a Retrieval: the job's data.items, read at the first call.
   const std::shared_ptr<CurrentCatalogue>& catalogue() const;
+  // From that catalogue as it is now, unless training draws no items.
+  std::optional<Draws> draws() const;
 
   // What will not work as the job's author expects.
   std::vector<std::string> warnings() const { return import_warnings(job_, settings_); }
@@ -71,5 +73,7 @@ class JobSetup {
   std::shared_ptr<const Program> program_;
   mutable std::shared_ptr<CurrentCatalogue> catalogue_;
 };
+
+KeyPolicy key_policy(const Job& job);
 
 }  // namespace lockstep

@@ -118,8 +118,18 @@ void StepLoop::prepare_executor(const Batch& batch) {
                                          state_.memory(), options_.executor);
 }
 
+void StepLoop::resize(const Draws& draws) {
+  ListSizes& sizes = options_.compile.lists;
+  if (sizes.drawn == draws.count && sizes.catalogue == draws.items) return;
+  sizes.drawn = draws.count;
+  sizes.catalogue = draws.items;
+  executor_.reset();
+  hogwild_.reset();
+}
+
 ListValues StepLoop::list_values(size_t place) {
-  if (options_.draw) options_.draw(steps_ + static_cast<int64_t>(place), drawn_);
+  if (options_.draw)
+    options_.draw(steps_ + static_cast<int64_t>(place), options_.compile.lists.drawn, drawn_);
   return {drawn_, held_[place].lane_rows};
 }
 
@@ -211,7 +221,8 @@ void StepLoop::upload_next(BatchSource& source, const StepHooks& hooks) {
 }
 
 Pause StepLoop::run_in_turn(BatchSource& source, const StepHooks& hooks) {
-  if (!executor_) prepare_executor(held_.emplace_back(source.next()));
+  if (!executor_)
+    prepare_executor(held_.empty() ? held_.emplace_back(source.next()) : held_.front());
   for (;;) {
     upload_next(source, hooks);
     if (executor_->in_flight() < kStepsAhead) {

@@ -52,6 +52,12 @@ enum class Pause : uint8_t {
 // The weightiest reason that the votes give for a pause after a committed step.
 std::optional<Pause> pause_for(const Votes& votes);
 
+// How many ids a step draws, and from how many.
+struct Draws {
+  int64_t count = 0;
+  int64_t items = 0;
+};
+
 struct StepLoopOptions {
   Mode mode = Mode::kTrain;
   CompileOptions compile;
@@ -65,7 +71,7 @@ struct StepLoopOptions {
   // Fills `compile.hosts` from the ranks' addresses.
   bool finds_hosts = false;
   // Writes the words of the ids that a step draws, by its number.
-  std::function<void(int64_t step, std::vector<uint32_t>& words)> draw;
+  std::function<void(int64_t step, int64_t count, std::vector<uint32_t>& words)> draw;
 };
 
 // The only step loop, for training, evaluating and predicting.
@@ -80,6 +86,8 @@ class StepLoop {
   // All ranks call it. After kEndOfEpoch, finish the source's epoch. After the others, the
   // source's committed rows are exactly those in `state`, and another call goes on from there.
   Pause run(BatchSource& source, const StepHooks& hooks);
+  // All ranks call it alike, between runs. Other sizes need a new plan.
+  void resize(const Draws& draws);
   // For a vote hook: the steps before its own that have not been observed yet.
   int steps_in_flight() const { return hogwild_ ? hogwild_->in_flight() : executor_->uploaded(); }
   // The cause of Pause::kTableFull.

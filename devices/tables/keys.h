@@ -121,8 +121,8 @@ LOCKSTEP_INLINE bool lacks_room(const TableMemory& table, uint64_t keys) {
          used.rows - used.free_rows + keys > table.row_capacity;
 }
 
-// `entries` gets each unknown key's entry, flagged if its row needs first values. If there is such a
-// key and all the records would not fit as new ones, it sets `full` and does nothing.
+// `entries` gets each unknown key's entry, flagged if its row needs first values. If there is such
+// a key and all the records would not fit as new ones, it sets `full` and does nothing.
 template <typename Phases>
 void run(Phases& phases, const Insert& op, const Call& call) {
   TableMemory* table = call.table();
@@ -151,7 +151,7 @@ void run(Phases& phases, const Insert& op, const Call& call) {
                                 static_cast<uint32_t>(records[i].key >> 32),
                                 shape.admit_after == 0 ? take_row(*table) : kNone, 0,
                                 records[i].part << KeyEntry::kPartShift};
-    } else if (entries[i] < kFlag && shape.admit_after > 0) {
+    } else if (entries[i] < kFlag) {
       KeyEntry& entry = table->entries[entries[i]];
       if (entry.row == kNone && (entry.state & KeyEntry::kCountMask) >= shape.admit_after &&
           swap_if(&entry.row, kNone, kFlag) == kNone) {

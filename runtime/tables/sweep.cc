@@ -1,6 +1,7 @@
 #include "runtime/tables/sweep.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "devices/tables/shared.h"
 
@@ -109,6 +110,15 @@ void keep_newest_waiting(Table& table, int64_t keys, const HostGroup& shards) {
 void evict_rows(Table& table, std::span<const uint32_t> rows) {
   keep_if(table, [&](const KeyEntry& entry, int64_t /*number*/) {
     return !std::ranges::binary_search(rows, entry.row);
+  });
+}
+
+void mark_all_seen(Table& table, int64_t step) {
+  int64_t first = 0;
+  table.read_entries([&](std::span<const KeyEntry> chunk) {
+    std::vector<KeyEntry> marked(chunk.begin(), chunk.end());
+    for (KeyEntry& entry : marked) entry.last_step = static_cast<uint32_t>(step);
+    table.write_entries(std::exchange(first, first + std::ssize(marked)), marked);
   });
 }
 

@@ -12,5 +12,6 @@ void sweep(Table& table, const KeyPolicy& policy, const WaitingLimit& waiting, i
 
 // Evicts the keys of these rows, which are sorted.
 void evict_rows(Table& table, std::span<const uint32_t> rows);
+void mark_all_seen(Table& table, int64_t step);
 
 }  // namespace lockstep

@@ -43,7 +43,7 @@ Table::Table(Device& device, const TableLayout& layout, const TableOptions& opti
   if (layout.grows) {
     index_ = reserve_memory(2 * kWord + 1);
     entries_ = reserve_memory(sizeof(KeyEntry));
-    if (options.keys.evicts()) free_list_ = reserve_memory(kWord);
+    free_list_ = reserve_memory(kWord);
   }
   if (shape_.cached) {
     line_of_row_ = reserve_memory(kWord);
@@ -65,7 +65,7 @@ Table::Memory Table::reserve_memory(int64_t item_bytes, bool on_host) {
 
 void Table::add_state(const StateSpec& spec) {
   const int64_t width = spec.type.dims[1];
-  StateMemory& memory = states_.emplace_back();
+  RowMemory& memory = states_.emplace_back();
   memory.rows = reserve_memory(width * kWord, shape_.cached);
   if (shape_.cached) memory.cache = reserve_memory(width * kWord);
   header_.states[header_.state_count++] = {
@@ -135,7 +135,7 @@ std::vector<std::pair<Table::Memory*, int64_t>> Table::sizes_for(int64_t entries
   std::vector<std::pair<Memory*, int64_t>> sizes{
       {&index_, crowded ? index_size_for(entries) * kWord : 0},
       {&entries_, entries * sizeof(KeyEntry)},
-      {&free_list_, rows * kWord},
+      {&free_list_, options_.keys.evicts() ? rows * kWord : 0},
       {&line_of_row_, rows * kWord},
       {&lines_, lines * sizeof(CacheLine)}};
   for (size_t i = 0; i < states_.size(); ++i) {
@@ -207,6 +207,8 @@ void Table::write_entries(int64_t first, std::span<const KeyEntry> entries) {
 }
 
 void Table::write_free_rows(int64_t first, std::span<const uint32_t> rows) {
+  // A server's table loses keys if a later version's job evicts them, which its plan did not know.
+  free_list_.region->grow((first + std::ssize(rows)) * kWord);
   copy(header_.free_list + first, rows.data(), std::ssize(rows) * kWord);
 }
 
@@ -307,7 +309,7 @@ Table::Contents Table::contents() {
 
 int64_t Table::capacity_bytes() const {
   int64_t bytes = int64_t{sizeof(TableCounters)} + entries_.bytes + free_list_.bytes;
-  for (const StateMemory& state : states_) bytes += state.rows.bytes;
+  for (const RowMemory& state : states_) bytes += state.rows.bytes;
   return bytes;
 }
 

@@ -78,7 +78,7 @@ class Table {
     bool on_host = false;
     int64_t bytes = 0;
   };
-  struct StateMemory {
+  struct RowMemory {
     Memory rows;
     Memory cache;
   };
@@ -105,7 +105,7 @@ class Table {
   // The device's copy has the counters.
   TableMemory header_{};
   Buffer device_header_;
-  std::vector<StateMemory> states_;
+  std::vector<RowMemory> states_;
   Memory index_;
   Memory entries_;
   Memory free_list_;

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hourly_logs import Logs, clicks, csv_text, ledger_of, name_of
 from processes import Host, model_of, report_of, state_of, wait_for
+from servers import Server
 from small_jobs import predict, tensors_of, with_settings
 
 ROWS = 1000
@@ -114,6 +115,44 @@ def test_a_week(host, lockstep, tmp_path):
     for name in ("embedding/city", "embedding/city/keys"):
         np.testing.assert_array_equal(models[4][name], models[6][name])
     assert not np.array_equal(models[4]["embedding/ad"], models[6]["embedding/ad"])
+
+
+def request_keys(host):
+    (keys,) = (it for name, it in tensors_of(host.output).items() if name.endswith("request/keys"))
+    return len(keys)
+
+
+def test_keys_are_idle_only_from_when_eviction_is_turned_on(host, lockstep):
+    logs = Logs(host)
+    for hour in range(5):
+        path = logs.write(hour)
+    logs.run(2)
+    server = Server(host, host.output)
+    wait_for(lambda: server.version() == 3)
+    # An hour is 20 steps, and brings 1,000 keys that never recur.
+    evicting = "growth=max_idle_steps: 25 sweep_steps: 5"
+    logs.run(3, evicting)
+    assert request_keys(host) == 4 * ROWS
+    logs.run(4, evicting)
+    assert ROWS < request_keys(host) < 2 * ROWS
+
+    # The server's base is of a job that evicted nothing.
+    wait_for(lambda: server.version() == 5)
+    names = ["price", "age", "ad", "city", "request"]
+    for hour in (0, 4):
+        rows = {name: clicks(hour)[name].tolist() for name in names}
+        expected = predict(lockstep, host.output, path.parents[2] / name_of(hour) / path.name)
+        np.testing.assert_allclose(server.score(rows)[1].ravel(), expected.ravel(), rtol=1e-5)
+
+
+def test_keys_that_waited_get_rows_once_all_are_admitted(host, device):
+    logs = Logs(host)
+    for hour in (0, 1):
+        logs.write(hour, clicks(0))
+    for hour, least in enumerate((2, 0)):
+        settings = with_settings(f"partitions.last={name_of(hour)}", f"growth.admit_after={least}")
+        host.run(*settings, ranks=1, device=device).wait()
+        assert request_keys(host) == hour * ROWS
 
 
 def test_a_new_rate_keeps_the_optimizer_s_state(host, tmp_path):

@@ -243,7 +243,8 @@ def test_a_killed_job_ends_with_the_same_bytes(lockstep, device, host, model):
     assert model_of(host.output) == model_of(host.folder / "unbroken")
 
 
-def test_an_hourly_job_and_its_server_follow_the_catalogue(lockstep, host):
+def start_hourly_job(host):
+    """Gives a function that adds an hour, and a catalogue of so many items."""
     host.job.write_text("""
         data { csv {} sequence { name: "items" max_length: 4 } items: "items.csv" batch_size: 20 }
         model { sasrec { sequence: "items" embedding_dim: 8 } softmax { negatives: 5 } }
@@ -258,6 +259,28 @@ def test_an_hourly_job_and_its_server_follow_the_catalogue(lockstep, host):
         write_rows(folder / "part-0.csv", make_rows(200, hour, 4), ["user", "items"])
         (folder / "_SUCCESS").touch()
 
+    return add_hour
+
+
+def test_a_new_catalogue_trains_as_it_would_after_a_restart(lockstep, host, tmp_path, device):
+    def until(hour):
+        softmax = "model.softmax.negatives=0"
+        return ["--set", f"partitions.last={name_of(hour)}", "--set", softmax]
+
+    add_hour = start_hourly_job(host)
+    add_hour(0, 12)
+    unbroken, restarted = host.output, tmp_path / "restarted"
+    lockstep.train(host.job, restarted, *until(0), device=device, ranks=1)
+    run = host.run(*until(1), device=device, ranks=1)
+    wait_for(lambda: ledger_of(unbroken))
+    add_hour(1, 30)
+    run.wait()
+    lockstep.train(host.job, restarted, *until(1), device=device, ranks=1)
+    assert model_of(unbroken) == model_of(restarted)
+
+
+def test_an_hourly_job_and_its_server_follow_the_catalogue(lockstep, host):
+    add_hour, catalogue = start_hourly_job(host), host.folder / "items.csv"
     rows = make_rows(20, 9, 4)
     path, histories = write_rows(host.folder / "rows.csv", rows), [row["items"] for row in rows]
     add_hour(0, 12)

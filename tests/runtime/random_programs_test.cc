@@ -113,7 +113,7 @@ struct Trial {
     StepLoop loop(program,
                   {.compile = options,
                    .executor = {.poison = true},
-                   .draw = [&](int64_t, auto& words) { words = rows().drawn; }},
+                   .draw = [&](int64_t, int64_t, auto& words) { words = rows().drawn; }},
                   state);
     write_states(state, program.states());
     Results results;

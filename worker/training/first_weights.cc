@@ -13,6 +13,7 @@
 #include "job/live_changes.h"
 #include "job/warm_start.h"
 #include "runtime/state_files.h"
+#include "runtime/tables/sweep.h"
 #include "store/stored_format.h"
 #include "store/versions.h"
 #include "worker/rank/outputs.h"
@@ -178,8 +179,8 @@ bool load_checkpoint(const JobSetup& setup, const RankContext& context, State& s
   };
   if (!job.has_partitions()) return load_exactly();
   Ledger& ledger = *position.mutable_ledger();
-  const JobChanges changes =
-      changes_since(settings_before(job, context, ledger), job, context.output.path());
+  const Job before = settings_before(job, context, ledger);
+  const JobChanges changes = changes_since(before, job, context.output.path());
   ledger.set_settings(live_settings(job).SerializeAsString());
   if (changes.lines.empty()) return load_exactly();
   if (changes.changes_rows && ledger.has_open()) {
@@ -192,6 +193,11 @@ bool load_checkpoint(const JobSetup& setup, const RankContext& context, State& s
   }
   const MatchedTensors tensors =
       load_with_vectors(setup, context, state, changes.new_vectors, &file, true);
+  // A job that evicted nothing did not record when it saw its keys.
+  if (key_policy(job).evicts() && !key_policy(before).evicts()) {
+    for (const auto& [name, table] : state.tables().all())
+      mark_all_seen(*table, std::max<int64_t>(position.step() - 1, 0));
+  }
   for (const std::string& line : changes.lines) {
     if (ledger.changes_size() < kMostChanges) ledger.add_changes(line);
     if (context.group.leads()) log_info("the job has changed: {}", line);

@@ -278,7 +278,10 @@ Statistics TrainingRun::evaluate(std::vector<std::string> files, const std::stri
   request.observe = [this](const CommittedStep& /*step*/) { enter(Phase::kEvaluating); };
   request.wants_stop = [this] { return context_.supervision.stop_requested.load(); };
   try {
-    return scorer_->evaluate(request);
+    Statistics result = scorer_->evaluate(request);
+    // That may have read a new catalogue.
+    if (const auto draws = setup_.draws()) loop_.resize(context_.group.broadcast(*draws));
+    return result;
   } catch (const Stopped&) {
     enter(Phase::kSaving);
     if (unsaved_) save(Occasion::kStopping);
