@@ -62,7 +62,7 @@ def write_job(folder: Path, keys: int, optimizer: str) -> Path:
         model {{ dnn {{ embedding_dim: {WIDTH} }} }}
         table_optimizer {{ {optimizer} {{}} }}
         strategy {{ expected_rows: {keys} }}
-        checkpoint {{ every_seconds: 0 }}
+        checkpoint {{ every_seconds: 0 snapshot_seconds: 0 }}
     """)
     return folder / "job.pbtxt"
 

@@ -215,6 +215,8 @@ def test_a_snapshot_holds_growing_tables_and_the_best_model(host, lockstep, devi
         f"strategy.tables={tables}",
         "growth=admit_after: 2 max_rows: 30",
         "early_stopping=patience: 99",
+        # Nearly every step pauses to evict.
+        "epochs=12",
     )
     run = host.run(*settings, *OFTEN, device=device)
     kill_between_snapshots(host)
