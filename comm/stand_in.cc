@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comm/host_group.h"
+#include "comm/lone_stream.h"
 
 namespace lockstep {
 namespace {
@@ -20,12 +20,10 @@ class EarlierKeys final : public Kernel {
       : block_bytes_(block_bytes),
         kept_bytes_(block_bytes * (ranks - 1)),
         kept_(device.allocate(kept_bytes_)) {
-    const auto filled = device.create_event();
-    const auto stream = device.create_stream("stand-in", StreamPriority::kNormal);
+    const LoneStream stream(device, "the stand-in's keys");
     // Such records are empty.
     stream->fill(kept_.get(), 0xFF, kept_bytes_);
-    stream->record(*filled);
-    wait_for(*filled, nullptr, after(std::chrono::minutes(1)), "the device");
+    stream.finish();
   }
 
   Launch bind(std::span<std::byte* const> operands) override {

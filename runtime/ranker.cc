@@ -29,8 +29,7 @@ Ranker::Ranker(Device& device, int64_t items, int64_t width, int64_t top, int64_
       rows_(rows),
       block_(block_for(device.kind(), items, rows)),
       lanes_(device.kind() == DeviceKind::kCpu ? 1 : std::clamp<int64_t>(2048 / top_, 8, 256)),
-      done_(device.create_event()),
-      stream_(device.create_stream("rank", StreamPriority::kNormal)) {
+      stream_(device, "the catalogue's ranking") {
   const int64_t blocks = 1 + ceil_div(items, block_);
   const auto words = [&](int64_t count) { return device.allocate(kWordBytes * count); };
   vectors_ = words(blocks * block_ * width);
@@ -59,17 +58,11 @@ Ranker::Ranker(Device& device, int64_t items, int64_t width, int64_t top, int64_
   }
   stream_->copy(blocks_.get(), described.data(), kWordBytes * std::ssize(described));
   stream_->fill(vectors_.get(), 0, kWordBytes * blocks * block_ * width);
-  finish();
+  stream_.finish();
   bind(1);
 }
 
 Ranker::~Ranker() = default;
-
-void Ranker::finish() {
-  stream_->record(*done_);
-  if (!done_->wait_until(after(std::chrono::minutes(30))))
-    throw RunError("ranking the catalogue took over 30 minutes");
-}
 
 void Ranker::bind(int64_t left_out) {
   left_out_capacity_ = left_out;
@@ -89,7 +82,7 @@ void Ranker::set_items(int64_t first, std::span<const float> vectors) {
          "the vectors are the catalogue's");
   stream_->copy(vectors_.get() + kWordBytes * (block_ + first) * width_, vectors.data(),
                 std::ssize(std::as_bytes(vectors)));
-  finish();
+  stream_.finish();
 }
 
 void Ranker::upload(std::span<const RankQuery> queries) {
@@ -119,7 +112,7 @@ void Ranker::upload(std::span<const RankQuery> queries) {
   send(bounds_, bounds);
   send(left_out_, left_out);
   send(targets_, targets);
-  finish();
+  stream_.finish();
 }
 
 void Ranker::rank_some(std::span<const RankQuery> queries, std::vector<Ranking>& rankings) {
@@ -129,7 +122,7 @@ void Ranker::rank_some(std::span<const RankQuery> queries, std::vector<Ranking>&
   std::vector<RankedItem> best(better.size() * top_);
   stream_->copy(better.data(), better_.get(), kWordBytes * std::ssize(better));
   stream_->copy(best.data(), best_.get(), 2 * kWordBytes * std::ssize(best));
-  finish();
+  stream_.finish();
   for (int64_t row = 0; row < std::ssize(queries); ++row) {
     const auto counts = std::span(better).subspan(row * lanes_, lanes_);
     const auto items = std::span(best).subspan(row * lanes_ * top_, lanes_ * top_);

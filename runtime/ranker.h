@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/lone_stream.h"
 #include "core/rank_work.h"
 #include "devices/device.h"
 
@@ -47,7 +48,6 @@ class Ranker {
   void bind(int64_t left_out);
   void upload(std::span<const RankQuery> queries);
   void rank_some(std::span<const RankQuery> queries, std::vector<Ranking>& rankings);
-  void finish();
 
   Device& device_;
   int64_t items_;
@@ -70,8 +70,7 @@ class Ranker {
   std::unique_ptr<Kernel> multiply_;
   std::unique_ptr<Kernel> compare_;
   std::vector<Launch> launches_;
-  std::unique_ptr<Event> done_;
-  std::unique_ptr<Stream> stream_;
+  LoneStream stream_;
 };
 
 }  // namespace lockstep

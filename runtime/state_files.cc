@@ -52,6 +52,23 @@ void require_type(const TensorFile& file, const std::string& name, const TensorT
                    file.path(), quote(name), to_string(file.at(name).type), to_string(type));
 }
 
+void require_parameter(const TensorFile& file, const StateSpec& spec, bool grows) {
+  for (const StateSpec& member : spec.members) require_parameter(file, member, grows);
+  if (spec.role != StateRole::kParameter || !spec.members.empty()) return;
+  TensorType type = spec.shard ? spec.shard->whole : spec.type;
+  const auto require_part = [&](const std::string& name) {
+    if (grows) type.dims[0] = file.at(name + "/keys").type.elements();
+    require_type(file, name, type);
+  };
+  if (spec.parts.empty()) require_part(spec.name);
+  for (const StatePart& part : spec.parts) {
+    type.dims[0] = part.rows;
+    require_part(part.name);
+  }
+}
+
+}  // namespace
+
 void load_tensor(State& state, const StateView& view, const TensorFile& file,
                  const std::function<void()>& tick) {
   const StoredTensor& stored = file.at(view.name);
@@ -68,97 +85,10 @@ void load_tensor(State& state, const StateView& view, const TensorFile& file,
   }
 }
 
-void require_parameter(const TensorFile& file, const StateSpec& spec, bool grows) {
-  for (const StateSpec& member : spec.members) require_parameter(file, member, grows);
-  if (spec.role != StateRole::kParameter || !spec.members.empty()) return;
-  TensorType type = spec.shard ? spec.shard->whole : spec.type;
-  const auto require_part = [&](const std::string& name) {
-    if (grows) type.dims[0] = file.at(name + "/keys").type.elements();
-    require_type(file, name, type);
-  };
-  if (spec.parts.empty()) require_part(spec.name);
-  for (const StatePart& part : spec.parts) {
-    type.dims[0] = part.rows;
-    require_part(part.name);
-  }
-}
-
 std::string stored_name(const State& state, const StateView& view, const TensorFile& file) {
   const std::string own = name_on_rank(view.name, state.group().rank());
   return state.ranks_differ() && file.tensors().contains(own) ? own : view.name;
 }
-
-class TensorMatcher {
- public:
-  TensorMatcher(State& state, std::vector<const TensorFile*> files, bool checkpoint)
-      : state_(state), checkpoint_(checkpoint), files_(std::move(files)) {}
-
-  MatchedTensors load(const std::function<void()>& tick) && {
-    const auto file_of = [&](const std::string& part, int64_t width) {
-      return choose(part, [&](const TensorFile& file) {
-        const auto keys = file.tensors().find(part + "/keys");
-        return keys != file.tensors().end() &&
-               has(file, part, {DType::kF32, {keys->second.type.elements(), width}});
-      });
-    };
-    state_.tables().load({*files_.back(), checkpoint_, file_of}, tick);
-    const std::vector<StateView> views = saved_views(state_.views());
-    for (const StateView& view : views) {
-      if (view.role != StateRole::kParameter) continue;
-      load_from(choose(view.name,
-                       [&](const TensorFile& file) {
-                         return has(file, stored_name(state_, view, file), view.type) &&
-                                !file.tensors().contains(view.name + "/keys");
-                       }),
-                view, tick);
-    }
-    for (const StateView& view : views) {
-      if (view.role == StateRole::kParameter || !checkpoint_) continue;
-      const auto owner = chosen_.find(parameter_of(view.name));
-      load_from(owner == chosen_.end() ? files_.back() : owner->second, view, tick);
-    }
-    return names();
-  }
-
- private:
-  static bool has(const TensorFile& file, const std::string& name, const TensorType& type) {
-    return file.tensors().contains(name) && file.at(name).type == type;
-  }
-
-  const TensorFile* choose(const std::string& name,
-                           const std::function<bool(const TensorFile&)>& fits) {
-    const auto file = std::ranges::find_if(files_, [&](const TensorFile* it) { return fits(*it); });
-    return chosen_[name] = file == files_.end() ? nullptr : *file;
-  }
-
-  void load_from(const TensorFile* file, StateView view, const std::function<void()>& tick) {
-    if (file == nullptr) return;
-    view.name = stored_name(state_, view, *file);
-    if (has(*file, view.name, view.type)) load_tensor(state_, view, *file, tick);
-  }
-
-  MatchedTensors names() const {
-    MatchedTensors names;
-    for (const auto& [name, file] : chosen_)
-      (file != nullptr ? names.loaded : names.fresh).push_back(name);
-    const auto& stored = files_.back()->tensors();
-    for (const auto& [name, tensor] : stored) {
-      const bool is_beside =
-          name.starts_with("optimizer/") || name.starts_with("lockstep/") ||
-          (name.ends_with("/keys") && stored.contains(name.substr(0, name.rfind('/'))));
-      if (!is_beside && !chosen_.contains(name)) names.unused.push_back(name);
-    }
-    return names;
-  }
-
-  State& state_;
-  bool checkpoint_;
-  std::vector<const TensorFile*> files_;
-  // For each parameter.
-  std::map<std::string, const TensorFile*> chosen_;
-};
-
-}  // namespace
 
 void require_model_fits(const Plan& plan, const TensorFile& file) {
   for (const StateSpec& spec : plan.states) require_parameter(file, spec, false);
@@ -192,11 +122,6 @@ void load_model(State& state, const TensorFile& file, bool expects_all) {
         "model that was saved",
         file.path(), unused.size(), quote(unused.begin()->first));
   }
-}
-
-MatchedTensors load_matching(State& state, const std::vector<const TensorFile*>& files,
-                             bool checkpoint, const std::function<void()>& tick) {
-  return TensorMatcher(state, files, checkpoint).load(tick);
 }
 
 void load_saved_values(State& state, const Program& program) {

@@ -26,21 +26,14 @@ void save_model(State& state, const std::string& path, int rules,
 // The file must hold every parameter of `state`, in its shape. If `expects_all`, any other tensor
 // gets a warning; a Paddle program may well use only some of its parameters.
 void load_model(State& state, const TensorFile& file, bool expects_all);
-// The names of parameters.
-struct MatchedTensors {
-  std::vector<std::string> loaded;
-  // No file has them in their shape.
-  std::vector<std::string> fresh;
-  // Of the last file, those that `state` has no place for.
-  std::vector<std::string> unused;
-};
-// Loads each parameter from the first of `files` that has it in its shape. If the last is a
-// `checkpoint`, the parameters from it bring their optimizer state, and its counters are loaded.
-MatchedTensors load_matching(State& state, const std::vector<const TensorFile*>& files,
-                             bool checkpoint, const std::function<void()>& tick);
 // Writes the tensors that the program brings over their states' first values.
 void load_saved_values(State& state, const Program& program);
 
+// This rank's part of the file's tensor of that name.
+void load_tensor(State& state, const StateView& view, const TensorFile& file,
+                 const std::function<void()>& tick);
+// The view's name in the file, which may have this rank's own value of it.
+std::string stored_name(const State& state, const StateView& view, const TensorFile& file);
 // Those that a checkpoint holds.
 std::vector<StateView> saved_views(std::vector<StateView> views);
 // The parameter that "optimizer/KIND/NAME" belongs to. Any other name stands for itself.

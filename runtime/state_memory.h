@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "comm/lone_stream.h"
 #include "core/state_spec.h"
 #include "devices/device.h"
 
@@ -35,13 +36,10 @@ class StateMemory {
                   const std::byte* values);
 
  private:
-  void finish();
-
   Device& device_;
   std::vector<Buffer> buffers_;
   std::map<std::string, Entry> entries_;
-  std::unique_ptr<Event> done_;
-  std::unique_ptr<Stream> stream_;
+  LoneStream stream_;
 };
 
 }  // namespace lockstep

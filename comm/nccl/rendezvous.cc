@@ -34,6 +34,8 @@ void configure(const CommunicatorOptions& options, const std::vector<GpuPeer>& p
     setenv(name.c_str(), value.c_str(), 0);
   // It would give every communicator the same id.
   unsetenv("NCCL_COMM_ID");
+  if (given_nccl_settings().contains("NCCL_COMM_ID"))
+    throw InputError("remove NCCL_COMM_ID from nccl.conf, since the coordinator hands out the ids");
   if (options.rank == 0) {
     for (const std::string& warning : layout_warnings(peers)) log_warning("{}", warning);
   }

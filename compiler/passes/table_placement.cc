@@ -183,7 +183,7 @@ class Placer {
     TableLayout& table = found.layout;
     if (rows_of(table) == 0) {
       table.placement = TablePlacement::kSharded;
-      table.reason = "it has no strategy.expected_rows, so it gets all the room there is";
+      table.reason = "it has no strategy.expected_rows, so it gets all the free memory";
       return;
     }
     if (found.is_trained && table.ranks > 1) {

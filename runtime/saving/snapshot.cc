@@ -118,7 +118,7 @@ bool Snapshot::prepare() {
     release();
     write_log(
         state_.group().leads() ? LogLevel::kWarning : LogLevel::kInfo,
-        fmt::format("host memory has no room for a snapshot of {} MiB, so training pauses "
+        fmt::format("there is too little host memory for a snapshot of {} MiB, so training pauses "
                     "while a checkpoint is written, and a restart goes back to the last checkpoint",
                     needed >> 20));
     return true;

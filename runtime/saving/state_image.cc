@@ -6,6 +6,7 @@
 
 #include "base/cores.h"
 #include "base/parallel.h"
+#include "comm/lone_stream.h"
 #include "runtime/state_files.h"
 
 namespace lockstep {
@@ -38,8 +39,7 @@ void copy_chunks(const std::vector<Chunk>& chunks, Device& device,
   const int64_t threads = std::min({bytes / kChunkBytes + 1, int64_t{core_count()}, kMostThreads});
   std::atomic<size_t> next = 0;
   parallel_for(threads, threads, [&](int64_t) {
-    const auto stream = device.create_stream("restore", StreamPriority::kNormal);
-    const auto done = device.create_event();
+    const LoneStream stream(device, "a copy of the snapshot");
     Buffer pinned;
     for (size_t i = 0; (i = next++) < chunks.size(); tick()) {
       const auto& [from, to, is_to_host] = chunks[i];
@@ -47,8 +47,7 @@ void copy_chunks(const std::vector<Chunk>& chunks, Device& device,
       std::ranges::copy(from, is_to_host ? to : pinned.get());
       if (is_to_host) continue;
       stream->copy(to, pinned.get(), std::ssize(from));
-      stream->record(*done);
-      wait_for(*done, nullptr, after(std::chrono::minutes(10)), "a copy of the model");
+      stream.finish();
     }
   });
 }

@@ -4,7 +4,6 @@
 #include <cstddef>
 
 #include "base/error.h"
-#include "comm/host_group.h"
 #include "compiler/pipeline/compile.h"
 #include "runtime/tables/row_copies.h"
 
@@ -38,8 +37,7 @@ Table::Table(Device& device, const TableLayout& layout, const TableOptions& opti
       seed_(seed),
       shape_(shape_of(layout, options.keys)),
       device_header_(device.allocate(sizeof header_)),
-      done_(device.create_event()),
-      stream_(device.create_stream("table", StreamPriority::kNormal)) {
+      stream_(device, "work on a table") {
   if (layout.grows) {
     index_ = reserve_memory(2 * kWord + 1);
     entries_ = reserve_memory(sizeof(KeyEntry));
@@ -288,7 +286,7 @@ void Table::write_rows(std::span<const uint32_t> rows, const std::byte* values) 
                  shape_.cached ? void(std::copy_n(from, bytes, to))
                                : stream_->copy(to, from, bytes);
                });
-  finish();
+  stream_.finish();
 }
 
 Table::Contents Table::contents() {
@@ -347,12 +345,7 @@ void Table::run(tables::Op op, int64_t result_elements, void* result,
 
 void Table::copy(void* to, const void* from, int64_t bytes) {
   if (bytes > 0) stream_->copy(to, from, bytes);
-  finish();
-}
-
-void Table::finish() {
-  stream_->record(*done_);
-  wait_for(*done_, nullptr, after(std::chrono::minutes(30)), "work on a table");
+  stream_.finish();
 }
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/lone_stream.h"
 #include "core/table_work.h"
 #include "core/tables.h"
 #include "devices/device.h"
@@ -94,7 +95,6 @@ class Table {
   void copy(void* to, const void* from, int64_t bytes);
   void run(tables::Op op, int64_t result_elements = 0, void* result = nullptr,
            std::span<const uint32_t> rows = {});
-  void finish();
 
   Device& device_;
   TableLayout layout_;
@@ -113,8 +113,7 @@ class Table {
   Memory lines_;
   Buffer staging_;
   int64_t staging_bytes_ = 0;
-  std::unique_ptr<Event> done_;
-  std::unique_ptr<Stream> stream_;
+  LoneStream stream_;
 };
 
 }  // namespace lockstep

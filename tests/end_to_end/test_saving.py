@@ -234,7 +234,7 @@ def test_with_too_little_memory_it_says_so_and_uses_the_disk(host):
     settings = with_settings("partitions.last=2024-03-01/01", "checkpoint.every_steps=5")
     # A snapshot counts as a file.
     text = host.run(*settings, ranks=1, prefix=["prlimit", "--fsize=10000000"]).wait()
-    assert text.count("no room for a snapshot") == 1
+    assert text.count("too little host memory for a snapshot") == 1
     assert model_of(host.output) == expected
 
 

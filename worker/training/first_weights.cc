@@ -14,6 +14,7 @@
 #include "job/warm_start.h"
 #include "runtime/state_files.h"
 #include "runtime/tables/sweep.h"
+#include "runtime/tensor_matching.h"
 #include "store/stored_format.h"
 #include "store/versions.h"
 #include "worker/rank/outputs.h"

@@ -149,23 +149,34 @@ LOCKSTEP_INLINE void clear_tail(Element* matrix, u32 width, const Sequences& all
   }
 }
 
+// In each of two buffers, two tiles of the other side's vectors.
+struct TilePairs {
+  LOCKSTEP_INLINE TilePairs(Block& block) : tiles(block.memory.take_vectors(4 * kOther)) {}
+
+  LOCKSTEP_INLINE Element* operator()(u32 buffer, u32 which) const {
+    return tiles + (2 * buffer + which) * kOther * kPitch;
+  }
+
+  // And their values.
+  LOCKSTEP_INLINE void fetch_keys(Block& block, u32 at, u32 buffer) const {
+    block.fetch<kOther>((*this)(buffer, 0), 1, at);
+    block.fetch<kOther>((*this)(buffer, 1), 2, at);
+    block.fetch_times(at, buffer);
+  }
+
+  Element* tiles;
+};
+
 LOCKSTEP_INLINE void attend(const Sequences& all, Element* result, f32* log_sums) {
   clear_tail(result, kAll, all);
   Block block(all, false);
   if (block.first >= block.length) return;
   Element* queries = block.memory.take_vectors(kOwn);
-  Element* tiles = block.memory.take_vectors(4 * kOther);
-  const auto tile = [&](u32 buffer, u32 which) {
-    return tiles + (2 * buffer + which) * kOther * kPitch;
-  };
+  const TilePairs tile(block);
   block.fetch<kOwn>(queries, 0, block.first);
   Sums sums = {};
   RunningSoftmax softmax{{minus_infinity(), minus_infinity()}, {0, 0}};
-  const auto fetch = [&](u32 at, u32 buffer) {
-    block.fetch<kOther>(tile(buffer, 0), 1, at);
-    block.fetch<kOther>(tile(buffer, 1), 2, at);
-    block.fetch_times(at, buffer);
-  };
+  const auto fetch = [&](u32 at, u32 buffer) { tile.fetch_keys(block, at, buffer); };
   sweep(0, block.end_of_keys(), fetch, [&](u32 at, u32 buffer) {
     if (!block.meets<false>(at)) return;
     Scores scores;
@@ -210,10 +221,7 @@ LOCKSTEP_INLINE void queries_gradient(const Sequences& all, const Backward& on, 
   const u32 count = block.length - block.first;
   Element* queries = block.memory.take_vectors(kOwn);
   Element* gradient = block.memory.take_vectors(kOwn);
-  Element* tiles = block.memory.take_vectors(4 * kOther);
-  const auto tile = [&](u32 buffer, u32 which) {
-    return tiles + (2 * buffer + which) * kOther * kPitch;
-  };
+  const TilePairs tile(block);
   // Each thread has its own sum for each bucket.
   f32* of_bias = block.memory.take<f32>(kBuckets * kThreads);
   for (u32 bucket = 0; bucket < kBuckets; ++bucket) of_bias[bucket * kThreads + threadIdx.x] = 0;
@@ -237,11 +245,7 @@ LOCKSTEP_INLINE void queries_gradient(const Sequences& all, const Backward& on, 
       on.corrections[block.value_place(position)] = corrections[half];
   }
   Sums sums = {};
-  const auto fetch = [&](u32 at, u32 buffer) {
-    block.fetch<kOther>(tile(buffer, 0), 1, at);
-    block.fetch<kOther>(tile(buffer, 1), 2, at);
-    block.fetch_times(at, buffer);
-  };
+  const auto fetch = [&](u32 at, u32 buffer) { tile.fetch_keys(block, at, buffer); };
   sweep(0, block.end_of_keys(), fetch, [&](u32 at, u32 buffer) {
     if (!block.meets<false>(at)) return;
     Scores scores, changes;
@@ -276,10 +280,7 @@ LOCKSTEP_INLINE void keys_gradient(const Sequences& all, const Backward& on) {
   if (block.first >= block.length) return;
   Element* keys = block.memory.take_vectors(kOwn);
   Element* values = block.memory.take_vectors(kOwn);
-  Element* tiles = block.memory.take_vectors(4 * kOther);
-  const auto tile = [&](u32 buffer, u32 which) {
-    return tiles + (2 * buffer + which) * kOther * kPitch;
-  };
+  const TilePairs tile(block);
   f32* log_sums = block.memory.take<f32>(2 * kOther);
   f32* corrections = block.memory.take<f32>(2 * kOther);
   block.fetch<kOwn>(keys, 1, block.first);

@@ -31,7 +31,7 @@ void set(cublasLtMatmulDescOpaque_t& operation, cublasLtMatmulDescAttributes_t a
          const Value& value) {
   check_blas(cublasLtMatmulDescSetAttribute(&operation, attribute, static_cast<const void*>(&value),
                                             sizeof value),
-             "describe a product");
+             "describe a matmul");
 }
 
 class Matmul final : public Kernel {
@@ -48,7 +48,7 @@ class Matmul final : public Kernel {
     check_blas(cublasLtMatmulDescInit(
                    &operation_, allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
                    CUDA_R_32F),
-               "describe a product");
+               "describe a matmul");
     set(operation_, CUBLASLT_MATMUL_DESC_TRANSA, transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(operation_, CUBLASLT_MATMUL_DESC_TRANSB, transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(operation_, CUBLASLT_MATMUL_DESC_EPILOGUE,
@@ -95,7 +95,7 @@ class Matmul final : public Kernel {
                                               &preference, 1, &choice_, &found),
                "choose an algorithm");
     if (found == 0) {
-      throw RunError("cuBLASLt has no algorithm for a {}x{}x{} product", shape_.m, shape_.n,
+      throw RunError("cuBLASLt has no algorithm for a {}x{}x{} matmul", shape_.m, shape_.n,
                      shape_.k);
     }
   }

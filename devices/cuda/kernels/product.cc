@@ -41,7 +41,7 @@ void launch_kernel(bool early, cudaKernel_t function, int64_t blocks, int64_t th
   overlap.val.programmaticStreamSerializationAllowed = early ? 1 : 0;
   const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), static_cast<size_t>(shared_bytes),
                                   stream,       &overlap,      1};
-  check(cudaLaunchKernelExC(&config, function, arguments), "launch a product");
+  check(cudaLaunchKernelExC(&config, function, arguments), "launch a matmul");
 }
 
 class OwnMatmul final : public Kernel {
@@ -55,7 +55,7 @@ class OwnMatmul final : public Kernel {
     check(cudaKernelSetAttributeForDevice(multiply_, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                           static_cast<int>(source_.shared_bytes),
                                           gpu.context.ordinal()),
-          "give a product its shared memory");
+          "give a matmul its shared memory");
     if (tiling.splits == 1) return;
     add_parts_ = library_.function("add_parts");
     parts_ = gpu.device.allocate(tiling.splits * shape_.m * shape_.n * size_of(DType::kF32));
