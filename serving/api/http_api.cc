@@ -3,10 +3,11 @@
 #include <httplib.h>
 
 #include <atomic>
-#include <charconv>
 #include <optional>
+#include <utility>
 
 #include "base/json.h"
+#include "base/scan.h"
 #include "base/utf8.h"
 #include "base/version.h"
 #include "serving/api/connection_threads.h"
@@ -54,9 +55,8 @@ std::optional<ModelPath> model_path(std::string_view path) {
 }
 
 int64_t number_in(const std::string& text, std::string_view what) {
-  int64_t number = -1;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, number).ptr == end && number >= 0) return number;
+  const int64_t number = parse_whole_text<int64_t>(text).value_or(-1);
+  if (number >= 0) return number;
   throw InputError("{} must be a number, not {}", what, quote(text));
 }
 
@@ -92,12 +92,48 @@ void answer_with(Response& response, const std::function<void()>& work) {
   }
 }
 
+bool has_body(const Request& request) {
+  const std::string length = request.get_header_value("Content-Length");
+  return request.has_header("Transfer-Encoding") || (!length.empty() && length != "0");
+}
+
+// Whether the library can hand its body over piece by piece. It would parse a form itself, and its
+// regular expressions take stack for each letter of a path.
+bool has_readable_body(const Request& request) {
+  return has_body(request) && (request.method == "POST" || request.method == "PUT") &&
+         !request.is_multipart_form_data() && request.path.size() <= kLongestUrlPath;
+}
+
+// The library has no settings for how it answers. It goes by the request, which is not const there.
+Request& editable(const Request& request) {
+  return const_cast<Request&>(request);  // NOLINT(*-const-cast)
+}
+
+// The library ignores an answer's `Connection: close`, but does hang up when a content provider
+// fails. Call this once the headers are final.
+void hang_up_after(const Request& request, Response& response) {
+  std::string body = std::exchange(response.body, {});
+  // No provider is called for HEAD.
+  if (std::exchange(editable(request).method, "GET") == "HEAD") body.clear();
+  httplib::Headers headers = response.headers;
+  headers.erase("Keep-Alive");
+  if (!response.has_header("Connection")) headers.emplace("Connection", "close");
+  response.set_content_provider("", [body](size_t /*offset*/, httplib::DataSink& sink) {
+    sink.write(body.data(), body.size());
+    return false;
+  });
+  response.headers = std::move(headers);
+}
+
 // Counts against what all requests' bodies may take, while it lives.
 class Body {
  public:
-  explicit Body(const httplib::ContentReader& reader) {
+  // Without a reader, nothing is read.
+  Body(const Request& request, const httplib::ContentReader* reader, bool is_wanted)
+      : has_room_(is_wanted), is_whole_(!has_body(request)) {
+    if (reader == nullptr) return;
     const Deadline deadline = after(kBodyTime);
-    is_whole_ = reader([&](const char* data, size_t size) {
+    is_whole_ = (*reader)([&](const char* data, size_t size) {
       bytes_ += static_cast<int64_t>(size);
       has_room_ = has_room_ && bytes_held < kMostBytesHeld;
       if (has_room_ && bytes_ <= kMaxInferBytes) {
@@ -130,21 +166,38 @@ class Body {
   static inline std::atomic<int64_t> bytes_held = 0;
   std::string text_;
   int64_t bytes_ = 0;
-  bool has_room_ = true;
-  bool is_whole_ = false;
+  bool has_room_;
+  bool is_whole_;
 };
 
 class Routes {
  public:
   Routes(ModelService& service, Follower* follower) : service_(service), follower_(follower) {}
 
-  // It answers all but requests to infer, before the library would read a body into memory.
-  bool answer_early(const Request& request, Response& response) const {
+  // `reader` is null unless has_readable_body().
+  void answer(const Request& request, Response& response,
+              const httplib::ContentReader* reader) const {
+    const bool is_answered = answer_from_headers(request, response);
+    const int status = response.status;
+    // Before it is admitted, so that a slow client takes no other's place.
+    const Body body(request, reader, /*is_wanted=*/!is_answered);
+    // A read that fails sets a status of its own.
+    response.status = status;
+    if (!is_answered) infer(request, body, response);
+    if (!body.is_whole() || ConnectionThreads::is_surplus())
+      response.set_header("Connection", "close");
+  }
+
+ private:
+  // False for a request to infer, which needs its body.
+  bool answer_from_headers(const Request& request, Response& response) const {
     bool is_answered = true;
     answer_with(response, [&] {
-      if (request.path == "/v2/health/live") return;
-      if (request.path == "/v2/health/ready")
-        return void(service_.model(service_.options().name, ""));
+      if (request.path == "/v2/health/live") return set_json(response, {{"live", true}});
+      if (request.path == "/v2/health/ready") {
+        service_.model(service_.options().name, "");
+        return set_json(response, {{"ready", true}});
+      }
       if (ConnectionThreads::is_surplus()) {
         throw Refusal(Refusal::kOverloaded,
                       fmt::format("the server has {} connections; try again", kMostConnections));
@@ -161,18 +214,11 @@ class Routes {
                                   request.method, quote(request.path), service_.options().name));
       }
     });
-    const bool has_body = request.has_header("Transfer-Encoding") ||
-                          request.get_header_value<uint64_t>("Content-Length") > 0;
-    if (is_answered && (has_body || ConnectionThreads::is_surplus()))
-      response.set_header("Connection", "close");
     return is_answered;
   }
 
-  void infer(const Request& request, Response& response,
-             const httplib::ContentReader& reader) const {
+  void infer(const Request& request, const Body& body, Response& response) const {
     const ModelPath path = model_path(request.path).value();
-    // Before it is admitted, so that a slow client takes no other's place.
-    const Body body(reader);
     answer_with(response, [&] {
       HttpInferRequest asked;
       const InferResult result =
@@ -189,10 +235,8 @@ class Routes {
       response.set_content(answer.body,
                            answer.json_bytes ? "application/octet-stream" : "application/json");
     });
-    if (!body.is_whole()) response.set_header("Connection", "close");
   }
 
- private:
   bool answer_of_server(const Request& request, Response& response) const {
     if (request.method != "GET") return false;
     if (request.path == "/metrics") {
@@ -217,7 +261,10 @@ class Routes {
     }
     if (request.method != "GET" || (!path.action.empty() && path.action != "ready")) return false;
     const std::shared_ptr<LoadedModel> model = service_.model(path.name, path.version);
-    if (!path.action.empty()) return true;
+    if (path.action == "ready") {
+      set_json(response, {{"name", path.name}, {"ready", true}});
+      return true;
+    }
     Json inputs = Json::array();
     for (const RequestReader::Input& input : model->inputs()) {
       inputs.push_back({{"name", valid_utf8(input.name)},
@@ -254,17 +301,26 @@ std::unique_ptr<httplib::Server> server_of(const Routes& routes, const TlsFiles&
   server->set_read_timeout(kBodyTime);
   server->set_keep_alive_max_count(SIZE_MAX);
   server->set_keep_alive_timeout(kIdleSeconds);
+  // It runs before the library would read a body into memory.
   server->set_pre_routing_handler([routes](const Request& request, Response& response) {
-    return routes.answer_early(request, response) ? httplib::Server::HandlerResponse::Handled
-                                                  : httplib::Server::HandlerResponse::Unhandled;
+    // Answers go whole and uncompressed: Brotli takes ten times as long as scoring.
+    editable(request).headers.erase("Accept-Encoding");
+    editable(request).ranges.clear();
+    if (has_readable_body(request)) return httplib::Server::HandlerResponse::Unhandled;
+    routes.answer(request, response, nullptr);
+    return httplib::Server::HandlerResponse::Handled;
   });
-  server->Post(R"([\s\S]*)", [routes](const Request& request, Response& response,
-                                      const httplib::ContentReader& reader) {
-    routes.infer(request, response, reader);
-  });
-  // The library would offer to keep a connection that an answer has just closed.
-  server->set_post_routing_handler([](const Request& /*request*/, Response& response) {
-    if (response.has_header("Connection")) response.headers.erase("Keep-Alive");
+  const auto answer = [routes](const Request& request, Response& response,
+                               const httplib::ContentReader& reader) {
+    routes.answer(request, response, &reader);
+  };
+  server->Post(R"([\s\S]*)", answer);
+  server->Put(R"([\s\S]*)", answer);
+  server->set_post_routing_handler([](const Request& request, Response& response) {
+    // The library's own refusals have no text, and leave the rest of the request unread.
+    const bool must_close =
+        response.has_header("Connection") || (response.status >= 400 && response.body.empty());
+    if (must_close && response.has_header("Keep-Alive")) hang_up_after(request, response);
   });
   return server;
 }
