@@ -119,11 +119,15 @@ HttpInferRequest read_request(ondemand::object& root, std::string_view binary, s
     throw InputError("the body has {} bytes that no binary_data_size accounts for", binary.size());
   if (auto id = member(root, "id"); id && !id->is_null())
     parsed.request.id = id->get_string().value();
-  if (auto all = parameter(root, "binary_data_output")) parsed.wants_binary = all->get_bool();
+  if (auto all = parameter(root, "binary_data_output"); all && all->get_bool().value())
+    parsed.binary = {kScoresName, kItemsName};
   if (auto outputs = member(root, "outputs"); outputs && !outputs->is_null()) {
     for (ondemand::object output : outputs->get_array()) {
-      parsed.request.ask_for(output["name"].get_string().value());
-      if (auto own = parameter(output, "binary_data")) parsed.wants_binary = own->get_bool();
+      const std::string name(output["name"].get_string().value());
+      parsed.request.ask_for(name);
+      if (auto own = parameter(output, "binary_data"))
+        own->get_bool().value() ? void(parsed.binary.insert(name))
+                                : void(parsed.binary.erase(name));
     }
   }
   return parsed;
@@ -163,7 +167,7 @@ HttpInferResponse infer_body(const std::string& model, const HttpInferRequest& a
     std::string& text =
         outputs.emplace_back(fmt::format(R"({{"name": "{}", "datatype": "{}", "shape": [{}, {}], )",
                                          name, datatype, result.rows(), result.width));
-    if (asked.wants_binary) {
+    if (asked.binary.contains(name)) {
       const std::string bytes = (result.*bytes_of)();
       text += fmt::format(R"("parameters": {{"binary_data_size": {}}}}})", bytes.size());
       binary += bytes;
@@ -176,8 +180,8 @@ HttpInferResponse infer_body(const std::string& model, const HttpInferRequest& a
   add(kItemsName, "BYTES", &InferResult::items_bytes, result.items,
       [](const std::string& item) { return json_line(item); });
   fmt::format_to(out, R"("outputs": [{}]}})", fmt::join(outputs, ", "));
-  if (asked.wants_binary) response.json_bytes = body.size();
-  body += asked.wants_binary ? binary : "\n";
+  if (!binary.empty()) response.json_bytes = body.size();
+  body += binary.empty() ? "\n" : binary;
   return response;
 }
 

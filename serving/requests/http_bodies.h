@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -14,7 +15,8 @@ inline constexpr const char* kJsonLengthHeader = "Inference-Header-Content-Lengt
 
 struct HttpInferRequest {
   InferRequest request;
-  bool wants_binary = false;
+  // The outputs that go as binary tensors.
+  std::set<std::string> binary;
 };
 
 HttpInferRequest parse_infer_body(std::string_view body, std::optional<size_t> json_bytes);

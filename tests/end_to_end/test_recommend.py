@@ -85,6 +85,20 @@ def test_serve_gives_the_best_unseen_items(lockstep, device, host, trained):
     answer = json.loads(server.ask("POST", "/v2/models/model/infer", body)[1])
     assert [it["name"] for it in answer["outputs"]] == ["items"]
 
+    # Each output says for itself whether it is binary.
+    for binary in [("scores",), ("items",), ()]:
+        body["parameters"] = {"binary_data_output": True}
+        body["outputs"] = [
+            {"name": name, "parameters": {"binary_data": name in binary}}
+            for name in ("scores", "items")
+        ]
+        with server.connect() as connection:
+            connection.request("POST", "/v2/models/model/infer", json.dumps(body))
+            response = connection.getresponse()
+            length = response.getheader("Inference-Header-Content-Length")
+            answer = json.loads(response.read()[: int(length) if binary else None])
+        assert tuple(it["name"] for it in answer["outputs"] if "data" not in it) == binary
+
 
 @pytest.mark.parametrize(
     ("text", "words"),
