@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/scan.h"
 
 namespace lockstep {
 
@@ -25,6 +26,14 @@ uint64_t random_id() {
 
 std::string random_secret() {
   return fmt::format("{:016x}{:016x}{:016x}", random_id(), random_id(), random_id());
+}
+
+std::string read_token_file(const std::string& path) {
+  const std::string contents = read_small_file(path).value_or("");
+  std::string_view text = contents;
+  take(text, "\xef\xbb\xbf");
+  if (is_blank(text)) throw InputError("the token file {} is missing or empty", path);
+  return std::string(trim(text));
 }
 
 std::string certificate_fingerprint(std::string_view pem) {

@@ -11,6 +11,9 @@ namespace lockstep {
 uint64_t random_id();
 std::string random_secret();
 
+// Without a byte order mark, or the spaces around it. Throws InputError if that leaves nothing.
+std::string read_token_file(const std::string& path);
+
 // SHA-256 of the first certificate, in hex. Empty if there is none.
 std::string certificate_fingerprint(std::string_view pem);
 

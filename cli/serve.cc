@@ -7,9 +7,9 @@
 
 #include "base/log.h"
 #include "base/output_folder.h"
-#include "base/scan.h"
 #include "base/signals.h"
 #include "base/storage.h"
+#include "base/token.h"
 #include "cli/commands.h"
 #include "cli/daemon.h"
 #include "cli/model_arguments.h"
@@ -49,11 +49,11 @@ void require_plain_name(const std::string& name) {
   throw InputError("--name {} goes in URLs, so give it only letters, digits and -_.", quote(name));
 }
 
-std::string read_token(const std::string& file) {
+std::string bearer_token(const std::string& file) {
   if (file.empty()) return "";
-  std::string token(trim(read_small_file(existing_path(file, ".")).value_or("")));
+  std::string token = read_token_file(existing_path(file, "."));
   const auto is_visible = [](unsigned char c) { return c > ' ' && c < 0x7F; };
-  if (!token.empty() && std::ranges::all_of(token, is_visible)) return token;
+  if (std::ranges::all_of(token, is_visible)) return token;
   throw InputError("{} must hold one word of ASCII, such as `openssl rand -hex 32` prints", file);
 }
 
@@ -105,7 +105,7 @@ ExitStatus run_server(ServeArguments& options) {
   require_plain_name(options.service.name);
   require_guarded(options, options.listen);
   require_guarded(options, options.grpc);
-  options.service.token = read_token(options.token_file);
+  options.service.token = bearer_token(options.token_file);
   const Certificate certificate = options.tls.key.empty()
                                       ? Certificate()
                                       : load_certificate(options.tls.certificate, options.tls.key);
@@ -128,6 +128,7 @@ ExitStatus run_server(ServeArguments& options) {
   }
   while (!published.empty() && !service.model() && follower.look()) {
   }
+  if (grpc) grpc->update_health();
 
   const Signals signals;
   log_info("listening on {}://{}{}", certificate.empty() ? "http" : "https", http.address().text(),
@@ -144,6 +145,7 @@ ExitStatus run_server(ServeArguments& options) {
     if (following.valid() &&
         following.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
       following.get();
+    if (grpc) grpc->update_health();
     notifier.tick();
     signals.wait(std::chrono::milliseconds(100));
   }

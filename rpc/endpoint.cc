@@ -48,12 +48,8 @@ control::Endpoint parse_endpoint(const std::string& json, const std::string& pat
   return endpoint;
 }
 
-std::string read_token(const std::string& path) {
-  std::string text = read_small_file(path).value_or("");
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
-  text.erase(text.find_last_not_of(" \t\r\n") + 1);
-  text.erase(0, text.find_first_not_of(" \t\r\n"));
-  if (text.empty()) throw InputError("the token file {} is missing or empty", path);
+std::string coordinator_token(const std::string& path) {
+  const std::string text = read_token_file(path);
   return text.starts_with('{') ? parse_endpoint(text, path).token() : text;
 }
 
@@ -103,7 +99,7 @@ control::Endpoint EndpointSource::read() const {
   control::Endpoint endpoint;
   if (folder.empty()) {
     endpoint.set_address(address);
-    endpoint.set_token(token_file.empty() ? token : read_token(token_file));
+    endpoint.set_token(token_file.empty() ? token : coordinator_token(token_file));
   } else {
     const std::string path = endpoint_file(folder);
     // Opening a folder makes NFS forget which names were not in it.

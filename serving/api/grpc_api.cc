@@ -178,9 +178,12 @@ class InferenceCalls final : public inference::GRPCInferenceService::Service {
 }  // namespace
 
 struct GrpcApi::Parts {
-  explicit Parts(ModelService& service) : calls(service) {}
+  explicit Parts(ModelService& service) : service(service), calls(service) {}
 
+  const ModelService& service;
   InferenceCalls calls;
+  // What the health service says. It starts as serving.
+  bool is_serving = true;
   std::unique_ptr<grpc::Server> server;
 };
 
@@ -203,9 +206,17 @@ GrpcApi::GrpcApi(ModelService& service, HostPort address, const Certificate& cer
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(
       static_cast<int>(service.options().max_requests) + kSpareGrpcThreads));
   parts_->server = builder.BuildAndStart();
-  if (parts_->server) return;
-  throw InputError("cannot listen on {}: the port is in use, or the address is not this host's",
-                   asked);
+  if (!parts_->server) {
+    throw InputError("cannot listen on {}: the port is in use, or the address is not this host's",
+                     asked);
+  }
+  update_health();
+}
+
+void GrpcApi::update_health() {
+  const bool is_ready = parts_->service.model() != nullptr;
+  if (std::exchange(parts_->is_serving, is_ready) != is_ready)
+    parts_->server->GetHealthCheckService()->SetServingStatus(is_ready);
 }
 
 GrpcApi::~GrpcApi() { parts_->server->Shutdown(std::chrono::system_clock::now() + kLastCallsTime); }

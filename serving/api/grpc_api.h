@@ -18,6 +18,8 @@ class GrpcApi {
   ~GrpcApi();
 
   const HostPort& address() const { return address_; }
+  // Has the standard health service say whether a model is loaded now. For one thread.
+  void update_health();
 
  private:
   struct Parts;

@@ -57,6 +57,17 @@ class Server:
         status, text = self.ask("GET", "/v2/models/model")
         return int(json.loads(text)["versions"][0]) if status == 200 else None
 
+    def is_serving(self, credentials=None):
+        """What gRPC's standard health service says."""
+        grpc = pytest.importorskip("grpc")
+        with (
+            grpc.secure_channel(self.grpc_address, credentials)
+            if credentials
+            else grpc.insecure_channel(self.grpc_address)
+        ) as channel:
+            answer = channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=60)
+        return {b"\x08\x01": True, b"\x08\x02": False}[answer]
+
     def metrics(self):
         lines = self.ask("GET", "/metrics")[1].splitlines()
         pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))

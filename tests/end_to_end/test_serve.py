@@ -2,11 +2,13 @@
 
 import concurrent.futures
 import contextlib
+import http.client
 import json
 import os
 import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -225,6 +227,71 @@ def test_other_faults_leave_the_connection_usable(server):
             )
 
 
+def raw_connection(server):
+    address, port = server.address.split(":")
+    # Shorter than the server waits for an idle connection.
+    return socket.create_connection((address, int(port)), timeout=8)
+
+
+def next_response(connection, method="GET"):
+    response = http.client.HTTPResponse(connection, method=method)
+    response.begin()
+    return response.status, response.read()
+
+
+def test_a_refused_request_s_body_is_not_taken_for_a_request(server):
+    body = b"GET /v2 HTTP/1.1\r\n\r\n"
+    with raw_connection(server) as connection:
+        connection.sendall(b"POST /predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body))
+        time.sleep(0.2)
+        connection.sendall(body)
+        assert next_response(connection)[0] == 404
+        connection.sendall(b"GET /v2/health/live HTTP/1.1\r\n\r\n")
+        assert json.loads(next_response(connection)[1]) == {"live": True}
+    assert server.ask("POST", "/predict", " " * (15 << 20))[0] == 404
+
+
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [
+        ("GET /v2 HTTP/1.1", 200),
+        ("HEAD /v2/health/live HTTP/1.1", 200),
+        ("POST /v2/models/model/infer HTTP/1.1\r\nContent-Type: multipart/form-data", 400),
+        ("POST /v2/models/model/infer HTTP/1.1\r\nRange: all", 416),
+    ],
+)
+def test_a_body_that_is_not_read_ends_its_connection(server, start, status):
+    with raw_connection(server) as connection:
+        connection.sendall(f"{start}\r\nContent-Length: 9\r\n\r\n".encode())
+        assert next_response(connection, start.split()[0])[0] == status
+        assert connection.recv(1) == b""
+
+
+def test_a_surplus_connection_is_refused_and_closed(host, model):
+    server = Server(host, model)
+    with contextlib.ExitStack() as stack:
+        *_, surplus = (stack.enter_context(raw_connection(server)) for _ in range(257))
+        surplus.sendall(b"GET /v2 HTTP/1.1\r\n\r\n")
+        status, text = next_response(surplus)
+        assert (status, "256 connections" in json.loads(text)["error"]) == (429, True)
+        assert surplus.recv(1) == b""
+
+
+def test_health_calls_answer_with_json(server):
+    for path, answer in [
+        ("health/live", {"live": True}),
+        ("health/ready", {"ready": True}),
+        ("models/model/ready", {"name": "model", "ready": True}),
+    ]:
+        assert json.loads(server.ask("GET", f"/v2/{path}")[1]) == answer
+
+
+def test_answers_are_whole_and_not_compressed(server):
+    asked = "POST", "/v2/models/model/infer", {"inputs": inputs_with()}
+    for headers in [{"Accept-Encoding": "gzip, br"}, {"Range": "bytes=0-9"}]:
+        assert server.ask(*asked, headers) == server.ask(*asked)
+
+
 def test_requests_that_share_a_batch_get_their_own_scores(host, model, device):
     server = Server(host, model, device=device)
     requests = [random_columns(1 + 37 * seed % 300, seed) for seed in range(16)]
@@ -288,7 +355,7 @@ def test_beyond_loopback_it_needs_tls_and_a_token(host, lockstep, model):
     request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=server"]
     request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run(request, check=True, capture_output=True, timeout=60)
-    token.write_text("open-sesame\r\n")
+    token.write_text("\ufeffopen-sesame\r\n")
     guards = ["--tls-certificate", certificate, "--tls-key", key, "--token-file", token]
     server = Server(host, model, *guards)
 
@@ -310,6 +377,8 @@ def test_beyond_loopback_it_needs_tls_and_a_token(host, lockstep, model):
         with pytest.raises(triton.InferenceServerException, match="UNAUTHENTICATED"):
             client.get_model_metadata("model")
         assert client.is_model_ready("model", headers={"authorization": "Bearer open-sesame"})
+    grpc = pytest.importorskip("grpc")
+    assert server.is_serving(grpc.ssl_channel_credentials(certificate.read_bytes()))
     assert "open-sesame" not in server.log()
 
 
