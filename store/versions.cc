@@ -104,15 +104,18 @@ void require_known_versions(const fs::path& published) {
   for (const FolderEntry& entry : list_folder(published)) require_known_version(entry.path);
 }
 
-std::vector<Version> list_versions(const fs::path& published) {
+std::vector<Version> list_versions(const fs::path& published, std::span<const Version> earlier) {
   std::vector<Version> versions;
   for (const auto& [path, name, kind] : list_folder(published)) {
     Version version{.is_base = name.ends_with("base")};
     std::from_chars(name.data(), name.data() + name.size(), version.number);
     if (version.number < 1 || version.number > kMaxVersionNumber) continue;
+    if (name != version.folder_name()) continue;
+    const auto same = std::ranges::equal_range(earlier, version.number, {}, &Version::number);
+    const bool is_known = std::ranges::count(same, version.is_base, &Version::is_base) > 0;
     // A store cannot rename a folder into place, so this file is written last.
-    if (is_object_path(path) && !is_present(fs::path(path) / kVersionFileName)) continue;
-    if (name == version.folder_name()) versions.push_back(version);
+    if (!is_object_path(path) || is_known || is_present(fs::path(path) / kVersionFileName))
+      versions.push_back(version);
   }
   std::ranges::sort(versions, {}, &Version::number);
   return versions;

@@ -42,8 +42,10 @@ std::optional<Version> read_version(const std::filesystem::path& folder);
 void require_known_version(const std::filesystem::path& folder);
 void require_known_versions(const std::filesystem::path& published);
 
-// Oldest first, with only what their folders' names say.
-std::vector<Version> list_versions(const std::filesystem::path& published);
+// Oldest first, with only what their folders' names say. A store is asked whether each is whole,
+// except for those in `earlier`, a result of this function.
+std::vector<Version> list_versions(const std::filesystem::path& published,
+                                   std::span<const Version> earlier = {});
 // The last of `versions` and those that it builds on, base first. Empty if one is lacking.
 std::span<const Version> chain_of(std::span<const Version> versions);
 

@@ -17,6 +17,9 @@ namespace {
 constexpr auto kPinWait = std::chrono::minutes(10);
 // A folder that has not changed for this long is not being copied.
 constexpr auto kSettleTime = std::chrono::seconds(3);
+// Before a skipped version is tried again. It doubles with each failure.
+constexpr Clock::duration kFirstRetryPause = std::chrono::seconds(5);
+constexpr Clock::duration kLongestRetryPause = std::chrono::minutes(5);
 
 // ThreadSanitizer sees a timed lock only on the system's clock.
 std::unique_lock<std::timed_mutex> lock_in_time(std::timed_mutex& mutex) {
@@ -52,6 +55,20 @@ uint64_t Follower::stamp_of(const Version& version) const {
   return stamp;
 }
 
+void Follower::skip(int64_t number, uint64_t stamp, std::string reason) {
+  Skipped& skipped =
+      skipped_.try_emplace(number, Skipped{.report_after = after(kSettleTime)}).first->second;
+  skipped.stamp = stamp;
+  skipped.reason = std::move(reason);
+  skipped.pause = std::clamp(2 * skipped.pause, kFirstRetryPause, kLongestRetryPause);
+  skipped.retry_after = after(skipped.pause);
+}
+
+bool Follower::is_skipped(const Version& version) const {
+  const auto skipped = skipped_.find(version.number);
+  return skipped != skipped_.end() && Clock::now() < skipped->second.retry_after;
+}
+
 void Follower::review_skipped(Chain versions) {
   std::erase_if(skipped_, [&](const auto& skipped) {
     const auto version = std::ranges::find(versions, skipped.first, &Version::number);
@@ -60,15 +77,15 @@ void Follower::review_skipped(Chain versions) {
   for (auto& [number, skipped] : skipped_) {
     if (Clock::now() < skipped.report_after || std::exchange(skipped.is_reported, true)) continue;
     service_.metrics().count_skipped_version();
-    log_warning("version {} is skipped until its files change: {}", number, skipped.reason);
+    log_warning("version {} is skipped, and will be tried again: {}", number, skipped.reason);
   }
 }
 
 Follower::Chain Follower::newest_sound_chain(Chain versions) const {
-  const auto is_skipped = [&](const Version& version) { return skipped_.contains(version.number); };
+  const auto is_usable = [&](const Version& version) { return !is_skipped(version); };
   for (; !versions.empty(); versions = versions.first(versions.size() - 1)) {
     const Chain chain = chain_of(versions);
-    if (!chain.empty() && std::ranges::none_of(chain, is_skipped)) return chain;
+    if (!chain.empty() && std::ranges::all_of(chain, is_usable)) return chain;
   }
   return {};
 }
@@ -117,14 +134,13 @@ Version Follower::checked(Chain chain, const Version& loaded) const {
   return *version;
 }
 
-// `model` has the versions before it, or is null. If this throws, neither argument has changed.
+// `model` has the versions before it, or is null. If this throws, the last one is skipped, and
+// neither argument has changed unless the model is torn.
 void Follower::add_last(Chain chain, std::shared_ptr<LoadedModel>& model, Version& version) {
   const Clock::time_point start = Clock::now();
-  const uint64_t stamp = stamp_of(chain.back());
-  const auto skip = [&](const char* reason) {
-    skipped_[chain.back().number] = {stamp, reason, after(kSettleTime)};
-  };
+  uint64_t stamp = 0;
   try {
+    stamp = stamp_of(chain.back());
     const Version next = checked(chain, version);
     const OutputFolder folder(folder_of(next));
     const ModelVersion named{next.number, status_of(folder / kVersionFileName).modified_ns};
@@ -138,12 +154,10 @@ void Follower::add_last(Chain chain, std::shared_ptr<LoadedModel>& model, Versio
     }
     version = next;
     service_.metrics().note_update(seconds_since(start), pause);
-  } catch (const InputError& error) {
-    skip(error.what());
+    skipped_.erase(next.number);
+  } catch (...) {
+    skip(chain.back().number, stamp, current_error().what());
     throw;
-  } catch (const RecurringError& error) {
-    skip(error.what());
-    throw InputError("{}", error.what());
   }
 }
 
@@ -153,8 +167,19 @@ void Follower::replace(std::shared_ptr<LoadedModel> model, const Version& versio
   log_info("serving version {}, of partition {}", version.number, version.partition);
 }
 
+// The next look loads the newest sound version from its base.
+void Follower::drop_torn(const std::shared_ptr<LoadedModel>& model, int64_t delta) {
+  tearing_ = delta;
+  if (model != service_.model()) return;
+  served_.reset();
+  retired_.push_back(service_.serve(nullptr));
+  log_warning("version {} failed midway, so the model is loaded again: {}", delta,
+              skipped_.at(delta).reason);
+}
+
 bool Follower::advance() {
-  const std::vector<Version> versions = list_versions(options_.published);
+  listed_ = list_versions(options_.published, listed_);
+  const Chain versions = listed_;
   service_.metrics().note_versions(versions.empty() ? 0 : versions.back().number, is_pinned_);
   review_skipped(versions);
   if (is_pinned_) return false;
@@ -163,11 +188,11 @@ bool Follower::advance() {
   Chain chain = newest_sound_chain(versions);
   // How many of them the served model has.
   std::optional<size_t> held;
-  if (has_served(chain)) held = served - chain.front().number + 1;
+  if (served + 1 != tearing_ && has_served(chain)) held = served - chain.front().number + 1;
   if (chain.empty() || (chain.back().number <= served && !(may_go_back && !held))) {
     // The next delta needs nothing else, so its base may be gone.
     const auto next = std::ranges::find(versions, served + 1, &Version::number);
-    if (!served_ || next == versions.end() || next->is_base || skipped_.contains(next->number)) {
+    if (!served_ || next == versions.end() || next->is_base || is_skipped(*next)) {
       if (!served_) warn_once(fmt::format("waiting for a version in {}", options_.published));
       return false;
     }
@@ -180,7 +205,12 @@ bool Follower::advance() {
     // A new model takes all the deltas before it is served.
     for (size_t size = held.value_or(0) + 1; size <= (held ? *held + 1 : chain.size()); ++size)
       add_last(chain.first(size), model, version);
-  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it has been skipped
+  } catch (...) {
+    // It has been skipped.
+    if (model && model->is_torn()) {
+      drop_torn(model, version.number + 1);
+      return true;
+    }
   }
   if (version.number > served || (model && !held && may_go_back))
     replace(std::move(model), version);
@@ -192,8 +222,8 @@ bool Follower::look() {
   std::erase_if(retired_, [](const auto& model) { return model.use_count() <= 1; });
   try {
     return advance();
-  } catch (const Error& error) {
-    warn_once(error.what());
+  } catch (...) {
+    warn_once(current_error().what());
     return false;
   }
 }

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/lists.h"
 #include "runtime/state_files.h"
+#include "serving/live/refusal.h"
 
 namespace lockstep {
 namespace {
@@ -101,6 +103,7 @@ void LoadedModel::add_results(const Batch& batch, const BatchLayout& layout,
 }
 
 void LoadedModel::score_batch(std::span<Batcher::Work* const> batch) {
+  if (is_torn_) throw Refusal(Refusal::kNotReady, "the model is being loaded again; try again");
   InferResult all;
   const auto take = [&](const auto&... scored) { add_results(scored..., all); };
   std::vector<const uint32_t*> rows;
@@ -145,13 +148,28 @@ void LoadedModel::sample_keys(BatchPacker::Rows rows) {
   }
 }
 
+bool LoadedModel::lacks_keys_of(const StatePatcher::Patch& patch) {
+  return std::ranges::any_of(patch, [&](const StatePatcher::Change& change) {
+    const auto keys = map_each(change.keys, [](const KeyRecord& record) { return record.key; });
+    return !keys.empty() && patcher_.count_unknown(change.name, keys) > 0;
+  });
+}
+
 double LoadedModel::apply(const TensorFile& delta, ModelVersion version) {
   const StatePatcher::Patch patch = patcher_.read(delta);
   double seconds = 0;
   batcher_.between_batches([&] {
     const Clock::time_point start = Clock::now();
-    patcher_.apply(patch);
+    is_torn_ = true;
+    try {
+      patcher_.apply(patch);
+    } catch (const RecurringError&) {
+      // Tables grow before any row is written, but evict after all are.
+      is_torn_ = !lacks_keys_of(patch);
+      throw;
+    }
     if (ranker_) ranker_->refresh();
+    is_torn_ = false;
     number_ = version.number;
     written_ns_ = version.written_ns;
     seconds = seconds_since(start);

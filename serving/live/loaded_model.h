@@ -41,11 +41,13 @@ class LoadedModel {
 
   // All its rows are scored by one version, which the result names.
   InferResult score(const InferRequest& request);
-  // Gives the seconds for which it held requests up. After InputError or RecurringError, the model
-  // is as it was.
+  // Gives the seconds for which it held requests up. If it throws, the model is as it was, or torn.
   double apply(const TensorFile& delta, ModelVersion version);
+  // A delta failed midway, so it is neither version. It refuses every request from then on.
+  bool is_torn() const { return is_torn_; }
 
  private:
+  bool lacks_keys_of(const StatePatcher::Patch& patch);
   void score_batch(std::span<Batcher::Work* const> batch);
   void add_results(const Batch& batch, const BatchLayout& layout, std::span<const float> values,
                    InferResult& all);
@@ -64,6 +66,7 @@ class LoadedModel {
   StatePatcher patcher_;
   std::atomic<int64_t> number_;
   std::atomic<int64_t> written_ns_;
+  std::atomic<bool> is_torn_ = false;
   Deadline next_sample_;
   Batcher batcher_;
 };

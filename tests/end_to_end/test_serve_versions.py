@@ -2,8 +2,10 @@
 
 import concurrent.futures
 import json
+import resource
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,6 +83,28 @@ def test_each_delta_gives_the_scores_of_its_version(host, versions, device, tabl
         versions.add(number)
         versions.check(server, number)
     assert "skipped" not in server.log()
+
+
+def test_grpc_health_waits_for_a_model(host, versions):
+    server = Server(host, versions.copy)
+    assert not server.is_serving()
+    versions.add(1)
+    wait_for(server.is_serving)
+
+
+def test_a_base_that_finds_too_little_memory_is_tried_again(host, lockstep, versions):
+    if b"__asan_init" in lockstep.path.read_bytes():
+        pytest.skip("AddressSanitizer does not survive a failed allocation")
+    versions.add(1)
+    server = Server(host, versions.copy)
+    versions.check(server, 1)
+    pid, unlimited = server.started.pid, resource.RLIM_INFINITY
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[0])
+    resource.prlimit(pid, resource.RLIMIT_AS, (pages * resource.getpagesize(), unlimited))
+    versions.add(10)
+    wait_for(lambda: "version 10 is skipped" in server.log() or server.started.process.poll())
+    resource.prlimit(pid, resource.RLIMIT_AS, (unlimited, unlimited))
+    versions.check(server, 10)
 
 
 def test_under_load_each_answer_is_of_the_version_that_it_names(host, versions, device):
