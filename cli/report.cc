@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/model_arguments.h"
 #include "job/paths.h"
+#include "worker/results/named_file.h"
 #include "worker/results/run_page.h"
 
 namespace lockstep {
@@ -31,8 +32,10 @@ void write_page(Scorer& scorer, const ReportArguments& options) {
   if (!scorer.group().leads()) return;
   const std::string title =
       job.name().empty() ? std::filesystem::path(folder.path()).filename().string() : job.name();
-  replace_file(path, run_page(folder, title, results));
-  fmt::print("{}\n", printable(path));
+  const std::string page = run_page(folder, title, results);
+  const auto write = [&](const Descriptor& file) { write_all(file, page, path); };
+  options.path.empty() ? replace_file(path, write) : write_named_file(path, write);
+  if (path != "/dev/stdout") fmt::print("{}\n", printable(path));
 }
 
 }  // namespace

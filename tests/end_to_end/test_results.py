@@ -1,9 +1,11 @@
 """predict's options, importance, metrics by value, and the report page."""
 
+import concurrent.futures
 import csv
 import gzip
 import io
 import json
+import os
 import shutil
 import subprocess
 from html.parser import HTMLParser
@@ -99,6 +101,43 @@ def test_a_failed_predict_leaves_its_file_as_it_was(lockstep, run, tmp_path):
         "would replace"
         in lockstep("predict", run.model, run.file, "--to", run.file, status=2).stderr
     )
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "scores.parquet", "page.html"])
+def test_to_writes_through_a_link_and_into_a_pipe(lockstep, run, tmp_path, name):
+    if name.endswith("parquet") and "parquet: available" not in lockstep("--version").stdout:
+        pytest.skip("needs the Parquet module")
+    command = ["report", run.model] if name == "page.html" else ["predict", run.model, run.file]
+    plain, link, pipe = (tmp_path / f"{kind}-{name}" for kind in ("plain", "link", "pipe"))
+    lockstep(*command, "--to", plain)
+
+    link.symlink_to("target")
+    for _ in ("the target is absent", "it is there"):
+        lockstep(*command, "--to", link)
+        assert link.is_symlink() and (tmp_path / "target").read_bytes() == plain.read_bytes()
+        (tmp_path / "target").write_text("old")
+
+    os.mkfifo(pipe)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        # While this end is open, the reader neither waits to open the pipe nor sees its end.
+        with pipe.open("r+b", buffering=0):
+            reader = pipe.open("rb")
+            received = pool.submit(reader.read)
+            lockstep(*command, "--to", pipe)
+        with reader:
+            assert received.result() == plain.read_bytes()
+    assert pipe.is_fifo()
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_to_a_link_to_standard_output_adds_to_what_is_there(lockstep, run, tmp_path, ranks):
+    (link := tmp_path / "stdout").symlink_to("/proc/self/fd/1")
+    command = ["predict", run.model, run.file, f"--ranks={ranks}"]
+    with (tmp_path / "log").open("wb", buffering=0) as log:
+        log.write(b"before\n")
+        subprocess.run([lockstep.path, *command, "--to", link], stdout=log, check=True, timeout=180)
+        log.write(b"after\n")
+    assert (tmp_path / "log").read_text() == f"before\n{lockstep(*command).stdout}after\n"
 
 
 def test_slots_can_be_kept(lockstep, tmp_path):

@@ -11,6 +11,7 @@
 #include "base/utf8.h"
 #include "core/lists.h"
 #include "data/formats/parquet_table.h"
+#include "worker/results/named_file.h"
 
 namespace lockstep {
 namespace {
@@ -153,7 +154,7 @@ void write_predictions(Scorer& scorer, const PredictionRequest& request) {
       throw;
     }
   }
-  replace_file(request.path, [&](const Descriptor& file) {
+  write_named_file(request.path, [&](const Descriptor& file) {
     if (path.ends_with(".parquet") || path.ends_with(".pq")) {
       ParquetSink sink(request, file);
       return predict_into(sink, scorer, request);
