@@ -13,8 +13,8 @@ for name in ('LICENSE.txt', 'NOTICE.txt'):
 ''', check: true).stdout().strip().split('\n')
   arrow_libraries = [arrow[2], arrow[3], arrow[4]]
   module_licenses = [arrow[5], arrow[6]]
-  parquet_module = shared_library('lockstep_parquet', 'parquet/object_store.cc',
-    'parquet/parquet_module.cc', 'parquet/parquet_writer.cc',
+  parquet_module = shared_library('lockstep_parquet', 'parquet/cell_text.cc',
+    'parquet/object_store.cc', 'parquet/parquet_module.cc', 'parquet/parquet_writer.cc',
     include_directories: root_include,
     cpp_args: ['-isystem', arrow[0], '-DLOCKSTEP_VERSION="@0@"'.format(meson.project_version())],
     link_args: [arrow_libraries, '-Wl,--disable-new-dtags'],
