@@ -38,7 +38,8 @@ constexpr int kFirstMark = 0xF6;
 
 int64_t pause_ms(int64_t retries) { return int64_t{25} << std::min<int64_t>(retries, 7); }
 
-// The SDK's own stop retrying once many requests have failed, though the store may come back.
+// The SDK's own strategies stop retrying once many requests have failed, though the store may come
+// back.
 class Retries final : public arrow::fs::S3RetryStrategy {
  public:
   Retries() {
@@ -137,9 +138,14 @@ class ArrowUpload final : public ObjectUpload {
  public:
   explicit ArrowUpload(const std::string& path)
       : stream_(value_of(file_system_of(path).OpenOutputStream(arrow_path(path)))) {}
-  // Arrow would complete it with what it has.
+  // Arrow's destructor completes an open upload with what it has, and a failed abort leaves it
+  // open. So such a stream is never destroyed.
   ~ArrowUpload() override {
-    if (!stream_->closed()) (void)stream_->Abort();
+    if (stream_->closed() || stream_->Abort().ok()) return;
+    static auto& mutex = *new std::mutex;
+    static auto& abandoned = *new std::vector<std::shared_ptr<arrow::io::OutputStream>>;
+    const std::scoped_lock lock(mutex);
+    abandoned.push_back(std::move(stream_));
   }
 
   void write(std::string_view bytes) override {
