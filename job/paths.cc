@@ -1,6 +1,7 @@
 #include "job/paths.h"
 
 #include <algorithm>
+#include <charconv>
 #include <filesystem>
 #include <span>
 
@@ -79,8 +80,9 @@ class Search {
       require_live(path);
       add_file(path);
     } else if (kind == PathStatus::kFolder) {
-      tables_.require_whole(path);
-      for (const FolderEntry& entry : list_folder(path)) {
+      const std::vector<FolderEntry> entries = list_folder(path);
+      tables_.require_whole(path, entries);
+      for (const FolderEntry& entry : entries) {
         if (!is_bookkeeping(entry.path)) add_found(entry.path, entry.kind);
       }
     } else if (kind == PathStatus::kOther) {
@@ -200,14 +202,32 @@ bool search_reaches(const std::string& folder, const std::string& path) {
 }
 
 std::vector<std::string> files_in(const std::string& folder) {
-  std::vector<std::string> files;
   TableLogs tables;
+  return files_in(folder, tables);
+}
+
+std::vector<std::string> files_in(const std::string& folder, TableLogs& tables) {
+  std::vector<std::string> files;
   Search(files, tables).add_named(folder, status_of(folder).kind);
   std::ranges::sort(files);
   std::vector<std::string> single;
   std::ranges::remove_copy_if(files, std::back_inserter(single),
                               [&](const std::string& file) { return is_packed_twin(file, files); });
   return single;
+}
+
+std::string percent_decoded(std::string_view text) {
+  std::string plain;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const std::string_view digits = text.substr(at + 1, 2);
+    unsigned char code = 0;
+    const bool escapes =
+        text[at] == '%' && digits.size() == 2 &&
+        std::from_chars(digits.begin(), digits.end(), code, 16).ptr == digits.end();
+    plain += escapes ? static_cast<char>(code) : text[at];
+    if (escapes) at += digits.size();
+  }
+  return plain;
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace lockstep {
@@ -27,9 +28,14 @@ void append_files(const std::string& pattern, const std::string& folder,
 // As expand_path, for a folder that may hold none. Files that are being written are left out, and
 // so is X.gz beside X.
 std::vector<std::string> files_in(const std::string& folder);
+// The same, but it goes by the logs as `tables` first saw them.
+std::vector<std::string> files_in(const std::string& folder, TableLogs& tables);
 
 // Whether `folder` is one, and a search of it would take in `path`, which need not exist yet.
 bool search_reaches(const std::string& folder, const std::string& path);
+
+// %3A stands for a colon. A percent sign without two digits stands for itself.
+std::string percent_decoded(std::string_view text);
 
 // The fields of the message Paddle that name files or folders to read.
 inline constexpr std::array kPaddlePathFields = {"main_program", "startup_program", "trainer_desc",

@@ -1,5 +1,6 @@
 #include "job/table_logs.h"
 
+#include <algorithm>
 #include <charconv>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -8,6 +9,7 @@
 #include "base/error.h"
 #include "base/scan.h"
 #include "base/storage.h"
+#include "job/paths.h"
 
 namespace lockstep {
 namespace {
@@ -31,20 +33,6 @@ bool sees(const Look& look) {
   } catch (const InputError&) {
     return false;
   }
-}
-
-// Logs give paths as URIs.
-std::string percent_decoded(std::string_view uri) {
-  std::string path;
-  for (size_t i = 0; i < uri.size(); ++i) {
-    unsigned char byte = uri[i];
-    if (byte == '%' && i + 2 < uri.size() &&
-        std::from_chars(&uri[i + 1], &uri[i + 1] + 2, byte, 16).ptr == &uri[i + 1] + 2) {
-      i += 2;
-    }
-    path += static_cast<char>(byte);
-  }
-  return path;
 }
 
 // The files whose names are a number and then `suffix`.
@@ -143,6 +131,12 @@ bool is_iceberg_table(const fs::path& folder) {
   return false;
 }
 
+// Whether live_files() looks into it.
+bool may_be_log(const FolderEntry& entry) {
+  return entry.name == "_delta_log" || entry.name == "_spark_metadata" || entry.name == ".hoodie" ||
+         entry.name == "metadata";
+}
+
 std::optional<std::set<std::string>> live_files(const fs::path& folder) {
   const auto has = [&](const char* name) {
     return sees([&] { return is_folder(folder / name / ""); });
@@ -156,10 +150,10 @@ std::optional<std::set<std::string>> live_files(const fs::path& folder) {
 
 }  // namespace
 
-const TableLogs::Table* TableLogs::table_around(const fs::path& folder) {
+const TableLogs::Table* TableLogs::table_around(const fs::path& folder, bool may_have_log) {
   if (const auto known = around_.find(folder); known != around_.end()) return known->second;
   const Table* table = nullptr;
-  if (std::optional<std::set<std::string>> live = live_files(folder)) {
+  if (auto live = may_have_log ? live_files(folder) : std::nullopt) {
     table = &(tables_[folder] = {folder, std::move(*live)});
   } else if (folder.has_relative_path() && !is_bucket(folder.native())) {
     table = table_around(folder.parent_path());
@@ -176,9 +170,9 @@ std::optional<fs::path> TableLogs::table_without(const fs::path& file) {
   return table->folder;
 }
 
-void TableLogs::require_whole(const fs::path& folder) {
+void TableLogs::require_whole(const fs::path& folder, std::span<const FolderEntry> entries) {
   const fs::path path = fs::path(normal_path(folder / "")).parent_path();
-  const Table* table = table_around(path);
+  const Table* table = table_around(path, std::ranges::any_of(entries, may_be_log));
   if (table == nullptr || table->folder != path) return;
   for (const std::string& name : table->live) {
     if (!fs::path(name).is_absolute() && is_present(path / name)) continue;

@@ -90,6 +90,11 @@ TEST_CASE_METHOD(Folder, "a folder's backups, half-written files and second copi
   CHECK(files_in(dir / "t") == Names{dir / "t/a.csv"});
 }
 
+TEST_CASE("a percent sign without two hexadecimal digits stands for itself") {
+  CHECK(percent_decoded("a%3Ab%2f") == "a:b/");
+  CHECK(percent_decoded("%4z 100% %4") == "%4z 100% %4");
+}
+
 TEST_CASE_METHOD(Folder, "a project's own metadata makes it no Iceberg table") {
   for (const char* name : {"t/metadata/clicks.metadata.json", "t/data/a.csv"}) add(name);
   CHECK(found("t/data") == Names{"a.csv"});

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/fingerprint.h"
 #include "job/paths.h"
+#include "job/table_logs.h"
 #include "proto/job.pb.h"
 #include "worker/partitions/ledger.h"
 
@@ -82,21 +83,22 @@ std::optional<double> PartitionFolder::done_for(int64_t minute) {
   return seen == first_seen_.end() ? age.count() : seconds_since(seen->second);
 }
 
-std::vector<std::string> PartitionFolder::files(int64_t minute) const {
+std::vector<std::string> PartitionFolder::files(int64_t minute, TableLogs& tables) const {
   const fs::path partition = path_of(minute);
-  std::vector<std::string> files = files_in(partition);
+  std::vector<std::string> files = files_in(partition, tables);
   std::erase(files, (partition / marker_).string());
   return files;
 }
 
-std::optional<PartitionFolder::Contents> PartitionFolder::contents(int64_t minute) {
+std::optional<PartitionFolder::Contents> PartitionFolder::contents(int64_t minute,
+                                                                   TableLogs& tables) {
   const fs::path partition = path_of(minute);
   const PathStatus marker = status_of(partition / marker_);
   if (marker.kind == PathStatus::kAbsent) return std::nullopt;
   const nanoseconds marked(marker.changed_ns);
   Contents contents;
   nanoseconds changed{0};
-  for (std::string& file : files(minute)) {
+  for (std::string& file : files(minute, tables)) {
     const PathStatus status = status_of(file);
     if (status.kind == PathStatus::kAbsent) continue;
     changed = std::max(changed, nanoseconds(status.changed_ns));
@@ -154,12 +156,13 @@ std::vector<std::string> done_partition_files(const Partitions& options) {
   PartitionFolder folder(options);
   const Schedule schedule = schedule_of(options);
   std::vector<std::string> files;
+  TableLogs tables;
   for (const int64_t minute : folder.list().minutes) {
     if (minute < schedule.first.value_or(minute) || minute > schedule.last.value_or(minute) ||
         !folder.done_for(minute)) {
       continue;
     }
-    for (std::string& file : folder.files(minute)) files.push_back(std::move(file));
+    for (std::string& file : folder.files(minute, tables)) files.push_back(std::move(file));
   }
   return files;
 }

@@ -15,6 +15,7 @@
 namespace lockstep {
 
 class Partitions;
+class TableLogs;
 
 class PartitionFolder {
  public:
@@ -47,9 +48,9 @@ class PartitionFolder {
   // The age of its marker, in seconds. Nothing if it has none.
   std::optional<double> done_for(int64_t minute);
   // Sorted, and without the marker.
-  std::vector<std::string> files(int64_t minute) const;
+  std::vector<std::string> files(int64_t minute, TableLogs& tables) const;
   // Nothing if it is not done.
-  std::optional<Contents> contents(int64_t minute);
+  std::optional<Contents> contents(int64_t minute, TableLogs& tables);
   // Reads a little of one of a partition's files: of all of it, or of its first `bytes`.
   PartitionFile identify(int64_t minute, const std::string& file, int64_t bytes = INT64_MAX) const;
   // Where one of a partition's files is, if `folder` has moved since `file` was listed.

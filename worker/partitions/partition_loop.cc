@@ -145,6 +145,7 @@ class PartitionLoop {
     if (turn.action == Action::kTrain) return Meeting::TRAIN;
     if (ledger_.missing() != missing_before) return Meeting::CHECKPOINT;
     if (watch_.take_news()) write_ledger();
+    if (turn.is_sweeping) return Meeting::WAIT;
     // A job that is started again waits for one more partition, which may be good.
     if (turn.action == Action::kFinish || (has_held_ && !turn.is_settling)) require_no_decision();
     if (turn.action == Action::kFinish) return Meeting::FINISH;

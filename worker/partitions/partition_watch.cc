@@ -17,6 +17,8 @@ using Entry = Ledger::Entry;
 
 // Sweeps take at most one part in this many of the time.
 constexpr int kSweepRest = 20;
+// A sweep pauses after this long, so that requests to stop or to save are served.
+constexpr auto kSweepSlice = std::chrono::seconds(1);
 // Of the partitions that release 0.1.0 trained, the files of this many are listed.
 constexpr int kPartitionsAdopted = 48;
 constexpr int kSkippedNamedAtOnce = 100;
@@ -89,14 +91,18 @@ void PartitionWatch::adopt_files(Entry& entry) {
 }
 
 PartitionWatch::Turn PartitionWatch::look() {
-  if (Clock::now() >= next_sweep_ && sweep()) return {Action::kTrain};
+  if (!is_last_sweep_ && is_sweep_due()) {
+    if (sweep()) return {Action::kTrain};
+    if (sweep_from_ && is_sweep_due()) return {.is_sweeping = true};
+  }
   const PartitionFolder::Listing listing = folder_.list();
   schedule_.horizon = minute_of_tomorrow();
   const Choice choice = choose_partition(ledger_, schedule_, listing.minutes,
                                          [&](int64_t minute) { return folder_.done_for(minute); });
   note_skipped(listing);
-  if (choice.action == Action::kTrain) return open_chosen(choice);
   if (choice.action == Action::kFinish) return finish(choice);
+  is_last_sweep_ = false;
+  if (choice.action == Action::kTrain) return open_chosen(choice);
   const Partitions& options = job_.partitions();
   if (choice.minute) return {.awaited = folder_.path_of(*choice.minute) / options.done_marker()};
   if (!std::exchange(found_nothing_, true) && !listing.stray.empty()) {
@@ -131,8 +137,11 @@ PartitionWatch::Turn PartitionWatch::open_chosen(const Choice& choice) {
 }
 
 PartitionWatch::Turn PartitionWatch::finish(const Choice& choice) {
-  sweep_from_.reset();
+  if (!std::exchange(is_last_sweep_, false)) sweep_from_.reset();
+  must_end_sweep_ = true;
   if (sweep()) return {Action::kTrain};
+  is_last_sweep_ = sweep_from_.has_value();
+  if (is_last_sweep_) return {.is_sweeping = true};
   if (unsettled_) {
     return {.awaited = "the files of " + folder_.path_of(*unsettled_).string(),
             .is_settling = true};
@@ -170,7 +179,8 @@ void PartitionWatch::open(int64_t minute, const Contents& contents, Arrivals arr
 
 std::optional<PartitionFolder::Contents> PartitionWatch::contents_of(int64_t minute) {
   ++context_.supervision.chores_done;
-  return folder_.contents(minute);
+  TableLogs tables;
+  return folder_.contents(minute, tables);
 }
 
 std::vector<FoundFile> PartitionWatch::identify(int64_t minute, const Contents& contents) const {
@@ -214,11 +224,21 @@ double PartitionWatch::seconds_until_quiet(int64_t minute) {
   return contents ? job_.partitions().settle_seconds() - contents->quiet_seconds : 0;
 }
 
+// True if it has opened a partition. Otherwise the sweep has ended, unless `sweep_from_` is set.
 bool PartitionWatch::sweep() {
   const Clock::time_point start = Clock::now();
-  if (!sweep_from_) unsettled_.reset();
+  if (!sweep_from_) {
+    unsettled_.reset();
+    swept_tables_ = {};
+    next_sweep_ = start;
+  }
+  const std::optional<int64_t> from = std::exchange(sweep_from_, std::nullopt);
   for (Entry& entry : *ledger_.mutable_entries()) {
-    if (entry.state() == Entry::MISSING || entry.minute() < sweep_from_) continue;
+    if (entry.state() == Entry::MISSING || entry.minute() < from) continue;
+    if (Clock::now() - start > kSweepSlice) {
+      sweep_from_ = entry.minute();
+      break;
+    }
     try {
       if (!revisit(entry)) continue;
       sweep_from_ = entry.minute() + 1;
@@ -230,8 +250,8 @@ bool PartitionWatch::sweep() {
                   error.what());
     }
   }
-  sweep_from_.reset();
-  next_sweep_ = start + kSweepRest * (Clock::now() - start);
+  if (!sweep_from_) must_end_sweep_ = false;
+  next_sweep_ += kSweepRest * (Clock::now() - start);
   return false;
 }
 
@@ -242,8 +262,14 @@ bool PartitionWatch::revisit(Entry& entry) {
   const bool releases_hold = is_accepted || !job_.partitions().guard();
   const bool releases_rewrite = is_accepted && !entry.accepted();
   const bool is_released = entry.has_hold() ? releases_hold : entry.rewritten() && releases_rewrite;
+  const auto is_as_before = [&](const std::optional<Contents>& contents) {
+    return !contents || (contents->stamp == entry.stamp() && !is_released);
+  };
+  ++context_.supervision.chores_done;
+  if (is_as_before(folder_.contents(minute, swept_tables_))) return false;
+  // A table's log may have changed since the sweep read it.
   const std::optional<Contents> contents = contents_of(minute);
-  if (!contents || (contents->stamp == entry.stamp() && !is_released)) return false;
+  if (!contents || is_as_before(contents)) return false;
   if (!contents->is_settled) {
     unsettled_ = minute;
     return false;

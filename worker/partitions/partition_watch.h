@@ -8,6 +8,7 @@
 #include <string>
 
 #include "core/batch.h"
+#include "job/table_logs.h"
 #include "worker/partitions/arrivals.h"
 #include "worker/partitions/ledger.h"
 #include "worker/partitions/ledger_text.h"
@@ -25,6 +26,8 @@ class PartitionWatch {
     // What it waits for, and whether that is there and only has to stop changing.
     std::string awaited;
     bool is_settling = false;
+    // It waits for nothing, but has more past partitions to look at first.
+    bool is_sweeping = false;
   };
 
   PartitionWatch(const Job& job, const BatchSchema& schema, const RankContext& context,
@@ -57,6 +60,7 @@ class PartitionWatch {
   Turn finish(const Choice& choice);
   void open(int64_t minute, const Contents& contents, Arrivals arrivals);
   void count_missing(const Choice& choice);
+  bool is_sweep_due() const { return must_end_sweep_ || Clock::now() >= next_sweep_; }
   bool sweep();
   bool revisit(Ledger::Entry& entry);
   void note_rewritten(Ledger::Entry& entry, bool rewritten);
@@ -74,9 +78,16 @@ class PartitionWatch {
   std::set<int64_t> unreadable_;
   bool has_news_ = false;
 
-  // A sweep looks again at the partitions that are past. It goes on from here after each find.
+  // A sweep looks again at the partitions that are past. It goes on from here after each find, and
+  // after each slice of time.
   std::optional<int64_t> sweep_from_;
   Clock::time_point next_sweep_;
+  // The sweep ends before a new partition is opened. The first does, for partitions.accept.
+  bool must_end_sweep_ = true;
+  // The sweep began once nothing else was left to train.
+  bool is_last_sweep_ = false;
+  // As the sweep first saw them.
+  TableLogs swept_tables_;
   // One that the latest sweep found changing.
   std::optional<int64_t> unsettled_;
   // While partitions arrive out of order, more may be on their way.

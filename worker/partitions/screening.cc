@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "job/table_logs.h"
 #include "proto/job.pb.h"
 #include "worker/columns/warnings.h"
 #include "worker/partitions/guard.h"
@@ -49,7 +50,8 @@ void Screening::prepare(const PartitionFolder& folder) {
     DataProfile partition;
     // Its files are listed only if they are there, and the daemon may read them.
     if (ledger_.entries_size() - i <= kPartitionsSampled && !entry.files().empty()) {
-      partition = sample(folder.files(entry.minute()));
+      TableLogs tables;
+      partition = sample(folder.files(entry.minute(), tables));
     }
     add_tasks(entry.evaluation(), program_.targets(), partition);
     remember(ledger_, std::move(partition), false);
