@@ -1,6 +1,7 @@
 """Frames and paths as the files that the program reads."""
 
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,25 @@ Data = Frame | StrPath | Sequence[Frame | StrPath]
 _GROUPS, _MOST_ROWS_IN_GROUP = 16, 65536
 
 
+def location(path: StrPath) -> Path | str:
+    """A full path, or a URL as text."""
+    # Path("s3://bucket") drops one of the slashes.
+    text = re.sub(r"^s3:/(?!/)", "s3://", os.fspath(path))
+    return text if re.match(r"[^/]+://", text) else Path(text).expanduser().absolute()
+
+
+def disk_path(path: StrPath, name: str) -> Path:
+    """The full path of an argument that names a place to write."""
+    place = location(path)
+    if isinstance(place, str):
+        # A URL may hold credentials, so it is not repeated.
+        raise InputError(
+            f"`{name}` must be on a disk. To keep a run's results in an object store too, "
+            "set the job's `store`"
+        )
+    return place
+
+
 class Scratch:
     """The temporary files of one call."""
 
@@ -43,7 +63,7 @@ class Scratch:
 
     def file(self, data: object, name: str) -> str:
         if isinstance(data, str | os.PathLike):
-            return str(Path(data).expanduser().absolute())
+            return str(location(data))
         path = self.folder / f"{name}.parquet"
         _write_frame(data, path, name)
         return str(path)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lockstep._data import StrPath
+from lockstep._data import StrPath, disk_path
 from lockstep._program import call
 
 
@@ -28,6 +28,6 @@ def from_torch(
     from lockstep._torch.export import write_job
 
     labels = [label] if isinstance(label, str) else list(label or [])
-    job = write_job(module, example, loss, score, labels, Path(to).expanduser().absolute())
+    job = write_job(module, example, loss, score, labels, disk_path(to, "to"))
     call(["plan", str(job), "--device=cpu", "--memory"])
     return job

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from lockstep._arguments import Settings, options, settings
-from lockstep._data import Data, StrPath, scratch
+from lockstep._data import Data, StrPath, disk_path, location, scratch
 from lockstep._errors import InputError
 from lockstep._program import call
 
@@ -22,11 +22,11 @@ class Model:
     """A run's output folder. `fit`, `run` and `load` return one.
 
     Its methods take `set`, `device` and `ranks` as the commands take `--set`, `--device` and
-    `--ranks`.
+    `--ranks`. `path` is a Path, or text for a model in an object store.
     """
 
     def __init__(self, path: StrPath) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = location(path)
 
     def __repr__(self) -> str:
         return f"lockstep.load({str(self.path)!r})"
@@ -63,7 +63,7 @@ class Model:
             self._call("predict", inputs, set, to=to, layer=layer, device=device, ranks=ranks)
             columns = pyarrow.parquet.read_table(to).columns
         scores = np.column_stack([column.to_numpy() for column in columns])
-        return scores[:, 0] if len(columns) == 1 else scores
+        return scores[:, 0] if len(columns) == 1 and layer is None else scores
 
     def recommend(
         self,
@@ -121,7 +121,7 @@ class Model:
         set: Settings | None = None,
     ) -> Path:
         """Writes a folder with the model to serve and an example client, and returns it."""
-        folder = Path(to).expanduser().absolute()
+        folder = disk_path(to, "to")
         self._call("export", [], set, format=format, to=folder)
         return folder
 
@@ -129,6 +129,8 @@ class Model:
         return call([command, str(self.path), *inputs, *settings(fields), *options(**values)])
 
     def _read(self, name: str) -> str:
+        if isinstance(self.path, str):
+            raise InputError(f"{name} is read only from a disk; copy it from the store")
         try:
             return (self.path / name).read_text(encoding="utf-8")
         except (FileNotFoundError, NotADirectoryError):
@@ -136,8 +138,8 @@ class Model:
 
 
 def load(path: StrPath) -> Model:
-    """Opens a run's output folder, or a job file that names saved parameters."""
+    """Opens a run's output folder or its `store`, or a job file that names saved parameters."""
     model = Model(path)
-    if not model.path.exists():
+    if isinstance(model.path, Path) and not model.path.exists():
         raise InputError(f"there is no {model.path}; give the `output` of a run")
     return model

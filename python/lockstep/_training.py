@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from lockstep._arguments import Settings, options, settings
-from lockstep._data import Data, Frame, StrPath, scratch
+from lockstep._data import Data, Frame, StrPath, disk_path, scratch
 from lockstep._model import Model
 from lockstep._program import call
 from lockstep._progress import progress_bar
@@ -78,8 +78,9 @@ def run(
 
 def _train(arguments: list[str], output: StrPath | None, progress: bool, job: str = "") -> Model:
     model = _temporary_model() if output is None else Model(output)
-    with progress_bar(model.path) if progress else nullcontext() as refresh:
-        call(["run", *arguments, *options(output=model.path)], refresh, stdin=job)
+    folder = disk_path(model.path, "output")
+    with progress_bar(folder) if progress else nullcontext() as refresh:
+        call(["run", *arguments, *options(output=folder)], refresh, stdin=job)
     return model
 
 

@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,6 +129,24 @@ def test_settings_take_python_values_and_relative_paths(package, model, tmp_path
     ]:
         assert text in tuned.job
     assert tuned.report["train"]["rows"] > 2000
+
+
+def test_a_layer_of_width_one_keeps_its_axis(package, tmp_path):
+    (tmp_path / "job").write_text("""
+        data { parquet {} label { name: "clicked" } dense { name: "price" } }
+        model { layer { dense {} } layer { name: "last" linear { width: 1 } } }""")
+    model = package.run(tmp_path / "job", train=TRAIN, device="cpu", progress=False)
+    assert model.predict(TEST, layer="last").shape == (500, 1)
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_results_cannot_be_written_to_a_store(package, model, tmp_path, monkeypatch, kind):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(package.InputError, match="`output` must be on a disk"):
+        package.fit(TEST, label="clicked", output=kind("s3://bucket/out"), **QUICK)
+    with pytest.raises(package.InputError, match="`to` must be on a disk"):
+        model.export(kind("s3://bucket/served"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_export(model, tmp_path):
