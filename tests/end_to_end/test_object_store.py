@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import gzip
+import importlib
 import io
 import json
 import os
@@ -10,6 +11,7 @@ import re
 import shutil
 import signal
 import threading
+import time
 import uuid
 
 import pyarrow.csv
@@ -18,6 +20,7 @@ import pytest
 from hourly_logs import Logs, clicks, csv_text, ledger_of, name_of
 from local_store import BUCKET, LocalStore, Relay, free_ports
 from processes import SLOW, model_of, report_of, state_of, wait_for
+from sequence_jobs import make_rows, write_rows
 from servers import Server
 from small_jobs import predict, with_settings
 from test_checkpoints import checkpoints
@@ -45,6 +48,17 @@ def place(store, relay, monkeypatch):
     for name, value in store.environment(relay.port).items():
         monkeypatch.setenv(name, value)
     return f"s3://{BUCKET}/{uuid.uuid4().hex}"
+
+
+def refusal_of(sent):
+    """What a store answers to a token that has expired."""
+    text = b"<Error><Code>ExpiredToken</Code><Message>It has expired.</Message></Error>"
+    start = b"HTTP/1.1 403 Forbidden\r\nContent-Length: %d\r\n\r\n" % len(text)
+    return start if sent.startswith(b"HEAD") else start + text
+
+
+def line_of(sent):
+    return sent.partition(b"\r\n")[0]
 
 
 def move_data(host, store, place):
@@ -384,6 +398,122 @@ def test_a_server_follows_the_store(host, lockstep, place):
     wait_for(lambda: server.version() == 2)
     expected = predict(lockstep, host.output, rows)
     assert server.score(clicks(0))[1][:, 0] == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_server_asks_once_whether_a_version_is_whole_and_outlasts_a_refusal(host, relay, place):
+    logs = logs_of(host, 3)
+    logs.run(1, f"store={place}")
+    server = Server(host, place)
+    lines = []
+
+    def refuse(sent):
+        lines.append(line_of(sent))
+        is_refused = re.match(rb"GET \S+/000003-delta/delta", sent)
+        return refusal_of(sent) if is_refused else None
+
+    relay.on_request = refuse
+    wait_for(lambda: sum(b"list-type" in line for line in lines) >= 3)
+    assert not [line for line in lines if b"000001-base" in line]
+    logs.run(2, f"store={place}")
+    wait_for(lambda: "version 3 is skipped" in server.log())
+    assert server.version() == 2
+    relay.on_request = lambda _: None
+    wait_for(lambda: server.version() == 3)
+
+
+def test_a_delta_that_fails_midway_is_never_served(host, store, relay, place):
+    """Its rows are written, and then the catalogue cannot be looked at."""
+    items = "".join(f"{item}\n" for item in ["item", *range(30)])
+    store.put(f"{place}/items.csv", items.encode())
+    host.job.write_text(f"""
+        data {{ csv {{}} sequence {{ name: "items" max_length: 4 }} items: "{place}/items.csv" }}
+        model {{ sasrec {{ sequence: "items" embedding_dim: 8 }} softmax {{ negatives: 5 }} }}
+        partitions {{ folder: "logs" poll_seconds: 0.02 last: "{name_of(1)}" }}
+    """)
+    for hour in range(2):
+        (folder := host.folder / "logs" / name_of(hour)).mkdir(parents=True)
+        write_rows(folder / "part-0.csv", make_rows(200, hour, 4), ["user", "items"])
+        (folder / "_SUCCESS").touch()
+    host.run(ranks=1).wait()
+    server = Server(host, host.output, "--top", 3, "--at", 1)
+    rows = {"items": [["1", "2"]]}
+
+    relay.on_request = refusal_of
+    assert server.ask("DELETE", "/v2/models/model/pin")[0] == 200
+    wait_for(lambda: "version 2 failed midway" in server.log())
+    assert server.ask("GET", "/v2/health/ready")[0] == 503
+    relay.on_request = lambda _: None
+    wait_for(lambda: server.version() == 2)
+    expected = Server(host, host.output, "--top", 3).outputs(rows)[1]["scores"]
+    assert server.outputs(rows)[1]["scores"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_an_upload_that_cannot_be_aborted_is_not_completed(host, store, relay, place):
+    lines = []
+
+    def refuse(sent):
+        """Once the model's upload has begun, the job cannot check its claim, and gives up."""
+        has_begun = any(b"model.safetensors?uploads" in line for line in lines)
+        lines.append(line_of(sent)[:500])
+        return refusal_of(sent) if has_begun and sent.startswith((b"GET ", b"DELETE ")) else None
+
+    relay.on_request = refuse
+    logs = Logs(host)
+    host.job.write_text(host.job.read_text().replace("rows: 1000", "rows: 4000000"))
+    logs.write(0)
+    logs.run(0, f"store={place}", status=2)
+    assert any(line.startswith(b"DELETE") and b"uploadId" in line for line in lines)
+    assert not [name for name in store.sizes(place) if name.endswith("model.safetensors")]
+
+
+def test_a_slow_look_at_past_partitions_can_be_stopped_and_misses_nothing(
+    host, store, relay, place
+):
+    hours = 12
+
+    def put(hour, name, seed):
+        store.put(f"{place}/{name_of(hour)}/{name}", csv_text(clicks(seed, 50)).encode())
+        store.put(f"{place}/{name_of(hour)}/_SUCCESS", b"")
+
+    for hour in range(hours):
+        put(hour, "part-0.csv", hour)
+    logs = Logs(host)
+    settings = [
+        f"partitions.folder={place}",
+        "partitions.settle_seconds=0",
+        "partitions.guard=false",
+    ]
+    logs.run(hours - 1, *settings)
+    put(hours - 1, "late.csv", hours)
+    lines = []
+
+    def delay(sent):
+        lines.append(line_of(sent))
+        time.sleep(0.4 if b"/_SUCCESS" in lines[-1] else 0)
+
+    relay.on_request = delay
+    run = host.run(*with_settings(*settings), ranks=1)
+    wait_for(lambda: any(f"{name_of(2)}/_SUCCESS".encode() in line for line in lines))
+    os.kill(run.pid, signal.SIGTERM)
+    run.wait(4)
+    assert not any(b"late.csv" in line for line in lines)
+    # Only the folders above the partitions are asked for a table's log, and none of them again.
+    probes = collections.Counter(line for line in lines if b"_delta_log" in line)
+    assert probes and max(probes.values()) <= 4
+    assert not [line for line in probes if re.search(rb"03-01(/|%2F)\d", line)]
+
+    logs.run(hours - 1, *settings)
+    assert report_of(host.output)["rows"]["trained"] == 50 * (hours + 1)
+
+
+def test_python_reads_data_and_models_in_the_store(host, store, place, site, monkeypatch):
+    pytest.importorskip("tqdm")
+    monkeypatch.syspath_prepend(site)
+    package = importlib.import_module("lockstep")
+    store.put(rows := f"{place}/rows.csv", (local := host.folder / "part-0.csv").read_bytes())
+    options = {"set": {"store": f"{place}/run"}, "device": "cpu", "progress": False}
+    model = package.run(host.job, train=rows, **options)
+    assert package.load(f"{place}/run").predict(rows).tolist() == model.predict(local).tolist()
 
 
 def test_rows_that_are_added_to_a_trained_object_are_trained_once(host, store, place):
