@@ -36,7 +36,8 @@ write_deb() {
   # Debian's zsh looks there for a package's completion.
   mv "$root/usr/share/zsh/"{site-functions,vendor-completions}
 
-  # The modules need no package that the program does not.
+  # The modules link no library that needs another package. For stores behind HTTPS, the control
+  # file adds ca-certificates.
   touch "$staging/debian/control"
   depends=$(cd "$staging" && dpkg-shlibdeps -O "$root/usr/bin/lockstep")
   architecture=$(dpkg --print-architecture)

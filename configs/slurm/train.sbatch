@@ -9,6 +9,8 @@
 #SBATCH --mem=0
 #SBATCH --time=04:00:00
 #SBATCH --requeue
+# A requeued job would otherwise empty its log.
+#SBATCH --open-mode=append
 # Two minutes before the time is up, to this script alone.
 #SBATCH --signal=B:USR1@120
 set -euo pipefail
