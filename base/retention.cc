@@ -26,7 +26,7 @@ int64_t size_of_file(const std::string& path) {
   return lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
 }
 
-// A file may be far past the limit, as one that release 0.1.0 wrote is. Its newest lines stay.
+// Rotation alone would keep a file that is far past the limit. Only its newest lines stay.
 void cut_if_huge(const std::string& path) {
   if (size_of_file(path) <= 2 * kRotatedBytes) return;
   std::ifstream file(path);
