@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 #include <optional>
 
 #include "base/arithmetic.h"
@@ -50,6 +51,12 @@ bool map_at(std::byte* address, int64_t bytes) {
 }
 
 }  // namespace
+
+void prefer_huge_pages(void* data, int64_t bytes) {
+  auto left = static_cast<size_t>(bytes);
+  if (std::align(AddressSpace::kUnit, AddressSpace::kUnit, data, left) != nullptr)
+    madvise(data, left - left % AddressSpace::kUnit, MADV_HUGEPAGE);
+}
 
 int64_t most_host_bytes() {
   return std::min({host_bytes(), group_memory().limit, address_limit().value_or(INT64_MAX)});

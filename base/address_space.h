@@ -30,6 +30,9 @@ class AddressSpace {
   int64_t open_ = 0;
 };
 
+// For large memory that has not been touched yet. Small pages would cost more than filling it.
+void prefer_huge_pages(void* data, int64_t bytes);
+
 // The least of the host's memory, the control group's, and this process's limit on addresses.
 int64_t most_host_bytes();
 // What this process could still take, within its own limits and its control group's, if `sharers`

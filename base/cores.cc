@@ -1,6 +1,7 @@
 #include "base/cores.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -108,5 +109,8 @@ void stay_on(const std::vector<int>& cores) {
   for (const int core : cores) CPU_SET_S(core, bytes, mask.data());
   sched_setaffinity(0, bytes, mask.data());
 }
+
+// On Linux, each thread has its own niceness.
+void give_way() { setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 10); }
 
 }  // namespace lockstep

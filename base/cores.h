@@ -35,5 +35,7 @@ std::vector<int> cores_near(const std::string& bus_id, const std::vector<int>& u
                             const std::string& root = "");
 // Keeps this thread, and those that it starts, on these.
 void stay_on(const std::vector<int>& cores);
+// Lets other threads go before this one, and before those that it starts.
+void give_way();
 
 }  // namespace lockstep

@@ -122,7 +122,7 @@ def main() -> None:
         with running(options, folder, "checkpoint.keep=0") as watcher:
             # The first epoch fills the cache of rows.
             watcher.until(lambda status: status["ranks"] and status["ranks"][0]["epoch"] > 1)
-            unhindered, _ = observe(watcher, options.seconds / 10)
+            unhindered, _ = observe(watcher, options.seconds / 5)
         with running(options, folder) as watcher:
             watcher.until(lambda status: status["ranks"] and status["ranks"][0]["snapshot_step"])
             rate, behind = observe(watcher, options.seconds)

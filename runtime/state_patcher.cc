@@ -100,7 +100,7 @@ void StatePatcher::apply_keys(const Change& change, Table& table) {
   dead.insert(rows.begin(), rows.end());
 }
 
-void StatePatcher::apply(const Patch& patch) {
+void StatePatcher::reserve(const Patch& patch) {
   std::map<Table*, int64_t> new_keys;
   for (const Change& change : patch) {
     const Target& target = targets_.at(change.name);
@@ -108,7 +108,9 @@ void StatePatcher::apply(const Patch& patch) {
       new_keys[target.table] += std::ranges::count(target.table->find_rows(change.keys), kNone);
   }
   for (const auto& [table, count] : new_keys) table->reserve(count, count);
+}
 
+void StatePatcher::apply(const Patch& patch) {
   for (const Change& change : patch) {
     const Target& target = targets_.at(change.name);
     if (target.grows) {
@@ -122,8 +124,7 @@ void StatePatcher::apply(const Patch& patch) {
       state_.write(target.view, 0, change.values);
     }
   }
-  for (const auto& [table, count] : new_keys) {
-    std::unordered_set<uint32_t>& dead = dead_rows_[table];
+  for (auto& [table, dead] : dead_rows_) {
     if (dead.size() * kRowsForDeadOne <= table->counters().entries) continue;
     std::vector<uint32_t> rows(dead.begin(), dead.end());
     std::ranges::sort(rows);

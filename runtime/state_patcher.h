@@ -30,8 +30,10 @@ class StatePatcher {
 
   // Throws InputError for a delta that does not fit. Steps may run meanwhile.
   Patch read(const TensorFile& delta) const;
-  // No step may be in flight during these two. If this throws RecurringError, for want of memory,
-  // it has changed nothing.
+  // No step may be in flight during these three. If this throws RecurringError, for want of
+  // memory, the model is as it was.
+  void reserve(const Patch& patch);
+  // After `reserve`.
   void apply(const Patch& patch);
   // How many of the keys one of growing_tables() lacks.
   int64_t count_unknown(const std::string& table, std::span<const uint64_t> keys);
@@ -54,7 +56,7 @@ class StatePatcher {
   std::map<std::string, Target> targets_;
   // The rows of removed keys. They hold zeros, as an unknown key reads, until there are enough to
   // be worth a pass over the table.
-  std::map<const Table*, std::unordered_set<uint32_t>> dead_rows_;
+  std::map<Table*, std::unordered_set<uint32_t>> dead_rows_;
 };
 
 }  // namespace lockstep

@@ -34,7 +34,8 @@ std::string head_of(const std::string& path, std::span<const TensorSource* const
 }
 
 // While `take` has one chunk, on another thread, the next is filled.
-void for_each_chunk(const TensorSource& tensor, const std::function<void(std::string_view)>& take) {
+void for_each_chunk(const TensorSource& tensor, Checksum* checksum,
+                    const std::function<void(std::string_view)>& take) {
   const int64_t bytes = tensor.type.bytes();
   std::string filling;
   std::string filled;
@@ -42,6 +43,7 @@ void for_each_chunk(const TensorSource& tensor, const std::function<void(std::st
   for (int64_t offset = 0; offset < bytes; offset += kTensorChunkBytes) {
     filling.resize(std::min(kTensorChunkBytes, bytes - offset));
     tensor.fill(offset, std::as_writable_bytes(std::span(filling)));
+    if (checksum != nullptr) checksum->add(filling);
     if (taking.valid()) taking.get();
     if (offset + kTensorChunkBytes >= bytes) return take(filling);
     filled.swap(filling);
@@ -53,8 +55,7 @@ void for_each_chunk(const TensorSource& tensor, const std::function<void(std::st
 
 void write_tensor_bytes(const TensorSource& tensor, const Descriptor& file, const std::string& path,
                         Checksum* checksum) {
-  for_each_chunk(tensor, [&](std::string_view chunk) {
-    if (checksum != nullptr) checksum->add(chunk);
+  for_each_chunk(tensor, checksum, [&](std::string_view chunk) {
     write_all(file, chunk, path);
     if (std::ssize(chunk) >= kTensorChunkBytes / 16) write_back(file, path);
   });
@@ -66,7 +67,7 @@ uint64_t safetensors_checksum(std::span<const TensorSource> tensors,
   Checksum checksum;
   checksum.add(head_of("the model", order, metadata));
   for (const TensorSource* tensor : order)
-    for_each_chunk(*tensor, [&](std::string_view chunk) { checksum.add(chunk); });
+    for_each_chunk(*tensor, &checksum, [](std::string_view) {});
   return checksum.value();
 }
 

@@ -284,4 +284,11 @@ std::unique_ptr<Program> import_preset(const Job& job, Watched watched) {
 
 std::string label_shift_name(int label) { return fmt::format("label{}/shift", label); }
 
+// A table is named LAYER/INPUT, or in a tower SIDE/embedding/INPUT.
+bool is_table_of(std::string_view table, const SparseField& field) {
+  const std::string_view input = table.substr(table.find('/') + 1);
+  if (!field.table.empty()) return input == field.table;
+  return input == field.name || input == "embedding/" + field.name;
+}
+
 }  // namespace lockstep

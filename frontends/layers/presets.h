@@ -19,4 +19,7 @@ void add_idle_model_fields(const Job& job, std::vector<std::string>& warnings);
 // The tensor that is added to the logit of a label that has a `mean`.
 std::string label_shift_name(int label);
 
+// Whether a preset's table of that name is the field's.
+bool is_table_of(std::string_view table, const SparseField& field);
+
 }  // namespace lockstep

@@ -3,7 +3,9 @@
 #include <atomic>
 #include <cstring>
 #include <mutex>
+#include <utility>
 
+#include "base/address_space.h"
 #include "base/cores.h"
 #include "base/parallel.h"
 #include "comm/lone_stream.h"
@@ -65,6 +67,11 @@ std::span<const std::byte> StateImage::read(const std::string& array, int64_t of
   const Array& whole = arrays.at(array);
   expect(offset + bytes <= std::ssize(whole.bytes), "a read lies within its array");
   if (whole.on_host || bytes == 0) return whole.bytes.subspan(offset, bytes);
+  if (std::cmp_greater(bytes, spare.capacity())) {
+    spare.clear();
+    spare.reserve(bytes);
+    prefer_huge_pages(spare.data(), bytes);
+  }
   spare.resize(bytes);
   copy(spare.data(), whole.bytes.data() + offset, bytes);
   return spare;

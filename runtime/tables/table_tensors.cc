@@ -6,6 +6,7 @@
 #include <ranges>
 #include <utility>
 
+#include "base/address_space.h"
 #include "base/cores.h"
 #include "base/error.h"
 #include "base/parallel.h"
@@ -43,6 +44,7 @@ std::unique_ptr<KeyEntry[]> sorted_entries(Table& table, std::vector<int64_t>& c
 
   const int64_t threads = std::min<int64_t>(count / Table::kChunk + 1, core_count());
   auto entries = std::make_unique_for_overwrite<KeyEntry[]>(starts[runs]);
+  prefer_huge_pages(entries.get(), starts[runs] * int64_t{sizeof(KeyEntry)});
   std::vector<int64_t> next = starts;
   table.read_entries([&](std::span<const KeyEntry> chunk) {
     parallel_for(threads, threads, [&](int64_t part) {

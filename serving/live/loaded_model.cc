@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/lists.h"
+#include "frontends/layers/presets.h"
 #include "runtime/state_files.h"
 #include "serving/live/refusal.h"
 
@@ -24,11 +25,8 @@ std::string table_of(const SparseField& field, const std::vector<std::string>& t
   if (!field.keyed || field.is_group) return "";
   if (field.source) return field.table;
   if (!is_preset) return tables.size() == 1 ? tables.front() : "";
-  const auto found = std::ranges::find_if(tables, [&](const std::string& table) {
-    const std::string input = table.substr(table.find('/') + 1);
-    return field.table.empty() ? input == field.name || input == "embedding/" + field.name
-                               : input == field.table;
-  });
+  const auto found = std::ranges::find_if(
+      tables, [&](const std::string& table) { return is_table_of(table, field); });
   return found == tables.end() ? "" : *found;
 }
 
@@ -148,26 +146,14 @@ void LoadedModel::sample_keys(BatchPacker::Rows rows) {
   }
 }
 
-bool LoadedModel::lacks_keys_of(const StatePatcher::Patch& patch) {
-  return std::ranges::any_of(patch, [&](const StatePatcher::Change& change) {
-    const auto keys = map_each(change.keys, [](const KeyRecord& record) { return record.key; });
-    return !keys.empty() && patcher_.count_unknown(change.name, keys) > 0;
-  });
-}
-
 double LoadedModel::apply(const TensorFile& delta, ModelVersion version) {
   const StatePatcher::Patch patch = patcher_.read(delta);
   double seconds = 0;
   batcher_.between_batches([&] {
     const Clock::time_point start = Clock::now();
+    patcher_.reserve(patch);
     is_torn_ = true;
-    try {
-      patcher_.apply(patch);
-    } catch (const RecurringError&) {
-      // Tables grow before any row is written, but evict after all are.
-      is_torn_ = !lacks_keys_of(patch);
-      throw;
-    }
+    patcher_.apply(patch);
     if (ranker_) ranker_->refresh();
     is_torn_ = false;
     number_ = version.number;

@@ -47,7 +47,6 @@ class LoadedModel {
   bool is_torn() const { return is_torn_; }
 
  private:
-  bool lacks_keys_of(const StatePatcher::Patch& patch);
   void score_batch(std::span<Batcher::Work* const> batch);
   void add_results(const Batch& batch, const BatchLayout& layout, std::span<const float> values,
                    InferResult& all);

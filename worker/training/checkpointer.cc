@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/checksum.h"
+#include "base/cores.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "proto/job.pb.h"
@@ -20,7 +21,7 @@ constexpr auto kWriteGrace = std::chrono::minutes(2);
 constexpr auto kPieceLimit = std::chrono::hours(1);
 constexpr auto kLookInterval = std::chrono::milliseconds(50);
 // By default, training goes on for so many times as long as a pause took before it pauses again.
-constexpr double kTrainingForPause = 37;
+constexpr double kTrainingForPause = 42;
 
 bool is_ready(const std::future<void>& future) {
   return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
@@ -238,6 +239,7 @@ void Checkpointer::save(TrainingPosition position, const std::string& cursor, Oc
   if (occasion == Occasion::kGoingOn) {
     copy ? seal_snapshot(position, name) : write();
     writing_ = std::async(std::launch::async, [this, write, conclude, is_written = !copy] {
+      give_way();
       try {
         if (!is_written) write();
         conclude();

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/suggest.h"
 #include "core/graph.h"
+#include "frontends/layers/presets.h"
 #include "proto/job.pb.h"
 #include "worker/training/vector_file.h"
 
@@ -39,12 +40,10 @@ void PretrainedTable::find_table(const Job& job, const Program& program) {
   if (width_ == 0) {
     throw InputError("the model has no table {}. {}", quote(name_), suggest(name_, tables));
   }
-  // A table is named LAYER/INPUT.
-  const std::string input = name_.substr(name_.find('/') + 1);
-  field_ = *std::ranges::find_if(program.schema().sparse, [&](const SparseField& field) {
-    return field.table.empty() ? field.name == input || name_.ends_with("/embedding/" + field.name)
-                               : field.table == input;
-  });
+  const std::vector<SparseField>& fields = program.schema().sparse;
+  const auto found = std::ranges::find_if(
+      fields, [&](const SparseField& field) { return is_table_of(name_, field); });
+  if (found != fields.end()) field_ = *found;
   const auto lists_it = [&](const Data::Sparse& sparse) {
     return std::ranges::count(sparse.name(), field_.name) > 0;
   };

@@ -8,7 +8,8 @@ namespace lockstep::cuda {
 
 constexpr uint32_t kThreads = 256;
 constexpr uint64_t kMostBlocks = 8192;
-constexpr uint32_t kResidentBlocks = 8 * 132;
+// For a count that only the device knows. It is mostly small, and idle blocks take time too.
+constexpr uint32_t kResidentBlocks = 2 * 132;
 // Transfers wait for the bus, so they take few enough threads to run beside anything.
 constexpr uint32_t kTransferThreads = 128;
 constexpr uint32_t kTransferBlocks = 132;
