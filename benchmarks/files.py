@@ -2,7 +2,7 @@
 """Measures whole runs from files, and prints a Markdown table.
 
 It gives `run`'s rate from Criteo text and from the row cache beside `bench`'s, the time from launch
-to the first step, the peak of GPU memory, and how time and host memory grow with the rows. Runs
+to the first step, and how time and host memory grow with the rows. Runs
 whose rate is all that counts are killed once it is known, so that no large model is saved.
 """
 
@@ -17,9 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from processes import MIB, TIMEOUT_S, Gpu, family_of, polls, resident_bytes, started
+from processes import MIB, TIMEOUT_S, family_of, polls, resident_bytes, started
 
-MEMORY_CASES = ["deepfm:512", "deepfm:8192", "dlrm:8192", "slotdnn:2048"]
 FILE_CASES = ["deepfm:8192", "dlrm:8192"]
 # An epoch reads one file under this many names.
 COPIES = 4
@@ -64,13 +63,11 @@ class Bench:
             for process in [stack.enter_context(started(command)) for command in commands]:
                 process.wait(TIMEOUT_S)
 
-    def step(self, case: str, gpu: Gpu | None) -> tuple[dict[str, Any], int]:
-        """The line of `bench`, and the most GPU memory that it took."""
-        free = gpu.free() if gpu else 0
+    def step(self, case: str) -> dict[str, Any]:
+        """The line of `bench`."""
         with started([self.lockstep, "bench", case, *self.options()]) as process:
-            peak = gpu.peak_of(process, free) if gpu else 0
             line = process.communicate(timeout=TIMEOUT_S)[0]
-        return json.loads(line), peak
+        return dict(json.loads(line))
 
     def run(self, case: str, copies: int, *settings: str) -> tuple[list[Any], Path]:
         """A command that trains on the case's file, and its output folder."""
@@ -146,17 +143,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args.lockstep, args.device, args.set, Path(folder), args.seconds)
         print("| Case | Measure | Figure |\n|---|---|---|")
-        gpu = Gpu() if args.device == "cuda" else None
-        context = gpu.context_bytes() if gpu else 0
-        lines = {}
-        for case in dict.fromkeys([*(MEMORY_CASES if gpu else []), *args.cases]):
-            lines[case], peak = bench.step(case, gpu)
-            if gpu:
-                measure = f"Peak GPU memory, less a context's {context / MIB:.0f} MiB"
-                show(case, measure, f"{(peak - context) / MIB:,.0f} MiB")
         bench.synthesize({case.split(":")[0] for case in args.cases}, args.rows)
         for case in args.cases:
-            show_rates(bench, case, lines[case])
+            show_rates(bench, case, bench.step(case))
         show_growth(bench, args.cases[0], args.rows)
 
 

@@ -86,7 +86,7 @@ def main() -> None:
                 command = [args.lockstep, "check", folder / "job.pbtxt", "--time"]
                 line = json.loads(subprocess.check_output(command, timeout=TIMEOUT_S))
             else:
-                best, _ = bench.step(case, None)
+                best = bench.step(case)
                 rate, _ = bench.rate(case, f"strategy.precision={best['precision']}")
                 line = {"rows_per_s": round(rate), "of_bench": rate / best["samples_per_s"]}
             print(json.dumps({"case": case} | line), flush=True)

@@ -2,7 +2,7 @@
 # Measures every published GPU figure, from an unpacked bundle or a built checkout. Nothing else may
 # use the GPU meanwhile. Each part's results go to FOLDER/PART.txt, and a part that fails stops no other.
 # Usage: benchmarks/gpu.sh FOLDER [PART...]   (by default, all)
-#   steps                 the step beside PyTorch's, and the chart
+#   steps                 the step beside PyTorch's, their memory, and the chart
 #   kernel, model         HSTU's attention, and a large HSTU, beside NVIDIA's figures
 #   launches              each launch's time in the four main cases
 #   exported              the jobs that benchmarks/paddle_deepfm.py wrote to folders in EXPORTED

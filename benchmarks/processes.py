@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import signal
 import subprocess
@@ -39,6 +40,7 @@ class Gpu:
     def peak_of(self, process: subprocess.Popen[str], free_before: int) -> int:
         return max(free_before - self.free() for _ in polls(process))
 
+    @functools.cached_property
     def context_bytes(self) -> int:
         """What another process takes, if it only opens a context."""
         code = "import time, processes; processes.Gpu(); time.sleep(0.3)"

@@ -3,17 +3,22 @@
 
 PyTorch's time is that of the fastest mode of benchmarks/peer.py. Another peer must take the same
 arguments, and print JSON lines with `workload`, `batch`, `mode` and `step_us`.
+
+Lockstep's memory and its time to the first step come from another run, with empty kernel caches.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from chart import bar_chart
+from processes import MIB, Gpu, started
 
 DEFAULT_CASES = ["deepfm:512", "deepfm:8192", "dlrm:8192", "slotdnn:2048", "dcnv2:8192"]
 DEFAULT_CASES += ["mmoe:4096", "din:4096", "sasrec:256", "hstu:128", "twotower:8192"]
@@ -42,7 +47,18 @@ def measure(command: list[Any]) -> list[dict[str, Any]]:
     return [json.loads(line) for line in output.splitlines()]
 
 
-def compare(args: argparse.Namespace, case: str) -> dict[str, Any]:
+def first_start(command: list[Any], gpu: Gpu | None) -> dict[str, Any]:
+    """The seconds to the first step, and the most GPU memory beyond a bare context's."""
+    context, free = (gpu.context_bytes, gpu.free()) if gpu else (0, 0)
+    with tempfile.TemporaryDirectory() as empty:
+        caches = dict.fromkeys(("XDG_CACHE_HOME", "CUDA_CACHE_PATH"), empty)
+        with started([*command, "--rounds", 1], env=os.environ | caches) as process:
+            peak = gpu.peak_of(process, free) if gpu else 0
+            output = process.communicate(timeout=TIMEOUT_S)[0]
+    return {"first_step_s": json.loads(output)["first_step_s"], "peak_mib": (peak - context) // MIB}
+
+
+def compare(args: argparse.Namespace, case: str, gpu: Gpu | None) -> dict[str, Any]:
     """Lockstep's line, with the peer's fastest mode and its time added."""
     ours = [args.lockstep, "bench", "--device", args.device, case]
     theirs = [args.torch_python, args.peer, "--device", args.device, case]
@@ -52,8 +68,9 @@ def compare(args: argparse.Namespace, case: str) -> dict[str, Any]:
         ours += ["--set", width_setting(case.partition(":")[0], args.dim)]
         theirs += ["--dim", str(args.dim)]
     (line,) = measure(ours)
+    line |= first_start(ours, gpu)
     peer = min(measure(theirs), key=lambda it: it["step_us"])
-    return {**line, "peer_mode": peer["mode"], "peer_step_us": peer["step_us"]}
+    return line | {f"peer_{key}": peer.get(key, 0) for key in ("mode", "step_us", "peak_mib")}
 
 
 def speed_up(result: dict[str, Any]) -> float:
@@ -68,7 +85,13 @@ def print_table(results: list[dict[str, Any]]) -> None:
         cells += [f"{speed_up(result):.2f}", f"{result['first_loss']:.3f} to {result['loss']:.3f}"]
         print(f"| `{case_of(result)}` |", " | ".join(map(str, cells)), "|")
     mean = statistics.geometric_mean(map(speed_up, results))
-    print(f"\nThe ratios' geometric mean is {mean:.2f}.")
+    print(f"\nThe ratios' geometric mean is {mean:.2f}.\n")
+    print(
+        "| Case | First step, s | Lockstep, MiB of GPU memory | PyTorch, MiB |\n|---|---|---|---|"
+    )
+    for result in results:
+        cells = [result[it] for it in ("first_step_s", "peak_mib", "peer_peak_mib")]
+        print(f"| `{case_of(result)}` |", " | ".join(map(str, cells)), "|")
 
 
 def chart_of(results: list[dict[str, Any]]) -> str:
@@ -96,7 +119,8 @@ def main() -> None:
     if args.load:
         results = json.loads(args.load.read_text(encoding="utf-8"))
     else:
-        results = [compare(args, case) for case in args.cases]
+        gpu = Gpu() if args.device == "cuda" else None
+        results = [compare(args, case, gpu) for case in args.cases]
     print_table(results)
     if args.save:
         args.save.write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")

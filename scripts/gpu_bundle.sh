@@ -2,8 +2,8 @@
 # Packs what is in build/ for a GPU host that has no compiler and no network. It builds nothing.
 # Usage: scripts/gpu_bundle.sh [EXTRA...]
 # Writes bundle/lockstep.tar.xz, which unpacks to lockstep/: the checkout's files, the programs in
-# build/ that use a GPU, their libraries in lib/, LOCKSTEP_TEST_DATA in test_data/, and each EXTRA
-# in extra/.
+# build/ that use a GPU, the modules, their libraries in lib/, LOCKSTEP_TEST_DATA in test_data/, and
+# each EXTRA in extra/.
 # The host supplies the C and C++ runtimes, CUDA and NCCL, none older than here.
 set -euo pipefail
 extras=()
@@ -24,7 +24,7 @@ done
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 root=$staging/lockstep
-mkdir -p "$root"/{build/tests,extra,lib} bundle
+mkdir -p "$root"/{build/{modules,tests},extra,lib} bundle
 
 git ls-files -z --cached --others --exclude-standard |
   tar --null --files-from - --ignore-failed-read -c | tar -x -C "$root"
@@ -32,7 +32,7 @@ if [[ -n $data ]]; then cp -rL --no-preserve=mode "$data" "$root/test_data"; fi
 for extra in "${extras[@]}"; do cp -rL "$extra" "$root/extra/"; done
 
 shopt -s nullglob
-programs=(build/lockstep build/liblockstep_cuda.so)
+programs=(build/lockstep build/liblockstep_cuda.so build/modules/*.so)
 for program in build/tests/*_test; do
   if [[ $("$program" --list-tests '[cuda]' || true) == *'[cuda]'* ]]; then programs+=("$program"); fi
 done

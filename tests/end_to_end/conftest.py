@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from networks import ip, join, new_host
-from processes import SLOW, Host, model_of, report_of
+from processes import SLOW, Host, model_of, report_of, unshared_environment
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -43,6 +43,9 @@ class Lockstep:
 
     def __call__(self, *arguments, status=0, timeout=180, **options):
         """Returns the finished process, which must exit with `status` unless that is None."""
+        # When one rank fails, the others are killed.
+        if status != 0:
+            options.setdefault("env", unshared_environment())
         result = subprocess.run(
             [self.path, *map(str, arguments)],
             capture_output=True,
