@@ -3,11 +3,15 @@
 import os
 import sys
 
-from lockstep._program import PROGRAM
+from lockstep._errors import LockstepError
+from lockstep._program import program
 
 
 def main() -> None:
-    os.execv(PROGRAM, ["lockstep", *sys.argv[1:]])
+    try:
+        os.execv(program(), ["lockstep", *sys.argv[1:]])
+    except LockstepError as error:
+        sys.exit(f"lockstep: {error}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,9 +12,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO
 
-from lockstep._errors import error_for
+from lockstep._errors import LockstepError, error_for
 
-PROGRAM = Path(__file__).with_name("program") / "bin/lockstep"
+_PACKAGED = Path(__file__).with_name("program") / "bin/lockstep"
 _TETHER = Path(__file__).with_name("_tether.py")
 _POLL_SECONDS = 0.25
 # For the program to end after a second interrupt, and for its log to close after it has ended.
@@ -22,6 +23,17 @@ _RECORD = re.compile(r"\d\d:\d\d:\d\d (info|warning|error): (.*)")
 _LEVELS = {"info": logging.INFO, "warning": logging.WARNING}
 
 logger = logging.getLogger("lockstep")
+
+
+def program() -> str:
+    """The path of the program: the one that $LOCKSTEP_PROGRAM names, or else the package's own."""
+    path = Path(os.environ.get("LOCKSTEP_PROGRAM") or _PACKAGED).expanduser().absolute()
+    if not shutil.which(path):
+        raise LockstepError(
+            f"there is no program at {path}. Install the package with pip, "
+            "or set LOCKSTEP_PROGRAM to the path of a built `lockstep`"
+        )
+    return str(path)
 
 
 class _Log:
@@ -80,7 +92,7 @@ def call(
         given.write(stdin)
         given.seek(0)
         process = subprocess.Popen(
-            [sys.executable, "-I", "-S", _TETHER, str(os.getpid()), PROGRAM, *arguments],
+            [sys.executable, "-I", "-S", _TETHER, str(os.getpid()), program(), *arguments],
             stdin=given,
             stdout=output,
             stderr=subprocess.PIPE,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lockstep._program import PROGRAM
+from lockstep._program import program
 
 _STATUS_SECONDS = 5
 _FORMAT = "{percentage:3.0f}%|{bar:20}| {elapsed}  {desc}"
@@ -15,7 +15,7 @@ _FORMAT = "{percentage:3.0f}%|{bar:20}| {elapsed}  {desc}"
 
 def _ranks(output: Path) -> list[dict[str, Any]]:
     """Empty while the run is starting or does not answer."""
-    command = [str(PROGRAM), "status", f"--connect={output}", "--json"]
+    command = [program(), "status", f"--connect={output}", "--json"]
     try:
         status = subprocess.run(command, capture_output=True, check=True, timeout=_STATUS_SECONDS)
     except subprocess.SubprocessError:

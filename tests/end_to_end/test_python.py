@@ -228,6 +228,14 @@ def test_an_interrupted_run_saves_stops_and_resumes(site, unbroken, tmp_path, ho
     unbroken.check(tmp_path / "out")
 
 
+def test_the_environment_names_another_program(package, model, lockstep, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOCKSTEP_PROGRAM", str(tmp_path / "built"))
+    with pytest.raises(package.LockstepError, match=r"no program at .*built"):
+        model.predict(TEST)
+    (tmp_path / "built").symlink_to(lockstep.path)
+    assert len(model.predict(TEST)) == len(TEST)
+
+
 def test_recommend_gives_the_commands_items(package, lockstep, tmp_path):
     job, _ = write_sequence_job(tmp_path, "sasrec", growing=True, lane_rows=[100])
     model = package.run(job, output=tmp_path / "out", device="cpu", progress=False)
