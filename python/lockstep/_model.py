@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from lockstep._arguments import Settings, options, settings
-from lockstep._data import Data, StrPath, disk_path, location, scratch
+from lockstep._data import Data, Frame, StrPath, disk_path, location, scratch
 from lockstep._errors import InputError
 from lockstep._program import call
 
@@ -70,7 +70,7 @@ class Model:
         data: Data,
         *,
         top: int | None = None,
-        items: StrPath | None = None,
+        items: Frame | StrPath | None = None,
         set: Settings | None = None,
         device: str | None = None,
         ranks: int | None = None,
@@ -78,8 +78,9 @@ class Model:
         """Each row's `top` best items (by default 10), of the job's catalogue or of `items`."""
         with scratch() as files:
             inputs = files.files(data, "data")
+            catalogue = None if items is None else files.file(items, "items")
             text = self._call(
-                "recommend", inputs, set, top=top, items=items, device=device, ranks=ranks
+                "recommend", inputs, set, top=top, items=catalogue, device=device, ranks=ranks
             )
         return list(csv.reader(io.StringIO(text, newline=""), delimiter="\t"))
 
@@ -118,11 +119,15 @@ class Model:
         to: StrPath,
         *,
         format: Literal["onnx", "paddle", "paddle-params"] = "onnx",
+        layer: str | None = None,
         set: Settings | None = None,
     ) -> Path:
-        """Writes a folder with the model to serve and an example client, and returns it."""
+        """Writes a folder with the model to serve and an example client, and returns it.
+
+        With `layer`, the model gives that layer's values.
+        """
         folder = disk_path(to, "to")
-        self._call("export", [], set, format=format, to=folder)
+        self._call("export", [], set, format=format, to=folder, layer=layer)
         return folder
 
     def _call(self, command: str, inputs: list[str], fields: Settings | None, **values: Any) -> str:

@@ -244,3 +244,6 @@ def test_recommend_gives_the_commands_items(package, lockstep, tmp_path):
     items = model.recommend(pd.DataFrame(rows), top=4)
     assert items == [line.split("\t") for line in printed.stdout.splitlines()] and len(items) == 9
     assert model.predict(pd.DataFrame(rows), layer="user").shape[0] == 9
+    stock = pd.DataFrame({"item": items[0][:2]})
+    assert model.recommend(pd.DataFrame(rows), items=stock)[0] == items[0][:2]
+    assert (model.export(tmp_path / "served", layer="user") / "model.onnx").exists()
