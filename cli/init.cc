@@ -67,7 +67,8 @@ Command init_command() {
        {"--to", &events->folder, "For an event log: the folder for the job and its files", "DIR"},
        {.name = "--max-bad-rows",
         .value = &request->max_bad_rows,
-        .help = "Bad rows to skip in each epoch. Default: twice those found, if they are few",
+        .help = "Bad rows to skip in each epoch. Default: twice those found, if they are few; none "
+                "in an event log",
         .placeholder = "N",
         .minimum = 0},
        {"--encoding", &request->text.encoding,

@@ -79,9 +79,11 @@ std::string JobDisplay::describe(const control::ClusterStatus& status) {
   std::string text = progress.phase().empty() ? "starting" : progress.phase();
   if (text == "training") {
     const double done = fraction_done(status);
-    text = fmt::format("{:3.0f}% epoch {}  step {}  loss {:.4f}  {:.0f}k rows/s", 100 * done,
-                       progress.epoch(), progress.step(), progress.loss(),
-                       progress.samples_per_s() / 1000);
+    const double rate = progress.samples_per_s();
+    text = fmt::format(
+        "{:3.0f}% epoch {}  step {}  loss {:.4f}  {} rows/s", 100 * done, progress.epoch(),
+        progress.step(), progress.loss(),
+        rate < 10'000 ? fmt::format("{:.0f}", rate) : fmt::format("{:.0f}k", rate / 1000));
     if (progress.rows() > 0 && std::exchange(generation_, job.generation()) != job.generation()) {
       first_fraction_ = done;
       first_time_ = Clock::now();

@@ -143,7 +143,9 @@ void EventLog::read(const EventLogRequest& request) {
     buffers[part].clear();
   };
   int64_t bad_times = 0;
-  Feed feed(reading_of(sample, request), {.files = files, .schema = schema, .batch_size = 8192});
+  Feed feed(
+      reading_of(sample, request),
+      {.files = files, .schema = schema, .batch_size = 8192, .bad_rows_setting = "--max-bad-rows"});
   const std::array<FieldIds, 2> fields{{{schema, 0}, {schema, 1}}};
   const uint64_t missing = category_key("");
   std::unordered_map<uint64_t, uint32_t> places;
@@ -156,12 +158,16 @@ void EventLog::read(const EventLogRequest& request) {
       const char* fault = nullptr;
       const long double time = times ? times->read(texts[2], fault) : 0;
       if (fault != nullptr && ++bad_times + feed.counts().rejected > request.max_bad_rows) {
+        // What follows the first sentence is advice for a job.
+        const std::string_view cause =
+            std::string_view(fault).substr(0, std::string_view(fault).find(". "));
         throw InputError(
             "{}: the event of {} and {}: the time {} {}. Fix it, or skip it with --max-bad-rows",
-            request.files, quote(texts[0]), quote(texts[1]), quote(texts[2]), fault);
+            request.files, quote(texts[0]), quote(texts[1]), quote(texts[2]), cause);
       }
-      if (fault != nullptr || keys[0] == missing || keys[1] == missing || std::isnan(time)) {
-        ++skipped_;
+      if (fault != nullptr) continue;
+      if (keys[0] == missing || keys[1] == missing || std::isnan(time)) {
+        ++incomplete_rows_;
         continue;
       }
       const auto [place, is_new] = places.try_emplace(keys[1], items_.size());
@@ -176,7 +182,7 @@ void EventLog::read(const EventLogRequest& request) {
     }
   }
   feed.finish_epoch();
-  skipped_ += feed.counts().rejected;
+  bad_rows_ = bad_times + feed.counts().rejected;
   for (size_t part = 0; part < parts_.size(); ++part) flush(part);
 }
 

@@ -47,8 +47,9 @@ class EventLog {
   // In the order of their first events.
   const std::vector<Item>& items() const { return items_; }
   int64_t events() const { return events_; }
-  // Rows that lack a user, an item or a time, or are bad.
-  int64_t skipped() const { return skipped_; }
+  int64_t bad_rows() const { return bad_rows_; }
+  // Those without a user, an item or a time.
+  int64_t incomplete_rows() const { return incomplete_rows_; }
 
   // Gives only a user's first event with each item. Events at one time keep the log's order, or
   // its reverse if the log has the newest first.
@@ -76,7 +77,8 @@ class EventLog {
   std::string item_column_;
   std::vector<Item> items_;
   int64_t events_ = 0;
-  int64_t skipped_ = 0;
+  int64_t bad_rows_ = 0;
+  int64_t incomplete_rows_ = 0;
 };
 
 }  // namespace lockstep

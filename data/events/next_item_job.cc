@@ -244,9 +244,12 @@ std::string write_next_item_job(const EventLogRequest& request, const std::strin
                                       folder, shape.firsts, shape.users, log.items().size());
     if (const int64_t repeats = log.events() - shape.firsts; repeats > 0)
       summary += fmt::format("; {} more repeat an item that their user has had", repeats);
-    if (log.skipped() > 0)
-      summary +=
-          fmt::format("; {} rows were bad, or lacked a user, an item or a time", log.skipped());
+    if (log.bad_rows() > 0) summary += fmt::format("; {} rows were bad", log.bad_rows());
+    if (log.incomplete_rows() > 0) {
+      summary += fmt::format(
+          "; {} rows lacked a user, an item or a time, or had a word such as NA for one",
+          log.incomplete_rows());
+    }
     return summary;
   } catch (...) {
     for (const char* name : kJobFiles)

@@ -43,6 +43,8 @@ struct FeedOptions {
   double negative_sample_rate = 1;
   // For predicting: labels, the weight and the group may be absent, and read as 0.
   bool labels_optional = false;
+  // What messages call data.max_bad_rows.
+  std::string bad_rows_setting = "data.max_bad_rows";
   // Where this rank saves its rejected rows. The file is made only if there are some.
   std::string rejected_path;
   // Called on a background thread for each of the first epoch's, in place of a warning.

@@ -21,6 +21,7 @@ RowAudit::RowAudit(InputSet& input, const FeedOptions& options)
     : input_(input),
       path_(options.rejected_path),
       predicting_(options.labels_optional),
+      setting_(options.bad_rows_setting),
       on_rejected_(options.on_rejected) {
   // An earlier run's list may hold rows that have been mended.
   if (!path_.empty() && options.cursors.empty()) remove_rotating(path_);
@@ -68,12 +69,12 @@ void RowAudit::reject(const ParsedChunk& chunk, const BadRow& row) {
                      place, row.reason);
   }
   if (!tolerated && limit == 0) {
-    throw InputError("{}: {}. Fix the row, or set data.max_bad_rows to skip such rows.", place,
-                     row.reason);
+    throw InputError("{}: {}. Fix the row, or set {} to skip such rows.", place, row.reason,
+                     setting_);
   }
   if (!tolerated) {
-    throw InputError("{}: {}. That is more bad rows than the {} that data.max_bad_rows allows.",
-                     place, row.reason, limit);
+    throw InputError("{}: {}. That is more bad rows than the {} that {} allows.", place, row.reason,
+                     limit, setting_);
   }
   if (on_rejected_) {
     on_rejected_({place, row.reason});

@@ -31,6 +31,7 @@ class RowAudit {
   InputSet& input_;
   std::string path_;
   bool predicting_;
+  std::string setting_;
   std::function<void(const RejectedRow&)> on_rejected_;
   bool has_saved_ = false;
   std::string unsaved_;

@@ -26,7 +26,7 @@ def _ranks(output: Path) -> list[dict[str, Any]]:
 def _describe(rank: dict[str, Any]) -> str:
     if rank["phase"] != "training" or rank["loss"] is None:
         return str(rank["phase"])
-    speed = f"{rank['samples_per_s'] / 1000:.0f}k rows/s"
+    speed = f"{rank['samples_per_s']:,.0f} rows/s"
     return f"epoch {rank['epoch']}  step {rank['step']}  loss {rank['loss']:.4f}  {speed}"
 
 

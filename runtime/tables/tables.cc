@@ -42,7 +42,9 @@ void warn_of_unused_rules(const std::vector<TableLayout>& tables, const KeyPolic
   const auto counts = [](const TableLayout& table) { return table.counted_columns > 0; };
   if (std::ranges::none_of(tables, &TableLayout::grows)) {
     if (keys.evicts())
-      log_warning("`growth` has no effect, since no table grows; drop a sparse field's `rows`");
+      log_warning(
+          "`growth` has no effect, since no table grows; drop a sparse field's `rows`, or set "
+          "torch.growing_table or paddle.growing_table");
   } else if ((keys.count_decay < 1 || keys.min_shows > 0) && std::ranges::none_of(tables, counts)) {
     log_warning(
         "growth.count_decay and growth.min_shows have no effect, since no table counts shows; "

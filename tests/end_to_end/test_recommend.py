@@ -66,6 +66,21 @@ def test_recommend_gives_the_best_unseen_items(lockstep, device, trained, top, r
     assert [line[1:] for line in lines] == expected_of(lockstep, trained, top)[0]
 
 
+def test_histories_with_another_separator_get_a_warning(lockstep, trained, tmp_path):
+    folder, rows = trained
+    warning = "the history has no item of the catalogue"
+    assert warning not in lockstep("recommend", folder / "out", folder / "rows.csv").stderr
+    joined = [
+        row
+        | {name: it[:1] for name, it in row.items() if isinstance(it, list)}
+        | {"items": ["1+2"]}
+        for row in rows
+        if row["items"]
+    ]
+    path = write_rows(tmp_path / "rows.csv", joined)
+    assert warning in lockstep("recommend", folder / "out", path).stderr
+
+
 def test_serve_gives_the_best_unseen_items(lockstep, device, host, trained):
     folder, rows = trained
     top = ITEMS - 3
@@ -224,8 +239,17 @@ def test_a_bad_time_is_a_bad_row(lockstep, tmp_path):
     events = (
         " ".join(f"i{it},{2000 + it // 12}-{it % 12 + 1:02}-01" for it in range(240)) + " x,soon"
     )
-    assert '"soon"' in init_from(lockstep, tmp_path, events, status=2)
+    message = init_from(lockstep, tmp_path, events, status=2)
+    assert '"soon" is not an ISO 8601 time or a Unix time. Fix it, or skip it' in message
     assert "1 rows were bad" in init_from(lockstep, tmp_path, events, "--max-bad-rows=1")
+
+
+def test_a_short_row_of_a_log_names_the_option_that_skips_it(lockstep, tmp_path):
+    rows = "".join(f"u{it % 9},i{it}\n" for it in range(200))
+    (tmp_path / "log.csv").write_text(f"u,i\n{rows}u1\nu1,NA\n")
+    init = ["init", tmp_path / "log.csv", "--user", "u", "--item", "i", "--to", tmp_path / "job"]
+    assert "or set --max-bad-rows" in lockstep(*init, status=2).stderr
+    assert "1 rows were bad; 1 rows lacked" in lockstep(*init, "--max-bad-rows=1").stderr
 
 
 def test_an_item_in_brackets_is_no_list(lockstep, tmp_path):

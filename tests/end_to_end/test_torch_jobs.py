@@ -67,6 +67,11 @@ def test_each_format_trains_alike(lockstep, folder, tmp_path, suffix):
     assert_weights_agree(tmp_path / "out", folder)
 
 
+def test_importance_is_of_the_inputs_alone(lockstep, folder):
+    result = json.loads(lockstep("importance", folder / "out", folder / "rows.jsonl").stdout)
+    assert sorted(it["name"] for it in result["inputs"]) == sorted(INPUTS)
+
+
 def test_metrics_take_the_sigmoid_of_logits(lockstep, folder):
     logits = scores_of(lockstep, folder / "out", ROWS)[:, 0]
     signs = np.array([2 * row["click"] - 1 for row in ROWS])

@@ -28,7 +28,8 @@ std::map<std::string, FieldSet> inputs_of(const Job& job, const BatchSchema& sch
   for (int i = 0; i < std::ssize(schema.dense); ++i) {
     const DenseField& field = schema.dense[i];
     if (field.is_label) labels.insert(field.name);
-    if (!field.is_label && !field.is_weight) inputs[field.name].dense.push_back(i);
+    // A module's loss reads a copy of the label.
+    if (!labels.contains(field.name) && !field.is_weight) inputs[field.name].dense.push_back(i);
   }
   for (int i = 0; i < std::ssize(schema.sparse); ++i) {
     const SparseField& field = schema.sparse[i];

@@ -207,12 +207,17 @@ void Scorer::recommend(const std::function<void(std::span<const std::string>,
                                                 std::span<const std::string>)>& take_row) {
   const size_t kept = feed_options_.schema.kept.size();
   ranker_->refresh();
+  int64_t rows = 0;
+  int64_t strange_rows = 0;
   StepHooks hooks;
   hooks.observe = [&](const CommittedStep& step) {
     const float* vectors = find_rows(step, kScoresOutput).value().values;
     const std::string* texts = step.batch.kept;
-    for (const Ranking& ranking :
-         ranker_->rank(ranker_->queries_of(step.batch, step.plan.batch_layout, vectors, false))) {
+    const auto queries = ranker_->queries_of(step.batch, step.plan.batch_layout, vectors, false);
+    rows += step.batch.rows;
+    strange_rows += std::ranges::count_if(
+        queries, [](const RankQuery& query) { return query.left_out.empty(); });
+    for (const Ranking& ranking : ranker_->rank(queries)) {
       take_row({std::exchange(texts, texts + kept), kept},
                map_each(ranking.best, [&](const RankedItem& found) {
                  return std::string(ranker_->catalogue().name(found.item));
@@ -221,6 +226,13 @@ void Scorer::recommend(const std::function<void(std::span<const std::string>,
   };
   open(feed_options_);
   run(*feed_, hooks);
+  if (program().retrieval().value().history.empty() ||
+      2 * strange_rows < std::max<int64_t>(rows, 1))
+    return;
+  log_warning(
+      "in {} of {} rows, the history has no item of the catalogue. If it should have, check that "
+      "it spells the items in the same way, and joins them with the job's separator",
+      strange_rows, rows);
 }
 
 }  // namespace lockstep
