@@ -14,17 +14,21 @@ import threading
 import time
 import uuid
 
+import numpy as np
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
+import torch_modules
 from hourly_logs import Logs, clicks, csv_text, ledger_of, name_of
 from local_store import BUCKET, LocalStore, Relay, free_ports
 from processes import SLOW, model_of, report_of, state_of, wait_for
+from safetensors.numpy import load_file
 from sequence_jobs import make_rows, write_rows
 from servers import Server
 from small_jobs import predict, with_settings
 from test_checkpoints import checkpoints
 from test_saving import FIRST_ROWS, ROW_BYTES, logs_of
+from torch_modules.runs import scores_of
 
 
 @pytest.fixture(scope="module")
@@ -398,6 +402,61 @@ def test_a_server_follows_the_store(host, lockstep, place):
     wait_for(lambda: server.version() == 2)
     expected = predict(lockstep, host.output, rows)
     assert server.score(clicks(0))[1][:, 0] == pytest.approx(expected, abs=1e-6)
+
+
+def test_an_imported_hourly_job_is_killed_resumed_on_other_ranks_and_served(
+    host, lockstep, ask_torch, store, place
+):
+    assert ask_torch("export", "jobs.transformer", host.folder) is None
+    host.job = host.folder / "job.pbtxt"
+    rows = [
+        row | {"user": row["user"] * 10**17 + number // 120}
+        for number, row in enumerate(torch_modules.make_rows(360))
+    ]
+    for hour in range(3):
+        text = "".join(json.dumps(row) + "\n" for row in rows[120 * hour :][:120])
+        store.put(f"{place}/logs/{name_of(hour)}/part-0.jsonl", text.encode())
+    settings = with_settings(
+        'torch.growing_table=["users.weight", "items.weight"]',
+        "strategy.tables=SHARDED",
+        "data.lanes=6",
+        "data.batch_size=24",
+        # Adam would magnify the rounding of gradients that are zero, such as the keys' bias has.
+        "optimizer=adagrad { learning_rate: 0.05 initial_accumulator: 0.1 }",
+        f'partitions={{ folder: "{place}/logs" poll_seconds: 0.05 settle_seconds: 0 }}',
+        f"partitions.last={name_of(2)}",
+    )
+    stored = [*settings, *with_settings(f"store={place}/run", "checkpoint.every_steps=2")]
+
+    def finish_hour(hour):
+        store.put(f"{place}/logs/{name_of(hour)}/_SUCCESS", b"")
+
+    # The job cannot end before the last marker is there, so both kills find it running.
+    finish_hour(0)
+    host.run(*stored)
+    os.kill(host.training()["ranks"][1]["pid"], signal.SIGKILL)
+    finish_hour(1)
+    host.training(generation=2, step=8)
+    host.close()
+    lose_output(host)
+    server = Server(host, f"{place}/run")
+    finish_hour(2)
+    assert "resuming from the checkpoint" in host.run(*stored, ranks=3).wait()
+
+    unbroken = host.folder / "unbroken"
+    assert report_of(host.output)["rows"] == lockstep.train(host.job, unbroken, *settings)["rows"]
+    ours, expected = (load_file(it / "model.safetensors") for it in (host.output, unbroken))
+    assert ours.keys() == expected.keys()
+    assert set(ours["users.weight/keys"].tolist()) == {row["user"] for row in rows}
+    for name, values in expected.items():
+        np.testing.assert_allclose(ours[name], values, rtol=0, atol=1e-5, err_msg=name)
+
+    newest = int(max(store.sizes(f"{place}/run/published"))[:6])
+    wait_for(lambda: server.version() == newest)
+    columns = {name: [row[name] for row in rows] for name in ("user", "item", "history")}
+    assert server.score(columns)[1] == pytest.approx(
+        scores_of(lockstep, host.output, rows), abs=1e-6
+    )
 
 
 def test_a_server_asks_once_whether_a_version_is_whole_and_outlasts_a_refusal(host, relay, place):

@@ -27,6 +27,24 @@ def case_ranker():
     return Case(Parts(forward, users=users, items=items, bag=bag, tower=tower))
 
 
+def case_transformer():
+    def forward(module, batch):
+        tokens = module.items(batch["history"]) + module.positions(torch.arange(6))
+        padding = batch["history"] == 0
+        encoded = module.encoder(tokens, src_key_padding_mask=padding) * ~padding[..., None]
+        pieces = [encoded.sum(1), module.items(batch["item"]), module.users(batch["user"])]
+        return module.output(torch.cat(pieces, 1).tanh()).squeeze(1)
+
+    parts = {
+        "users": nn.Embedding(USERS, 4),
+        "items": nn.Embedding(ITEMS, 4, padding_idx=0),
+        "positions": nn.Embedding(6, 4),
+        "encoder": nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True),
+        "output": nn.Linear(12, 1),
+    }
+    return Case(Parts(forward, **parts))
+
+
 def case_regression():
     module = Parts(lambda m, b: m.mix(b["x"])[:, 0], mix=nn.Linear(5, 1))
     return Case(module, lambda m, b: nn.functional.mse_loss(m(b), b["price"]), label="price")
