@@ -60,6 +60,14 @@ void require_known(const char* field, const google::protobuf::RepeatedPtrField<s
   }
 }
 
+[[noreturn]] void refuse_growth(const std::string& name, bool is_used_whole) {
+  throw InputError("torch.growing_table: {} cannot grow, since {}. Remove it from that list",
+                   quote(name),
+                   is_used_whole ? "the module uses it whole, as tied logits or a penalty do, or "
+                                   "looks it up by ids that do not come from columns"
+                                 : "the loss does not look it up as a float32 embedding");
+}
+
 }  // namespace
 
 TorchModule::TorchModule(const Job& job)
@@ -111,11 +119,14 @@ void TorchModule::add_states(const Job& job, const Uses& training, const Uses& s
     const bool is_table = tables.contains(number) && spec.type.rank() == 2 && is_f32 &&
                           !training.tensors.contains(number) && !scoring.tensors.contains(number);
     Place& place = places_.emplace_back(Place{states_.size()});
+    const auto& growing = job.torch().growing_table();
+    place.grows =
+        std::ranges::any_of(growing, [&](const auto& it) { return has_name(tensor, it); });
+    if (place.grows && !is_table)
+      refuse_growth(name, training.tensors.contains(number) || scoring.tensors.contains(number));
     if (is_table) {
       table_names.push_back(name);
       table_names.insert(table_names.end(), tensor.other_name().begin(), tensor.other_name().end());
-      place.grows = std::ranges::any_of(job.torch().growing_table(),
-                                        [&](const auto& it) { return has_name(tensor, it); });
       spec.parts = {{name, place.grows ? spec.type.dims[0] = 1 : spec.type.dims[0]}};
       spec.frozen = place.grows && !trains;
     }

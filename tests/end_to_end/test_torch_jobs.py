@@ -124,6 +124,17 @@ def test_a_table_can_grow(lockstep, device, folder, tmp_path):
     )
 
 
+def test_an_embedding_that_cannot_grow_is_refused_with_the_reason(lockstep, ask_torch, tmp_path):
+    assert ask_torch("export", "jobs.tied", tmp_path) is None
+    for name, words in [
+        ("items", '"items.weight" cannot grow, since the module uses it whole'),
+        ("users", '"users.weight" cannot grow, since the loss does not look it up'),
+        ("other", "the module has no table"),
+    ]:
+        growing = settings(f'torch.growing_table="{name}.weight"')
+        assert words in lockstep("plan", tmp_path / "job.pbtxt", *growing, status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [

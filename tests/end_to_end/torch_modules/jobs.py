@@ -45,6 +45,15 @@ def case_transformer():
     return Case(Parts(forward, **parts))
 
 
+def case_tied():
+    def loss(module, batch):
+        logits = module.items(batch["history"]).sum(1) @ module.items.weight.T
+        return nn.functional.cross_entropy(logits, batch["item"])
+
+    parts = {"users": nn.Embedding(USERS, 4), "items": nn.Embedding(ITEMS, 4)}
+    return Case(Parts(lambda m, b: m.users(b["user"]).sum(1), **parts), loss, label=None)
+
+
 def case_regression():
     module = Parts(lambda m, b: m.mix(b["x"])[:, 0], mix=nn.Linear(5, 1))
     return Case(module, lambda m, b: nn.functional.mse_loss(m(b), b["price"]), label="price")
