@@ -147,6 +147,14 @@ std::vector<JobProblem> validate_job(const Job& job, const std::set<std::string>
   check_object_paths(problems, job);
   check_metrics(problems, job);
   if (job.has_partitions()) validate_partitions(job, problems);
+  if (job.has_model() && (job.has_paddle() || job.has_torch())) {
+    const char* program = job.has_paddle() ? "paddle" : "torch";
+    problems.add("model", fmt::format("is for presets, and cannot be used with `{}`. Remove it, "
+                                      "and make the change in the model that you export.",
+                                      program));
+    // The checks below would ask for all that a preset needs.
+    return std::move(problems).take();
+  }
   validate_data(job, in_folders, problems);
   if (int{job.has_model()} + int{job.has_paddle()} + int{job.has_torch()} != 1) {
     problems.add(

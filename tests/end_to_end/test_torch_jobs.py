@@ -135,6 +135,12 @@ def test_an_embedding_that_cannot_grow_is_refused_with_the_reason(lockstep, ask_
         assert words in lockstep("plan", tmp_path / "job.pbtxt", *growing, status=2).stderr
 
 
+def test_a_preset_s_setting_is_refused_without_advice_on_presets(lockstep, folder):
+    message = lockstep("plan", folder / "job.pbtxt", "--set", "model.dropout=0.1", status=2).stderr
+    assert "model: is for presets, and cannot be used with `torch`" in message
+    assert len(message.splitlines()) == 1
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
