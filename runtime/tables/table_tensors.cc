@@ -137,7 +137,7 @@ void KeyListing::list_keys(const HostGroup& shards) {
   const TableLayout& layout = table_.layout();
   std::vector<int64_t> counts(2 * layout.states[0].type.dims[0]);
   sorted_ = sorted_entries(table_, counts);
-  entries_ = {sorted_.get(), std::reduce(counts.begin(), counts.end(), size_t{0})};
+  entries_ = {sorted_.get(), static_cast<size_t>(std::reduce(counts.begin(), counts.end()))};
   if (layout.shards() > 1) find_positions(shards);
 
   counts = shards.sums(counts);
