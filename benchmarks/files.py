@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from processes import MIB, TIMEOUT_S, family_of, polls, resident_bytes, started
+from commands import MIB, TIMEOUT_S, family_of, polls, resident_bytes, started
 
 FILE_CASES = ["deepfm:8192", "dlrm:8192"]
 # An epoch reads one file under this many names.

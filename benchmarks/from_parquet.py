@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from commands import TIMEOUT_S
 from files import Bench
-from processes import TIMEOUT_S
 
 # As data/synthetic/workloads.cc has them.
 TABLE_ROWS = [4_000_000, 39060, 17295, 7424, 20265, 3, 7122, 1543, 63, 4_000_000, 3067956, 405282]

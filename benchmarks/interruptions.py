@@ -22,7 +22,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from processes import TIMEOUT_S, started
+from commands import TIMEOUT_S, started
 from recovery import Status, Watcher
 
 BATCH = 8192

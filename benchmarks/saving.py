@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from processes import polls, started
+from commands import polls, started
 from tables import BATCH, SLOTS, TIMEOUT_S, WIDTH, write_numbered_rows
 
 # A row, and Adagrad's state.

@@ -11,8 +11,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from commands import TIMEOUT_S, polls, started
 from files import COPIES, Bench, points_in, timed_rows
-from processes import TIMEOUT_S, polls, started
 
 CASES = ["deepfm:8192", "dlrm:8192", "dcnv2:8192", "hstu:128"]
 CPU_ROWS = 512

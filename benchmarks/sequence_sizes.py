@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from processes import MIB, memory_meter, polls, started
+from commands import MIB, memory_meter, polls, started
 
 TIMEOUT_S = 1800
 LENGTH = 4096

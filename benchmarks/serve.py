@@ -24,8 +24,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from commands import MIB, polls, resident_bytes, started
 from local_store import free_ports
-from processes import MIB, polls, resident_bytes, started
 from saving import NAMES, Follower
 
 CANDIDATES = 500

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from chart import bar_chart
-from processes import MIB, Gpu, started
+from commands import MIB, Gpu, started
 
 DEFAULT_CASES = ["deepfm:512", "deepfm:8192", "dlrm:8192", "slotdnn:2048", "dcnv2:8192"]
 DEFAULT_CASES += ["mmoe:4096", "din:4096", "sasrec:256", "hstu:128", "twotower:8192"]

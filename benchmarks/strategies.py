@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from processes import MIB, memory_meter, polls, started
+from commands import MIB, memory_meter, polls, started
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = 13

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from processes import MIB, memory_meter, polls, started
+from commands import MIB, memory_meter, polls, started
 
 SLOTS, WIDTH, BATCH = 25, 16, 8192
 TIMEOUT_S = 1800

@@ -43,7 +43,7 @@ class Gpu:
     @functools.cached_property
     def context_bytes(self) -> int:
         """What another process takes, if it only opens a context."""
-        code = "import time, processes; processes.Gpu(); time.sleep(0.3)"
+        code = "import time, commands; commands.Gpu(); time.sleep(0.3)"
         free = self.free()
         with started([sys.executable, "-B", "-c", code], cwd=Path(__file__).parent) as process:
             return self.peak_of(process, free)
