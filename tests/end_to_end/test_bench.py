@@ -65,7 +65,7 @@ def test_a_chart_is_drawn_to_scale_and_again_from_saved_results(lockstep, tmp_pa
 
 def test_the_peer_is_timed_beside_lockstep_at_another_width(lockstep, torch_python):
     options = ["--lockstep", lockstep.path, "--torch-python", torch_python, "--device", "cpu"]
-    *_, row, _, mean = script("steps.py", "din:2", "--dim", 4, *options).splitlines()
+    _, _, row, _, mean, *_ = script("steps.py", "din:2", "--dim", 4, *options).splitlines()
     _, case, _, own, peer, mode, *_ = (cell.strip() for cell in row.split("|"))
     assert (case, mode) == ("`din:2`", "eager")
     assert f"{float(peer) / float(own):.2f}" in mean
