@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/unnamed_file.h"
 #include "proto/data.pb.h"
 
 namespace lockstep {
@@ -39,13 +40,12 @@ void spool_standard_input(std::vector<std::string>& files) {
   if (uses == 0) return;
   if (uses > 1) throw InputError("standard input is named twice; name it once");
   std::error_code error;
-  std::string path = std::filesystem::temp_directory_path(error) / "lockstep-input-XXXXXX";
-  const Descriptor copy(error ? -1 : mkostemp(path.data(), O_CLOEXEC));
+  const std::string path = std::filesystem::temp_directory_path(error);
+  const Descriptor copy = error ? Descriptor() : unnamed_file_in(path);
   if (!copy) {
     throw RunError("cannot make a temporary file for standard input: {}; set TMPDIR",
                    error ? error.message() : last_system_error());
   }
-  unlink(path.c_str());
   std::string buffer(size_t{1} << 16, '\0');
   while (const size_t bytes = read_some(buffer)) {
     write_all(copy, std::string_view(buffer).substr(0, bytes), path);

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/storage.h"
+#include "base/unnamed_file.h"
 #include "data/batch_ids.h"
 #include "data/feed/feed.h"
 #include "data/formats/category.h"
@@ -47,7 +48,7 @@ class TimeColumn {
       return *integer;
     const ExactNumber time = are_numbers_ ? parse_exact_number(text, mark_) : rule_.read(text);
     fault = is_rounded_id(text) ? "lost its last digits in a spreadsheet" : time.fault;
-    return time.value;
+    return static_cast<long double>(time.value) + (are_numbers_ ? 0 : fraction_of_second(text));
   }
 
  private:
@@ -91,14 +92,6 @@ void require_one_spelling(const std::string& first, const std::string& other) {
       quote(first), quote(other), printable(other));
 }
 
-Descriptor unnamed_file_in(const std::string& folder) {
-  std::string path = folder + "/.events-XXXXXX";
-  Descriptor file(mkostemp(path.data(), O_CLOEXEC));
-  if (!file) throw InputError("cannot write in {}: {}", folder, last_system_error());
-  unlink(path.c_str());
-  return file;
-}
-
 }  // namespace
 
 EventLog::EventLog(const EventLogRequest& request, const std::string& folder) : folder_(folder) {
@@ -135,7 +128,10 @@ void EventLog::read(const EventLogRequest& request) {
 
   constexpr int64_t kMostParts = 512;
   parts_.resize(std::min(1 + sample.estimated_file_rows / kEventsInPart, kMostParts));
-  for (Part& part : parts_) part.file = unnamed_file_in(folder_);
+  for (Part& part : parts_) {
+    part.file = unnamed_file_in(folder_);
+    if (!part.file) throw InputError("cannot write in {}: {}", folder_, last_system_error());
+  }
   std::vector<std::string> buffers(parts_.size());
   const auto flush = [&](size_t part) {
     write_all(parts_[part].file, buffers[part], folder_);

@@ -123,6 +123,12 @@ std::optional<std::string> plain_time(std::string_view text) {
   return plain;
 }
 
+double fraction_of_second(std::string_view text) {
+  const std::optional<Instant> instant = read_instant(text);
+  if (!instant || instant->fraction.empty()) return 0;
+  return parse_exact_number(fmt::format("0.{}", instant->fraction), DecimalMark::kPoint).value;
+}
+
 TimeRule::TimeRule(const Data::Time& time)
     : format_(time.format()), ticks_per_second_(std::pow(1000.0, static_cast<int>(time.unit()))) {}
 

@@ -14,7 +14,10 @@ namespace lockstep {
 // Nothing for any other text.
 std::optional<std::string> plain_time(std::string_view text);
 
-// Reads the cells of a data.time entry as seconds since 1970, in UTC.
+// What such a text has beyond whole seconds, or else 0.
+double fraction_of_second(std::string_view text);
+
+// Reads the cells of a data.time entry as whole seconds since 1970, in UTC.
 class TimeRule {
  public:
   explicit TimeRule(const Data::Time& time);

@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/unnamed_file.h"
 #include "data/input/label_mix.h"
 
 namespace lockstep {
@@ -76,16 +77,15 @@ bool MixedStream::is_sorted_by_label() const {
 
 void MixedStream::copy_to_disk() {
   const char* folder = secure_getenv("TMPDIR");
-  std::string path = fmt::format("{}/lockstep-XXXXXX", folder && *folder ? folder : "/tmp");
+  const std::string path = folder && *folder ? folder : "/tmp";
   const auto refuse = [&](std::string_view reason) {
     return RecurringError(
         "cannot copy {} to disk to shuffle it: {}. Set TMPDIR to a folder with room for its text, "
         "or data.shuffle_on_disk to false.",
         file_.text_name(), reason);
   };
-  copy_ = Descriptor(mkostemp(path.data(), O_CLOEXEC));
+  copy_ = unnamed_file_in(path);
   if (!copy_) throw refuse(path + ": " + last_system_error());
-  unlink(path.c_str());
   for (int64_t index = 0, offset = 0;; ++index) {
     if (index == std::ssize(held_)) {
       std::optional<TextChunk> chunk = stream_.read(index);
