@@ -109,6 +109,12 @@ TEST_CASE_METHOD(Csv, "a total row is told from a category of that name") {
   CHECK_THAT(refusal_of("city,note,unit_price\nTotal,,2\n"), ContainsSubstring("total"));
 }
 
+TEST_CASE_METHOD(Csv, "a grade of average beside a numeric label is data") {
+  use(R"(csv {} label { name: "price" numeric: true } sparse { name: "quality" rows: 9 })");
+  CHECK(read_text("quality,price\npoor,700\naverage,1965\nAverage,2.5\n").size() == 3);
+  CHECK_THAT(refusal_of("quality,price\npoor,700\nTotal,700\n"), ContainsSubstring("total"));
+}
+
 TEST_CASE_METHOD(Csv, "a quote that never closes is not followed past the limit on a row") {
   const std::string text = std::string(kClean) + "1,2,\"" + std::string(17 << 20, 'x');
   CHECK_THAT(refusal_of(text), ContainsSubstring("rows.txt:6: the row here is longer"));
