@@ -28,7 +28,10 @@ std::vector<std::string> names_in(const FileSample& sample) {
 
 // Sets the file's format in `data`, and gives the names of its columns.
 std::vector<std::string> columns_of(const std::string& path, Data& data) {
-  data.mutable_csv()->Clear();
+  Data::Csv& csv = *data.mutable_csv();
+  csv.clear_columns();
+  csv.clear_delimiter();
+  csv.clear_comment();
   if (is_parquet_file(path)) return names_in(sample_parquet(path, {}, 0));
   const TextSample text = sample_text(path, {data.encoding()}, 0.01);
   if (std::ranges::all_of(text.pieces, is_blank)) throw InputError("{} has no items", path);
@@ -43,7 +46,7 @@ std::vector<std::string> columns_of(const std::string& path, Data& data) {
     FieldSplitter splitter(dialect, without_bom(text.pieces.front()));
     if (!splitter.next() || splitter.fields().size() <= header.size()) continue;
     header.assign(splitter.fields().begin(), splitter.fields().end());
-    data.mutable_csv()->set_delimiter(delimiter);
+    csv.set_delimiter(delimiter);
   }
   return map_each(header, [](const std::string& each) { return std::string(trim(each)); });
 }
@@ -85,8 +88,9 @@ Catalogue::Catalogue(const std::string& path, const Data& job_data, SparseField 
            {{.name = item.name, .rows = item.rows, .keyed = item.keyed, .table = item.table}}},
       0);
   file.schema.kept = {file.schema.sparse[0].name};
-  Feed feed(without_transforms(file.data),
-            {.files = {path}, .schema = file.schema, .batch_size = kBatchRows});
+  Feed feed(
+      without_transforms(file.data),
+      {.files = {path}, .schema = file.schema, .batch_size = kBatchRows, .bad_rows_setting = ""});
   const FieldIds ids(file.schema, 0);
   for (Batch batch = feed.next(); batch.rows > 0; feed.commit(), batch = feed.next()) {
     for (int64_t row = 0; row < batch.rows; ++row) {

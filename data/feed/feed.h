@@ -43,7 +43,7 @@ struct FeedOptions {
   double negative_sample_rate = 1;
   // For predicting: labels, the weight and the group may be absent, and read as 0.
   bool labels_optional = false;
-  // What messages call data.max_bad_rows.
+  // What messages call data.max_bad_rows. Empty if nothing can skip a row.
   std::string bad_rows_setting = "data.max_bad_rows";
   // Where this rank saves its rejected rows. The file is made only if there are some.
   std::string rejected_path;

@@ -68,6 +68,7 @@ void RowAudit::reject(const ParsedChunk& chunk, const BadRow& row) {
     throw InputError("{}: {}. Fix the row: predict skips none, so that its lines match the rows.",
                      place, row.reason);
   }
+  if (setting_.empty()) throw InputError("{}: {}. Fix the row.", place, row.reason);
   if (!tolerated && limit == 0) {
     throw InputError("{}: {}. Fix the row, or set {} to skip such rows.", place, row.reason,
                      setting_);

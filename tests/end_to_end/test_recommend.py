@@ -138,6 +138,15 @@ def test_a_catalogue_s_ids_are_found_by_name(lockstep, trained, tmp_path):
     assert set(result.stdout.split()) == {"777"}
 
 
+def test_a_catalogue_is_quoted_as_the_job_says(lockstep, trained, tmp_path):
+    (path := tmp_path / "shop.csv").write_text('item,kind,title\n777,1,"12\\" vinyl"\n')
+    command = "recommend", trained[0] / "out", trained[0] / "rows.csv", "--items", path
+    message = lockstep(*command, status=2).stderr
+    assert "backslash_escapes" in message and "max_bad_rows" not in message
+    result = lockstep(*command, "--set=data.csv.backslash_escapes=true")
+    assert set(result.stdout.split()) == {"777"}
+
+
 def test_a_ranking_model_cannot_recommend(lockstep, tmp_path):
     job, _ = write_job(tmp_path, "din", lane_rows=[20])
     lockstep.train(job, tmp_path / "out")
@@ -213,6 +222,7 @@ def init_from(lockstep, folder, events, *options, status=0):
     [
         "z,2024-05-03 x,2024-05-01 y,2024-05-02",
         "z,2024-05-03 y,2024-05-03 x,2024-05-01",
+        "z,2024-05-01T08:00:00.3 x,2024-05-01T08:00:00.000001 y,2024-05-01T08:00:00.000002",
         "x,1 x,2 y,3 z,4 y,5 z,6",
         f"x,{2**60 + 1} z,{2**60 + 3} y,{2**60 + 2}",
     ],
