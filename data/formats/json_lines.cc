@@ -19,8 +19,7 @@ namespace {
 std::map<std::string, std::string> list_columns(const ColumnRules& rules) {
   std::map<std::string, std::string> lists;
   for (const DenseField& field : rules.schema.dense) {
-    if (field.source ? field.source->is_list
-                     : field.width > (field.marks_missing ? kRawWords : 1)) {
+    if (field.source ? field.source->is_list : values_in(field) > 1) {
       lists.emplace(field.name, rules.several.at(field.name).separator);
     }
   }
@@ -49,23 +48,26 @@ std::vector<std::string> keys_in(std::string_view rows, const ColumnRules& rules
 
 class JsonLinesParser final : public RowParser {
  public:
+  // `unseen` are those of `names` that the first rows lack, so that their spelling is not known.
   JsonLinesParser(const ColumnRules& rules, const std::vector<std::string>& names,
-                  const FolderColumns& beside, const std::string& encoding)
+                  const std::vector<std::string>& unseen, const FolderColumns& beside,
+                  const std::string& encoding)
       : edition_(rules.edition),
         misfit_("the line " + misfit_of(encoding)),
         separators_(separators_of(rules, names)),
-        writer_(rules, names, beside, DecimalMark::kPoint, types()) {
+        writer_(rules, names, beside, DecimalMark::kPoint, types()),
+        unseen_(unseen),
+        like_unseen_(unseen) {
     for (size_t i = 0; i < names.size(); ++i) columns_.emplace(names[i], i);
   }
 
   void parse(std::string_view text, const RowChoice& choice, ParsedRows& rows) const override {
-    JsonCells reader([&](const std::string& name) { return columns_.contains(name); });
+    JsonCells reader([&](const std::string& name) { return column_of(name).has_value(); });
     ColumnRowWriter::Scratch scratch;
     std::vector<std::string> texts(columns_.size());
     std::vector<std::string_view> cells;
     const std::function<void(const JsonCell&)> take = [&](const JsonCell& cell) {
-      const auto column = columns_.find(cell.name);
-      if (column != columns_.end()) put(cell, column->second, texts[column->second], scratch);
+      if (const auto column = column_of(cell.name)) put(cell, *column, texts[*column], scratch);
     };
     for (int64_t number = 0; !text.empty() && choice.wants_more(rows); ++number) {
       const std::string_view line = take_line(text);
@@ -83,6 +85,12 @@ class JsonLinesParser final : public RowParser {
   }
 
  private:
+  std::optional<size_t> column_of(const std::string& key) const {
+    if (const auto exact = columns_.find(key); exact != columns_.end()) return exact->second;
+    const auto alike = unseen_.empty() ? std::nullopt : like_unseen_.find(key);
+    return alike ? std::optional(columns_.at(unseen_[*alike])) : std::nullopt;
+  }
+
   // Nothing for a column of single values. One that is only kept may hold anything.
   static std::vector<std::optional<std::string>> separators_of(
       const ColumnRules& rules, const std::vector<std::string>& names) {
@@ -126,6 +134,8 @@ class JsonLinesParser final : public RowParser {
   std::vector<std::optional<std::string>> separators_;
   ColumnRowWriter writer_;
   std::unordered_map<std::string, size_t> columns_;
+  std::vector<std::string> unseen_;
+  ColumnNames like_unseen_;
 };
 
 }  // namespace
@@ -138,18 +148,20 @@ FileLayout JsonLinesFormat::inspect(std::string_view head, const std::string& na
   const ColumnNames in_folders(all_column_names({}, beside));
   const std::scoped_lock lock(mutex_);
   std::set<std::string> read;
+  std::vector<std::string> unseen;
   for (const std::string& column : rules_.needed) {
     const std::optional<size_t> key = own.find(column);
     if (!key && in_folders.find(column)) continue;
     if (!key && !keys.empty()) note_unseen(column, keys, name);
+    if (!key) unseen.push_back(column);
     read.insert(key ? keys[*key] : column);
   }
   for (const std::string& column : rules_.optional) {
     if (const auto key = own.find(column); key && !rules_.predicting) read.insert(keys[*key]);
   }
   const std::vector<std::string> names(read.begin(), read.end());
-  std::shared_ptr<const RowParser>& parser = parsers_[{names, beside}];
-  if (!parser) parser = std::make_shared<JsonLinesParser>(rules_, names, beside, encoding_);
+  std::shared_ptr<const RowParser>& parser = parsers_[{names, unseen, beside}];
+  if (!parser) parser = std::make_shared<JsonLinesParser>(rules_, names, unseen, beside, encoding_);
   return {parser, head.size() - rows.size()};
 }
 

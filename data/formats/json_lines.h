@@ -5,6 +5,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "data/formats/column_row.h"
@@ -29,7 +30,7 @@ class JsonLinesFormat final : public RowFormat {
   mutable std::mutex mutex_;
   mutable std::set<std::string> warned_of_;
   // Files that look alike share a parser.
-  mutable std::map<std::pair<std::vector<std::string>, FolderColumns>,
+  mutable std::map<std::tuple<std::vector<std::string>, std::vector<std::string>, FolderColumns>,
                    std::shared_ptr<const RowParser>>
       parsers_;
 };

@@ -18,6 +18,7 @@
 #include "data/formats/parquet_table.h"
 #include "data/input/open_file.h"
 #include "data/survey/date_style.h"
+#include "data/survey/sample.h"
 #include "data/survey/sample_text.h"
 #include "job/rules.h"
 #include "job/schema.h"
@@ -67,9 +68,7 @@ class ValueReader {
 
   // If the text had to be decoded, `as_utf8` gets what it would have given without that.
   FileValues read(const std::string& path, FileValues& as_utf8) const try {
-    OpenFile file(path);
-    ReadMonitor monitor;
-    if (is_parquet(read_head(*bytes_of(file, monitor)))) return read_parquet(path);
+    if (is_parquet_file(path)) return read_parquet(path);
     const std::string lines = first_lines(path, data_.encoding());
     if (!awaits_decoding(lines, data_.encoding())) return read_text(lines, path);
     if (!is_ascii(lines) && is_utf8(lines)) as_utf8 = read_text(lines, path);

@@ -229,3 +229,13 @@ def test_a_misspelt_key_is_no_missing_value(lockstep, model, tmp_path):
     assert (
         'Did you mean "prize"?' in lockstep("predict", model[0], tmp_path / "rows", status=2).stderr
     )
+
+
+def test_a_key_that_comes_late_may_be_in_another_case(lockstep, model, tmp_path):
+    text = as_json([it for it in RECORDS if it["country"] is None] * 100 + RECORDS)
+    text = text.replace(b'"country": null, ', b"")
+    (tmp_path / "same").write_bytes(text)
+    (tmp_path / "other").write_bytes(text.replace(b'"country"', b'"Country"'))
+    same, other = (lockstep("predict", model[0], tmp_path / it) for it in ("same", "other"))
+    assert 'none of the first rows has the key "country"' in other.stderr
+    assert other.stdout.splitlines()[-300:] == same.stdout.splitlines()[-300:]
