@@ -20,8 +20,7 @@ using Json = nlohmann::json;
 [[noreturn]] void refuse(const fs::path& table, std::string_view what) {
   throw InputError(
       "{} is {}, so its files alone do not give its rows. Export them to a folder of plain "
-      "Parquet, "
-      "as Spark's df.write.parquet(FOLDER) does.",
+      "Parquet, as Spark's df.write.parquet(FOLDER) does.",
       table.string(), what);
 }
 
@@ -63,6 +62,15 @@ void for_each_action(const fs::path& path, const std::function<void(const Json&)
   }
 }
 
+// A feature that a reader must know may change which rows a table has. These do so only in ways
+// that the log shows, if at all.
+bool is_known_delta_feature(std::string_view name) {
+  static const std::set<std::string_view> known = {
+      "columnMapping", "deletionVectors",     "timestampNtz",     "typeWidening",
+      "v2Checkpoint",  "vacuumProtocolCheck", "variantShredding", "variantType"};
+  return known.contains(name.substr(0, name.rfind("-preview")));
+}
+
 // https://github.com/delta-io/delta/blob/master/PROTOCOL.md
 std::set<std::string> live_in_delta_table(const fs::path& table) {
   const std::map<int64_t, fs::path> commits = numbered_files(table / "_delta_log", ".json");
@@ -72,6 +80,7 @@ std::set<std::string> live_in_delta_table(const fs::path& table) {
   // Whether a deletion vector hides some of each file's rows.
   std::map<std::string, bool> files;
   bool maps_columns = false;
+  std::vector<std::string> features;
   for (const auto& [version, path] : commits) {
     // A commit may add a file that it also removes, in either order.
     std::map<std::string, bool> added;
@@ -83,11 +92,19 @@ std::set<std::string> live_in_delta_table(const fs::path& table) {
       if (action.contains("add")) {
         added[path_in("add")] = !action.at("add").value("deletionVector", Json()).is_null();
       }
+      if (action.contains("protocol")) {
+        const Json listed = action.at("protocol").value("readerFeatures", Json());
+        features = (listed.is_null() ? Json::array() : listed).get<std::vector<std::string>>();
+      }
       if (!action.contains("metaData")) return;
       const Json settings = action.at("metaData").value("configuration", Json::object());
       maps_columns = settings.value("delta.columnMapping.mode", "none") != "none";
     });
     for (const auto& [name, hides_rows] : added) files[name] = hides_rows;
+  }
+  for (const std::string& feature : features) {
+    if (!is_known_delta_feature(feature))
+      refuse(table, "a Delta Lake table with the feature " + quote(feature));
   }
   if (maps_columns) refuse(table, "a Delta Lake table with column mapping");
   std::set<std::string> live;

@@ -62,6 +62,8 @@ TEST_CASE_METHOD(Folder, "a table whose files do not give its rows is refused by
            "deletion vectors"},
       Case{first, R"({"metaData":{"configuration":{"delta.columnMapping.mode":"name"}}})",
            "column mapping"},
+      Case{first, R"({"protocol":{"readerFeatures":["typeWidening-preview","catalogManaged"]}})",
+           "the feature \"catalogManaged\""},
       Case{first, "{}\n{\"add\":{\"pa", "0.json:2: the table's log is damaged"},
       Case{"t/_delta_log/00000000000000000010.json", "{}", "no longer starts at version 0"},
       Case{"t/metadata/v1.metadata.json", "{}", "Iceberg"},
