@@ -228,6 +228,8 @@ def _remainder(call: Call, x: Any, other: Any) -> Value:
 
 
 def power(x: Value, exponent: float) -> Value:
+    if exponent == 0:
+        return apply("pow", x.then("stop_gradient"), 0)
     if exponent == 0.5:
         return x.then("sqrt")
     if exponent in (1, 2, 3, 4):
@@ -240,7 +242,13 @@ def _pow(call: Call, x: Any, exponent: Any) -> Value:
     base = call.value(x, call.kind)
     if isinstance(exponent, int | float):
         return power(base, exponent)
-    return apply("pow", base, call.value(exponent, call.kind))
+    # As in PyTorch, a base of 0 gives the exponent no gradient, and the other way round.
+    raised = call.value(exponent, call.kind)
+    return apply(
+        "pow",
+        where(raised.equals(0), base.then("stop_gradient"), base),
+        where(base.equals(0), raised.then("stop_gradient"), raised),
+    )
 
 
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {

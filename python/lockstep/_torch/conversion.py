@@ -1,6 +1,7 @@
 """Turns the two traces of one function into nodes of the graph."""
 
 import importlib
+import inspect
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -198,7 +199,12 @@ class Converter:
             )
         if not all(isinstance(it, int) for it in call.results.first.shape):
             shape_of(*(it.shape for it in call.results))
-        result = CONVERTERS[call.name](call, **arguments)
+        converter = CONVERTERS[call.name]
+        try:
+            inspect.signature(converter).bind(call, **arguments)
+        except TypeError:
+            raise Unsupported("is not supported with these arguments") from None
+        result = converter(call, **arguments)
         first = result[0] if isinstance(result, list) else result
         if isinstance(first, Value) and not first.is_partial:
             if (first.dims, tuple(sorted(first.rows))) != call.shape:

@@ -82,7 +82,9 @@ def select_along(x: Value, axis: int, index: Value) -> Value:
     if known is not None and (x.ids is not None or (np.diff(known) != 1).sum() < _MOST_RUNS):
         return with_dims(layout.take(x, axis, known.tolist()), dims, rows)
     flat = checked(with_dims(index, resized((1,) * x.rank, axis, count), {}), size, wraps=True)
-    if x.rank == 2 and axis == 0 and x.kind is Kind.FLOAT and index.rows:
+    # The matmul multiplies the other rows by 0.
+    is_finite = x.array is None or np.isfinite(x.array).all()
+    if x.rank == 2 and axis == 0 and x.kind is Kind.FLOAT and index.rows and is_finite:
         chosen = to_kind(flat.equals(constant(x.graph, np.arange(size))), Kind.FLOAT)
         return with_dims(matmul(chosen, x), dims, rows)
     return with_dims(take_along(x, axis, flat), dims, rows)

@@ -36,7 +36,9 @@ def _same(call: Call, x: Value, **_: Any) -> Value:
 
 
 @converts("view", "_unsafe_view", "reshape", "squeeze", "unsqueeze")
-def _reshape(call: Call, x: Value, **_: Any) -> Value:
+def _reshape(call: Call, x: Value, dtype: Any = None, **_: Any) -> Value:
+    if dtype is not None:
+        raise Unsupported("reads a tensor's bits as another type")
     return (
         x if call.shape == (x.dims, tuple(sorted(x.rows))) else replace(call.shaped(x), note=None)
     )
@@ -84,6 +86,9 @@ def sliced(x: Value, axis: int, start: Any, end: Any, step: int = 1) -> Value:
         return part(x, axis, *slice(fixed(start), fixed(end), step).indices(x.dims[axis]))
     outer, whose = x.rows[axis]
     inner = x.dims[axis] // outer
+    # The traced batches may be shorter than a constant count from the end.
+    if isinstance(start, int) and start < 0:
+        raise Unsupported(MIXES_ROWS)
     found = set()
     for begin, stop, rows in zip(both(start), both(end), traced_rows(), strict=True):
         begin, stop, _ = slice(begin, stop).indices(x.dims[axis] * rows)
@@ -103,6 +108,7 @@ def sliced(x: Value, axis: int, start: Any, end: Any, step: int = 1) -> Value:
 @converts("slice")
 def _slice(call: Call, x: Value, dim: int, start: Any, end: Any, step: int) -> Any:
     if 0 in call.results.first.shape:
+        within_rows(x, x.axis(dim))
         return Known(*(torch.empty(it.shape, dtype=it.dtype) for it in call.results))
     return sliced(x, x.axis(dim), start, end, fixed(step))
 

@@ -55,11 +55,23 @@ def _any(call: Call, x: Value, dim: Any = None, **_: Any) -> Value:
     return call.shaped(total(to_kind(to_kind(x, Kind.BOOL), Kind.FLOAT), _axes(x, dim)) > 0)
 
 
-@converts("var")
-def _variance(call: Call, x: Value, dim: Any, correction: float | None, **_: Any) -> Value:
+@converts("var", "std")
+def _spread(
+    call: Call,
+    x: Value,
+    dim: Any = None,
+    correction: float | None = None,
+    unbiased: bool = True,
+    **_: Any,
+) -> Value:
     axes = _axes(x, dim)
     squares = total(power(x - mean(x, axes), 2), axes)
-    return call.shaped(squares / (count(x, axes) - (1 if correction is None else correction)))
+    variance = squares / (count(x, axes) - (int(unbiased) if correction is None else correction))
+    if call.name == "var":
+        return call.shaped(variance)
+    # PyTorch gives equal values no gradient, where the root's would be infinite.
+    root = where(variance > 0, variance, 1).then("sqrt")
+    return call.shaped(where(variance > 0, root, variance * 0))
 
 
 @converts("prod")

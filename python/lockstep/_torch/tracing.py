@@ -30,7 +30,7 @@ _LIBRARIES = tuple(Path(it).parent for it in (torch.__file__, __file__))
 _KEPT = (
     "bilinear binary_cross_entropy binary_cross_entropy_with_logits bucketize clamp_max clamp_min "
     "elu embedding_bag floor_divide layer_norm linalg_vector_norm linear logsumexp matmul mse_loss "
-    "roll scaled_dot_product_attention select_scatter silu softplus"
+    "roll scaled_dot_product_attention select_scatter silu softplus std"
 )
 
 

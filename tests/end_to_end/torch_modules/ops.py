@@ -61,6 +61,20 @@ def case_arithmetic():
     return of_results(results)
 
 
+def case_zeros_and_infinities():
+    def results(module, h, batch):
+        gaps = h.abs() * (batch["history"] != 0)[..., None]
+        return [
+            *(gaps.std(2), torch.std(gaps, 2, False), gaps**0, (gaps + 1) ** gaps.tanh()),
+            gaps ** (1.5 + module.mix.bias[0].abs()),
+            (h[:, 0] + module.mask[batch["kind"]]).softmax(1),
+        ]
+
+    case = of_results(results)
+    case.module.register_buffer("mask", torch.full((KINDS, 4), -math.inf).triu(1))
+    return case
+
+
 def case_integers():
     def results(module, h, batch):
         times, history = batch["times"], batch["history"]

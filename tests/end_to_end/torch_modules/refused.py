@@ -95,3 +95,20 @@ def case_first_rows():
 def case_half_the_rows():
     """changes with the batch size"""
     return of(lambda m, h, b: h / (len(h) // 2))
+
+
+def case_last_rows():
+    """mixes the rows"""
+    case = of(lambda m, h, b: h)
+    case.loss = lambda module, batch: module(batch)[-32:].pow(2).mean()
+    return case
+
+
+def case_bits_as_integers():
+    """bits as another type"""
+    return of(lambda m, h, b: h + b["x"].view(torch.int32)[:, :3])
+
+
+def case_other_overload():
+    """round is not supported with these arguments"""
+    return of(lambda m, h, b: h + b["x"].round(decimals=1)[:, :3])
