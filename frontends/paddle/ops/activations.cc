@@ -56,7 +56,8 @@ void lower_gelu(Op& op) {
 
 void lower_elu(Op& op) {
   const Tensor x = op.in("X");
-  const Tensor below = map(ScalarOp::kExp, {minimum(x, 0)}) - 1;
+  // At 0 the slope is alpha, which minimum() would lose.
+  const Tensor below = map(ScalarOp::kExp, {select(x > 0, constant(op.graph(), 0), x)}) - 1;
   op.set("Out", select(x > 0, x, below * op.number("alpha", 1)));
 }
 

@@ -90,6 +90,7 @@ ROWS = {
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate=True),
     "elu": lambda x: F.elu(x, 0.7),
+    "elu_at_zero": lambda x: x + F.elu(x - stopped(x * 1.0), 0.7),
     "prelu": lambda x: F.prelu(x, parameter([1], 1)),
     "prelu_channels": lambda x: F.prelu(cube(x), parameter([3], 1)),
     "log_softmax": lambda x: F.log_softmax(cube(x), axis=1),
