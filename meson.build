@@ -1,5 +1,5 @@
 project('lockstep', 'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'Apache-2.0',
   meson_version: '>=0.61',
   default_options: ['cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false',
