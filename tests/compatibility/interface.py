@@ -1,5 +1,6 @@
 """Lockstep's interface as a set of facts, one a line. A release may add facts, but lose none."""
 
+import ast
 import json
 import re
 import subprocess
@@ -86,6 +87,41 @@ def proto_facts(checkout: Path) -> Iterator[str]:
                 yield f"rpc {file.package}.{service.name}.{rpc.name}({takes}) returns {gives}"
 
 
+def function_facts(name: str, function: ast.FunctionDef) -> Iterator[str]:
+    yield f"python {name}"
+    given = function.args
+    for place, it in enumerate(given.args):
+        yield f"python {name} takes {it.arg} as argument {place + 1}"
+    defaults = [*[None] * (len(given.args) - len(given.defaults)), *given.defaults]
+    for it, default in zip(
+        given.args + given.kwonlyargs, defaults + given.kw_defaults, strict=True
+    ):
+        yield f"python {name} takes {it.arg}"
+        if default is not None:
+            yield f"python {name} has {it.arg}={ast.unparse(default)}"
+
+
+def python_facts(checkout: Path) -> Iterator[str]:
+    """Of what the package's `__init__.py` imports."""
+    folder = checkout / "python"
+
+    def statements_in(module: str) -> list[ast.stmt]:
+        return ast.parse((folder / f"{module.replace('.', '/')}.py").read_bytes()).body
+
+    for line in statements_in("lockstep.__init__"):
+        if not isinstance(line, ast.ImportFrom):
+            continue
+        names = {it.name for it in line.names}
+        for it in statements_in(str(line.module)):
+            if isinstance(it, ast.FunctionDef) and it.name in names:
+                yield from function_facts(it.name, it)
+            elif isinstance(it, ast.ClassDef) and it.name in names:
+                yield f"python {it.name}"
+                for member in it.body:
+                    if isinstance(member, ast.FunctionDef) and not member.name.startswith("_"):
+                        yield from function_facts(f"{it.name}.{member.name}", member)
+
+
 def option_facts(command: str, text: str) -> Iterator[str]:
     pattern = r"^  (?:-\w,)?(--[\w-]+)(?: (?!REQUIRED)(\S+))?(?: \.\.\.)?( REQUIRED)?"
     for flag, value, required in re.findall(pattern, text, re.MULTILINE):
@@ -99,7 +135,7 @@ def option_facts(command: str, text: str) -> Iterator[str]:
 def command_facts(space: Workspace) -> Iterator[str]:
     text = space.run("--help")
     yield from option_facts("lockstep", text)
-    for command in re.findall(r"^  ([a-z]+)  ", text, re.MULTILINE):
+    for command in re.findall(r"^  ([a-z][a-z-]+)  ", text, re.MULTILINE):
         yield f"command {command}"
         text = space.run(command, "--help")
         yield from option_facts(command, text)

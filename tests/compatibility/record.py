@@ -1,21 +1,23 @@
 """Records a release's interface, and small files of each kind that it stores.
 
-Usage: python tests/compatibility/record.py [--lockstep PROGRAM] [--replace]
+Usage: python tests/compatibility/record.py --torch-python PYTHON [--lockstep PROGRAM] [--replace]
 
 They go to tests/compatibility/VERSION/, where tests/end_to_end/test_compatibility_*.py find them.
 """
 
 import argparse
 import json
+import os
 import shutil
 import socket
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from google.protobuf import json_format, message_factory, text_format
-from interface import program_facts, proto_facts, read_protos
-from samples import DIVERGING, FIXED_JOB, HOURS, write_samples
+from interface import program_facts, proto_facts, python_facts, read_protos
+from samples import DIVERGING, FIXED_JOB, HISTORY_JOBS, HOURS, history_rows, write_samples
 from workspace import Workspace, workspace
 
 HERE = Path(__file__).resolve().parent
@@ -49,6 +51,27 @@ def record_run(space: Workspace, name: str) -> Iterator[str]:
         yield from (f"{name}/best/*", f"{name}-paused/best/*")
 
 
+def record_scored(space: Workspace, torch_python: str) -> Iterator[str]:
+    """Each folder of scored/ has a model, and what `predict` gave with it."""
+    space.write("histories.csv", history_rows(24, seed=3))
+    space.write("items.csv", "".join(f"{it}\n" for it in ["history", *range(1, 16)]))
+    package = {"PYTHONPATH": str(CHECKOUT / "python"), "LOCKSTEP_PROGRAM": str(space.program)}
+    script = shutil.copy(HERE / "imported.py", space.root)
+    command = [torch_python, "-B", script, space.root / "torch"]
+    subprocess.run(command, env=os.environ | package, check=True, timeout=300)
+    for name, job in HISTORY_JOBS.items():
+        space.write(f"{name}.pbtxt", job)
+    for name, job in [("torch", "torch/job.pbtxt"), *((it, f"{it}.pbtxt") for it in HISTORY_JOBS)]:
+        folder = f"scored/{name}"
+        space.train(job, folder, "--train", "histories.csv", "--set", "epochs=3")
+        layer = ["--layer", "user"] if "items.csv" in space.read(job) else []
+        arguments = [folder, "histories.csv", *layer, "--device", "cpu"]
+        scores = {"arguments": arguments, "scores": space.run("predict", *arguments).split()}
+        space.write(f"{folder}/predict.json", json.dumps(scores) + "\n")
+    yield from (f"scored/*/{it}" for it in ("job.pbtxt", "model.safetensors", "predict.json"))
+    yield from ("scored/din/columns.pb", "torch/*")
+
+
 def record_publishing(space: Workspace) -> Iterator[str]:
     """hourly/ has had all hours but the last, and hourly-unbroken/ all of them."""
     space.train("hourly.pbtxt", "hourly")
@@ -78,9 +101,10 @@ def record_coordinator(space: Workspace) -> Iterator[str]:
     yield from ("state/coordinator.db", "state/jobs.json")
 
 
-def record_files(space: Workspace) -> dict[Path, bytes]:
+def record_files(space: Workspace, torch_python: str) -> dict[Path, bytes]:
     patterns = [*record_jobs(space), *record_run(space, "fixed"), *record_run(space, "growing")]
     patterns += [*record_publishing(space), *record_coordinator(space)]
+    patterns += record_scored(space, torch_python)
     files: dict[Path, bytes] = {}
     for pattern in patterns:
         paths = list(space.root.glob(pattern))
@@ -103,15 +127,17 @@ def main() -> None:
     parser.add_argument(
         "--replace", action="store_true", help="record again a version that is not yet released"
     )
+    parser.add_argument("--torch-python", required=True, help="a Python that has PyTorch")
     options = parser.parse_args()
     program = options.lockstep.resolve()
     with workspace(program) as space:
         release = HERE / space.run("--version").split()[1]
         if release.exists() and not options.replace:
             sys.exit(f"{release} exists, and what is released must stay; raise the version")
-        facts = program_facts(space) | set(proto_facts(CHECKOUT))
+        facts = program_facts(space) | {*proto_facts(CHECKOUT), *python_facts(CHECKOUT)}
     with workspace(program) as space:
-        files = {Path("stored") / name: contents for name, contents in record_files(space).items()}
+        stored = record_files(space, options.torch_python)
+    files = {Path("stored") / name: contents for name, contents in stored.items()}
     files[Path("interface.txt")] = "".join(f"{fact}\n" for fact in sorted(facts)).encode()
 
     shutil.rmtree(release, ignore_errors=True)

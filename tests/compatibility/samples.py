@@ -60,6 +60,37 @@ checkpoint {{ keep: 1 }}
 seed: 3
 """
 
+# Models of a history, which read `histories.csv`.
+HISTORY_JOBS = {
+    "din": """data {
+  train: "histories.csv"
+  label { name: "clicked" }
+  sparse { name: "item" table: "items" }
+  sequence { name: "history" table: "items" max_length: 5 }
+}
+model { din { embedding_dim: 4 history: "history" candidate: "item" attention: 4 hidden: 4 } }
+""",
+    **{
+        preset: f"""data {{
+  train: "histories.csv"
+  items: "items.csv"
+  sequence {{ name: "history" max_length: 5 }}
+}}
+model {{ {preset} {{ sequence: "history" embedding_dim: 8 blocks: 1 heads: 1 }} }}
+"""
+        for preset in ("sasrec", "hstu")
+    },
+}
+
+
+def history_rows(count: int, seed: int) -> str:
+    rng = random.Random(seed)
+    lines = ["clicked,item,history"]
+    for _ in range(count):
+        item, *history = map(str, rng.sample(range(1, 16), rng.randrange(3, 7)))
+        lines.append(f"{rng.randrange(2)},{item},{'|'.join(history)}")
+    return "\n".join(lines) + "\n"
+
 
 def click_rows(count: int, seed: int) -> str:
     rng = random.Random(seed)

@@ -11,7 +11,7 @@ interface = pytest.importorskip("interface")
 workspace = pytest.importorskip("workspace").workspace
 
 PROTO_KINDS = ("enum ", "field ", "message ", "rpc ")
-# These names went to fields of doubles. Binary jobs still find the fields under their numbers.
+# These names of 0.1.0 went to fields of doubles. Binary jobs still find the old fields by number.
 RENAMED = {
     "Data.Bucket.boundaries =": "Data.Bucket.float_boundaries =",
     "Data.Dense.mean =": "Data.Dense.float_mean =",
@@ -24,7 +24,7 @@ def lost(facts, *kinds):
     """The released facts of these kinds that are not among `facts`."""
     texts = [(release / "interface.txt").read_text() for release in RELEASES]
     for old, new in RENAMED.items():
-        texts = [text.replace(old, new) for text in texts]
+        texts[0] = texts[0].replace(old, new)
     released = {line for text in texts for line in text.splitlines() if line.startswith(kinds)}
     assert released
     return sorted(released - set(facts))
@@ -33,6 +33,10 @@ def lost(facts, *kinds):
 @needs_protoc
 def test_the_protos_keep_all_that_was_released():
     assert lost(interface.proto_facts(CHECKOUT), *PROTO_KINDS) == []
+
+
+def test_the_python_package_keeps_all_that_was_released():
+    assert lost(interface.python_facts(CHECKOUT), "python ") == []
 
 
 def test_the_program_keeps_all_that_was_released(lockstep):
@@ -82,6 +86,7 @@ def test_a_changed_command_line_is_noticed_and_a_grown_one_passes(lockstep, tmp_
         "command ops",
         "option merge --at may be left out",
         "option ops --help",
+        "option serve --at may be left out",
         "option status --watch",
         "option status --watch may be left out",
     ]

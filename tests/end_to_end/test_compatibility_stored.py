@@ -79,6 +79,20 @@ def test_a_model_scores_as_its_tensors_say(space, run):
     check_scores(space, run)
 
 
+@pytest.mark.parametrize(
+    "folder",
+    [it for release in RELEASES for it in sorted(release.glob("stored/scored/*"))],
+    ids=lambda it: f"{it.parents[2].name}-{it.name}",
+)
+def test_a_model_scores_as_its_release_did(lockstep, folder):
+    released = json.loads((folder / "predict.json").read_text())
+    with workspaces.workspace(lockstep.path) as space:
+        space.restore(folder.parents[1])
+        scores = space.run("predict", *released["arguments"]).split()
+    assert len(set(scores)) >= 20
+    np.testing.assert_allclose(*np.array([scores, released["scores"]], float), 1e-4, 1e-6)
+
+
 @pytest.mark.parametrize("run", RUNS)
 def test_a_last_checkpoint_gives_the_model_and_the_report_again(space, run):
     model, report = model_in(space, run), json.loads(space.read(f"{run}/report.json"))
