@@ -16,6 +16,8 @@ int64_t PackedMatrix::width_at(int64_t column) const { return std::min(panel_, c
 
 void PackedMatrix::pack(const Simd& simd, FloatRows matrix, int64_t depth, int64_t columns) {
   reserve(simd, depth, columns);
+  // A matrix of no rows may have no address.
+  if (depth == 0) return;
   for (int64_t at = 0; at < columns; at += panel_) {
     simd.moves.copy(data_ + at * depth, round_up(width_at(at), loops_->lanes), matrix.data + at,
                     matrix.stride, depth, width_at(at));
