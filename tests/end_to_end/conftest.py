@@ -40,6 +40,9 @@ class Lockstep:
     def __init__(self, path, server=None):
         self.path = path
         self.server = server or path
+        self.is_sanitized = b"__asan_init" in path.read_bytes()
+        # AddressSanitizer's build trains many times more slowly.
+        self.slowness = 5 if self.is_sanitized else 1
 
     def __call__(self, *arguments, status=0, timeout=180, **options):
         """Returns the finished process, which must exit with `status` unless that is None."""
@@ -51,7 +54,7 @@ class Lockstep:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=timeout,
+            timeout=timeout * self.slowness,
             **options,
         )
         assert status in (None, result.returncode), f"exit {result.returncode}:\n{result.stderr}"

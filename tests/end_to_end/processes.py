@@ -28,12 +28,9 @@ print(f"\\n{os.waitstatus_to_exitcode(status)} {usage.ru_maxrss} {usage.ru_utime
 
 def capped_refusal(lockstep, *arguments, megabytes, cpu_seconds=120, cwd=None):
     """The message of a command that must exit 2, with no process of its own over the caps."""
-    # Freed memory that AddressSanitizer holds back would count too.
-    options = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=16"
     result = subprocess.run(
         [sys.executable, "-Sc", METER, "timeout", "120", lockstep.path, *arguments],
         cwd=cwd,
-        env={**os.environ, "ASAN_OPTIONS": options},
         capture_output=True,
         text=True,
         errors="replace",
@@ -41,7 +38,8 @@ def capped_refusal(lockstep, *arguments, megabytes, cpu_seconds=120, cwd=None):
     )
     status, kibibytes, seconds = map(float, result.stdout.splitlines()[-1].split())
     assert status == 2, result.stderr
-    assert kibibytes < megabytes * 1024
+    # AddressSanitizer pads every allocation, and holds freed ones back.
+    assert lockstep.is_sanitized or kibibytes < megabytes * 1024
     assert seconds < cpu_seconds
     return result.stderr
 

@@ -21,7 +21,7 @@ def limited(addresses, stack=None):
 
 @pytest.fixture(autouse=True)
 def needs_plain_build(lockstep):
-    if b"__asan_init" in lockstep.path.read_bytes():
+    if lockstep.is_sanitized:
         pytest.skip("AddressSanitizer reserves terabytes of addresses")
 
 

@@ -107,7 +107,7 @@ def test_r4_no_descendant_outlives_a_kill(host, victim):
 
 
 def test_r6_a_failed_allocation_is_not_retried(host, lockstep):
-    if b"__asan_init" in lockstep.path.read_bytes():
+    if lockstep.is_sanitized:
         pytest.skip("AddressSanitizer cannot start under ulimit -v")
     limited = ["sh", "-c", 'ulimit -v 8000000 && exec "$@"', "sh"]
     # A table that is too large would be refused before any allocation.

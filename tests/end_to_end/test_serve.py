@@ -117,12 +117,14 @@ def test_a_missing_row_among_lists_is_an_empty_one(server):
     np.testing.assert_array_equal(among_lists, as_text)
 
 
-def test_long_lists_leave_little_memory_behind(host, model):
+def test_long_lists_leave_little_memory_behind(host, lockstep, model):
     server = Server(host, model)
     for rows in (8, 30, 120, 500, 2000):
         server.score(
             ONE | {"item": list(range(rows)), "history": [["a"] * min(60_000, 1_900_000 // rows)]}
         )
+    if lockstep.is_sanitized:
+        pytest.skip("AddressSanitizer holds freed memory back")
     pages = int(Path(f"/proc/{server.started.pid}/statm").read_text().split()[1])
     assert pages * os.sysconf("SC_PAGE_SIZE") < 400 << 20
 

@@ -93,7 +93,7 @@ def test_grpc_health_waits_for_a_model(host, versions):
 
 
 def test_a_base_that_finds_too_little_memory_is_tried_again(host, lockstep, versions):
-    if b"__asan_init" in lockstep.path.read_bytes():
+    if lockstep.is_sanitized:
         pytest.skip("AddressSanitizer does not survive a failed allocation")
     versions.add(1)
     server = Server(host, versions.copy)

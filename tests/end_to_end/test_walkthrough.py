@@ -29,7 +29,7 @@ def run_script(script, lockstep, folder):
         env={**os.environ, "PATH": os.pathsep.join(map(str, path))},
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=300 * lockstep.slowness,
     )
     assert result.returncode == 0, result.stderr
 
