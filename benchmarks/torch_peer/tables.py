@@ -51,13 +51,15 @@ class StackedTables:
         weights = initial_weights(self.rows + self.SPARE_ROWS, workload.width, device)
         self.values = optimizer.with_state(weights)
         cells = self.rows if len(self.values) > 1 else 0
-        self.leaders = torch.zeros(cells, dtype=torch.int32, device=device)
+        # Compiled kernels compute a row's offset in the type of its id.
+        self.id_type = torch.int32 if weights.numel() < 2**31 else torch.int64
+        self.leaders = torch.zeros(cells, dtype=self.id_type, device=device)
 
     def inputs_of(self, batch: Batch) -> list[Tensor]:
         ids = stacked_ids(self.workload, batch)
         if self.workload.bag_sizes is one_id_a_slot:
-            return [ids.int()]
-        return [ids.int(), batch.bags.int(), starts_of(batch.bag_sizes).int()]
+            return [ids.to(self.id_type)]
+        return [it.to(self.id_type) for it in (ids, batch.bags, starts_of(batch.bag_sizes))]
 
     def train(self, inputs: list[Tensor], network: Network) -> None:
         gradient = network(self.look_up(*inputs)).float()
