@@ -40,7 +40,7 @@ class Lockstep:
     def __init__(self, path, server=None):
         self.path = path
         self.server = server or path
-        self.is_sanitized = b"__asan_init" in path.read_bytes()
+        self.is_sanitized = b"__asan_init" in Path(path).read_bytes()
         # AddressSanitizer's build trains many times more slowly.
         self.slowness = 5 if self.is_sanitized else 1
 

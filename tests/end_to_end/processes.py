@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
 from safetensors.numpy import load_file
 
 ROWS = [300, 180, 240, 120]
@@ -42,6 +43,12 @@ def capped_refusal(lockstep, *arguments, megabytes, cpu_seconds=120, cwd=None):
     assert lockstep.is_sanitized or kibibytes < megabytes * 1024
     assert seconds < cpu_seconds
     return result.stderr
+
+
+def require_mount_namespace(prefix=("unshare", "-rm")):
+    """Skips the test where there are none, as in a chroot."""
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs a mount namespace")
 
 
 def unshared_environment():

@@ -3,11 +3,10 @@
 import os
 import shutil
 import signal
-import subprocess
 
 import numpy as np
 import pytest
-from processes import EPOCHS, ROWS, SLOW, model_of, report_of, state_of
+from processes import EPOCHS, ROWS, SLOW, model_of, report_of, require_mount_namespace, state_of
 from safetensors.numpy import load_file
 from small_jobs import click_job, click_rows, with_settings, write_rows
 
@@ -86,8 +85,7 @@ def test_a_bad_held_out_row_on_another_rank_does_not_lose_the_training(lockstep,
 
 
 def test_c3_a_full_disk_ends_the_run_and_spares_earlier_checkpoints(host):
-    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
-        pytest.skip("needs a mount namespace")
+    require_mount_namespace()
     big = [*EVERY_TEN, "--set", "data.sparse.rows=4000"]
     host.output.mkdir()
     # Room for one checkpoint of 0.9 MB, which is too small to share pieces.
@@ -99,8 +97,7 @@ def test_c3_a_full_disk_ends_the_run_and_spares_earlier_checkpoints(host):
 
 
 def test_a_full_disk_only_turns_the_row_cache_off(host, unbroken):
-    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
-        pytest.skip("needs a mount namespace")
+    require_mount_namespace()
     cache = host.folder / "cache"
     cache.mkdir()
     script = 'mount -t tmpfs -o size=4k none "$0" && "$@" && find "$0" -type f >"$0.list"'

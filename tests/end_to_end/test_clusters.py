@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from networks import ip, join, new_host, sent_bytes, srun
-from processes import Started, model_of, report_of, wait_for
+from processes import Started, model_of, report_of, require_mount_namespace, wait_for
 from safetensors.numpy import load_file
 
 # Ranks that cannot see each other's processes use their sockets, and not shared memory.
@@ -37,6 +37,7 @@ asyncio.run(main())
 
 @pytest.mark.parametrize("ranks", [2, 4, 8])
 def test_the_stand_in_sends_what_real_sockets_carry(host, lockstep, ranks):
+    require_mount_namespace(APART)
     rows, small = 512, ["--set", "model.deepfm.hidden=64", "--set", "strategy.cpu_threads=1"]
 
     def carried(steps):
@@ -148,6 +149,7 @@ def test_a_coordinator_behind_a_forwarder(host, lockstep, two_hosts, place):
 
 
 def test_hosts_with_two_shared_links_use_the_first(host, two_hosts):
+    require_mount_namespace(APART)
     join(two_hosts, "spare", "10.2.0")
     run = ["run", host.job, "--output", host.output, "--device", "cpu", "--set", "epochs=20"]
     run += ["--set", "strategy.hierarchical_allreduce=true"]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import SLOW, model_of, report_of, wait_for
+from processes import SLOW, model_of, report_of, require_mount_namespace, wait_for
 from safetensors.numpy import load_file
 
 SHELL = "--allow-shell"
@@ -138,8 +138,7 @@ def test_a_job_goes_from_three_ranks_to_two_to_four(host, lockstep):
 
 
 def test_r5_hosts_with_different_programs_are_refused(host):
-    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
-        pytest.skip("needs a mount namespace")
+    require_mount_namespace()
     ours, theirs = host.folder / "main.pb", host.folder / "other.pb"
     ours.write_text("one")
     theirs.write_text("two")

@@ -2,10 +2,9 @@
 
 import os
 import shutil
-import subprocess
 
 import pytest
-from processes import SLOW, model_of, report_of
+from processes import SLOW, model_of, report_of, require_mount_namespace
 from small_jobs import click_job, click_rows, predict, with_settings, write_rows
 
 LONG_AGO = (1_000_000_000, 1_000_000_000)
@@ -27,8 +26,7 @@ def flip_one_label(path):
 @pytest.mark.parametrize("name", ["part-1.csv", "held-out.csv"])
 @pytest.mark.parametrize("same_size", [False, True])
 def test_hosts_with_different_copies_of_a_file_are_refused(host, name, same_size):
-    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
-        pytest.skip("needs a mount namespace")
+    require_mount_namespace()
     held_out = shutil.copy(host.folder / "part-0.csv", host.folder / "held-out.csv")
     ours, theirs = host.folder / name, host.folder / "theirs"
     shutil.copy(ours, theirs)
