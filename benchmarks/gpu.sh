@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Measures every published GPU figure, from an unpacked bundle or a built checkout. Nothing else may
+# Measures these published GPU figures, from an unpacked bundle or a built checkout. Nothing else may
 # use the GPU meanwhile. Each part's results go to FOLDER/PART.txt, and a part that fails stops no other.
 # Usage: benchmarks/gpu.sh FOLDER [PART...]   (by default, all)
 #   steps                 the step beside PyTorch's, their memory, and the chart
 #   kernel, model         HSTU's attention, and a large HSTU, beside NVIDIA's figures
-#   launches              each launch's time in the four main cases
+#   launches              each launch's time in five of the cases
 #   exported              the jobs that benchmarks/paddle_deepfm.py wrote to folders in EXPORTED
 #   files                 whole runs from files
 #   parquet               dcnv2 and sasrec from Parquet
@@ -25,7 +25,7 @@ shift
 if [[ -d test_data ]]; then LOCKSTEP_TEST_DATA=${LOCKSTEP_TEST_DATA:-$PWD/test_data}; fi
 export PYTHONUNBUFFERED=1
 
-cases=(deepfm:512 deepfm:8192 dlrm:8192 slotdnn:2048)
+cases=(deepfm:8192 dlrm:8192 slotdnn:2048 dcnv2:8192 hstu:128)
 # On SIGINT the scripts end their jobs, which would otherwise hold the GPU during the next part.
 limited() { timeout --foreground --signal=INT --kill-after=30 540 "$@"; }
 
