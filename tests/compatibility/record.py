@@ -56,7 +56,7 @@ def record_scored(space: Workspace, torch_python: str) -> Iterator[str]:
     space.write("histories.csv", history_rows(24, seed=3))
     space.write("items.csv", "".join(f"{it}\n" for it in ["history", *range(1, 16)]))
     package = {"PYTHONPATH": str(CHECKOUT / "python"), "LOCKSTEP_PROGRAM": str(space.program)}
-    script = shutil.copy(HERE / "imported.py", space.root)
+    script = shutil.copy(HERE / "torch_sample.py", space.root)
     command = [torch_python, "-B", script, space.root / "torch"]
     subprocess.run(command, env=os.environ | package, check=True, timeout=300)
     for name, job in HISTORY_JOBS.items():
