@@ -56,6 +56,17 @@ Tensor one_hot(const Op& op, const Value& indices, int64_t size) {
   return equals(as_column(checked_indices(op, indices, size)), places);
 }
 
+// The rows that `chosen`, which is one-hot, picks. A matmul alone would spread one infinity over
+// all rows as NaN, so a second one carries where they are. NaN counts as both infinities.
+Tensor chosen_rows(Tensor chosen, Tensor matrix) {
+  const Tensor high = 1 - (matrix < kInfinity);
+  const Tensor low = 1 - (matrix > -kInfinity);
+  const Tensor kind = matmul(chosen, stop_gradient(high + 2 * low));
+  const Tensor infinity = constant(*matrix.graph, kInfinity);
+  return matmul(chosen, or_zero(equals(high + low, 0), matrix)) +
+         (or_zero(equals(kind, 1) + equals(kind, 3), infinity) - or_zero(kind > 1, infinity));
+}
+
 // The elements of `x` along `axis`, at places that `indices` has along that axis.
 Value taken_along(const Op& op, const Value& x, int64_t axis, const Value& indices) {
   const int64_t size = fixed_size(x, axis);
@@ -226,7 +237,7 @@ Value rows_at(const Op& op, Tensor table, const Value& indices, const LookupOpti
     // A matmul would round integers.
     rows = matrix.dim(1) == 1 || size_of(table.type().dtype) == 8
                ? sum(or_zero(as_column(chosen), matrix), {1})
-               : matmul(chosen, matrix);
+               : chosen_rows(chosen, matrix);
   }
   rows = regroup(rows, type.dims, type.extent);
   if (options.padding_id >= 0) {

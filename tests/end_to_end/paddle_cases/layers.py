@@ -73,6 +73,14 @@ def sampled_softmax(x):
     return paddle.matmul(x * rows[:-2], rows[-2:].reshape([2, 12]), transpose_y=True)
 
 
+def gathered_masks(x):
+    """Only the rows that are gathered count, whatever the others hold."""
+    masks = np.zeros([6, 3])
+    masks[0, 1], masks[2, 0], masks[3, 2], masks[5] = -np.inf, -np.inf, np.inf, np.nan
+    rows = paddle.gather(parameter([6, 3], 1) + constant(masks, "float32"), places(x, 1, 5)[:, 0])
+    return paddle.tanh(rows + x[:, :3])
+
+
 def selected_mean(x):
     kept = paddle.masked_select(x, x > 0)
     return x * paddle.mean(paddle.log(kept * parameter([1], 1).exp()))
@@ -142,6 +150,7 @@ ROWS = {
     "gather_inner": lambda x: x * stopped(paddle.gather(x, constant([2, 0, 0, 1] * 3), axis=1)),
     "index_known": lambda x: paddle.index_select(cube(x), constant([2, 0, 0, 1]), axis=1),
     "gather_computed": lambda x: paddle.gather(parameter([5, 3], 1), places(x, 1, 5)[:, 0]),
+    "gather_infinite": gathered_masks,
     "gather_after_rows": sampled_softmax,
     "index_select": lambda x: paddle.index_select(x, paddle.argmax(parameter([2, 12], 1), 1), 1),
     "take_along_axis": lambda x: paddle.take_along_axis(x, places(x, 2, 12), 1),
