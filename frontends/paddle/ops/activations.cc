@@ -85,12 +85,17 @@ void lower_dropout(Op& op) {
     op.set("Out", upscales ? x : x * (1 - rate));
     return;
   }
-  const Tensor kept = 1 - (random_uniform(op.graph(), x.type(), op.salt()) < rate);
-  op.set("Mask", kept);
-  op.set("Out", upscales && rate < 1 ? x * kept / (1 - rate) : x * kept);
+  const Dropout dropout = dropout_of(x, rate, upscales, op.salt());
+  op.set("Mask", dropout.kept);
+  op.set("Out", dropout.result);
 }
 
 }  // namespace
+
+Dropout dropout_of(Tensor x, double rate, bool upscales, uint64_t salt) {
+  const Tensor kept = 1 - (random_uniform(*x.graph, x.type(), salt) < rate);
+  return {kept, upscales && rate < 1 ? x * kept / (1 - rate) : x * kept};
+}
 
 OpFamily activation_ops() {
   return elementwise_family(

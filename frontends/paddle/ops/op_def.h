@@ -163,6 +163,12 @@ Tensor listed_tensor(Graph& graph, const std::vector<double>& values, const Tens
 // Sets "Out", without its fraction if it is declared an integer.
 void set_result(Op& op, Tensor result);
 void set_power(Op& op, Tensor base, Tensor exponent);
+// Dropout of `x` in training. With `upscales`, what is kept makes up for the rest.
+struct Dropout {
+  Tensor kept;
+  Tensor result;
+};
+Dropout dropout_of(Tensor x, double rate, bool upscales, uint64_t salt);
 // Applies `change` to the numbers of `x`. A sparse gradient stays sparse.
 Value changed(Value x, Scope& scope, const std::function<Tensor(Tensor)>& change);
 inline Value scaled(const Value& x, Tensor factor, Scope& scope) {

@@ -135,8 +135,7 @@ void lower_rnn(Op& op) {
     if (std::ssize(outputs) < directions) continue;
     x = concat(std::exchange(outputs, {}), 2);
     if (rate <= 0 || i + 1 == sweeps) continue;
-    const Tensor kept = 1 - (random_uniform(op.graph(), x.type(), op.salt(i)) < rate);
-    x = rate < 1 ? x * kept / (1 - rate) : x * kept;
+    x = dropout_of(x, rate, /*upscales=*/true, op.salt(i)).result;
   }
   op.set("Out", with_rows_on(value_of(x), 1));
   for (size_t kind = 0; kind < last.size(); ++kind)
