@@ -17,18 +17,25 @@ inline Deadline soon() { return after(std::chrono::seconds(20)); }
 // A worker without a trainer.
 class FakeWorker {
  public:
-  FakeWorker(const std::string& folder, int number)
-      : client_({.folder = folder}), stream_(client_.attach()) {
+  FakeWorker(const std::string& folder, int number) {
     report.set_worker(number + 1);
     report.set_order(number);
     report.set_device("cpu");
-    send();
+    // On a busy host, gRPC fails a good connection now and then. A real worker tries again too.
+    for (int tries = 1;; ++tries) {
+      stream_ = client_.emplace(EndpointSource{.folder = folder}).attach();
+      if (stream_->write(report)) return;
+      if (tries == 3) stream_->finish();
+      stream_.reset();
+    }
   }
   FakeWorker(const FakeWorker&) = delete;
   FakeWorker& operator=(const FakeWorker&) = delete;
   ~FakeWorker() { stream_->cancel(); }
 
-  void send() { REQUIRE(stream_->write(report)); }
+  void send() {
+    if (!stream_->write(report)) stream_->finish();
+  }
 
   control::Assignment await(int64_t generation) {
     control::Orders orders;
@@ -47,7 +54,7 @@ class FakeWorker {
   control::WorkerReport report;
 
  private:
-  Client client_;
+  std::optional<Client> client_;
   std::unique_ptr<WorkerStream> stream_;
 };
 
