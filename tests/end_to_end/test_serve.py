@@ -336,7 +336,10 @@ def test_a_slow_client_holds_no_place_and_sigterm_finishes_its_request(host, mod
         slow.putheader("Content-Length", len(body))
         slow.putheader("Expect", "100-continue")
         slow.endheaders(body[:10])
-        assert slow.sock.recv(100).startswith(b"HTTP/1.1 100")
+        # It can come in pieces.
+        go_on = b"HTTP/1.1 100 Continue\r\n\r\n"
+        with slow.sock.makefile("rb") as answer:
+            assert answer.read(len(go_on)) == go_on
         assert server.infer(inputs_with())[0] == 200
         os.kill(server.started.pid, signal.SIGTERM)
 
