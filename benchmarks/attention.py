@@ -56,7 +56,7 @@ class Shape:
 
 
 def train(options: argparse.Namespace, shape: Shape, folder: Path, *settings: str) -> float:
-    """Gives the seconds of a step. `bench` would draw lengths, so the rows come from a file."""
+    """Gives the sequences a second. `bench` would draw lengths, so the rows come from a file."""
     folder.mkdir()
     draw = random.Random(0)
     rows = (
@@ -68,7 +68,7 @@ def train(options: argparse.Namespace, shape: Shape, folder: Path, *settings: st
     command = [options.lockstep, "run", folder / "job.pbtxt", "--output", folder / "out"]
     command += ["--device", options.device, "--ranks", "1", *settings]
     report = json.loads(subprocess.check_output(command, text=True, timeout=TIMEOUT_S))
-    return shape.sequences / float(report["samples_per_s"])
+    return float(report["samples_per_s"])
 
 
 def kernel(options: argparse.Namespace, parent: Path) -> None:
@@ -88,7 +88,7 @@ def kernel(options: argparse.Namespace, parent: Path) -> None:
 
 def model(options: argparse.Namespace, parent: Path) -> None:
     shape = Shape(options.sequences or 32, options.length, width=1024, heads=8, blocks=8)
-    seconds = train(options, shape, parent / "model")
+    seconds = shape.sequences / train(options, shape, parent / "model")
     rate = shape.flops() / seconds
     print(
         f"A step takes {seconds * 1e3:,.1f} ms: {rate / 1e12:.1f} TFLOP/s, or"
