@@ -16,15 +16,20 @@ export ASAN_OPTIONS="log_path='$reports/asan':allocator_may_return_null=1"
 export UBSAN_OPTIONS="$UBSAN_OPTIONS:log_path='$reports/ubsan'"
 
 source scripts/tally.sh
-for program in build-asan/tests/*_test; do
-  run_suite "${program##*/}" 1800 "$program"
-done
-for program in build-asan/tests/fuzz/*_fuzzer; do
-  run_check "${program##*/}" 300 "$program" -runs=0 -verbosity=0 -close_fd_mask=3 \
-    tests/fuzz/*/corpus/"$(basename "$program" _fuzzer)"
-done
-run_suite end_to_end 5400 "$tools/bin/python" -m pytest tests/end_to_end \
-  --lockstep=build-asan/lockstep "$@"
+run_unit_tests() {
+  for program in build-asan/tests/*_test; do
+    run_suite "${program##*/}" 3600 "$program"
+  done
+  for program in build-asan/tests/fuzz/*_fuzzer; do
+    run_check "${program##*/}" 300 "$program" -runs=0 -verbosity=0 -close_fd_mask=3 \
+      tests/fuzz/*/corpus/"$(basename "$program" _fuzzer)"
+  done
+}
+in_background run_unit_tests
+run_suite end_to_end 7200 "$tools/bin/python" -m pytest tests/end_to_end \
+  --lockstep=build-asan/lockstep --numprocesses "$(($(nproc) < 7 ? $(nproc) + 1 : 8))" \
+  --dist worksteal "$@"
+await_background
 # shellcheck disable=SC2016
 run_check "no sanitizer reported" 60 bash -c '! grep -rE -A30 "ERROR: |runtime error" "$1"' - "$reports"
 print_totals

@@ -60,9 +60,10 @@ class Lockstep:
         assert status in (None, result.returncode), f"exit {result.returncode}:\n{result.stderr}"
         return result
 
-    def train(self, job, output, *arguments, device="cpu", ranks=1, says=()):
+    def train(self, job, output, *arguments, device="cpu", ranks=1, says=(), **options):
         """Runs a job to its end, and returns its report. Its log must hold all that `says` does."""
-        run = self("run", job, "--output", output, "--device", device, "--ranks", ranks, *arguments)
+        place = ["--device", device, "--ranks", ranks]
+        run = self("run", job, "--output", output, *place, *arguments, **options)
         for words in says:
             assert words in run.stderr
         return json.loads((output / "report.json").read_text())

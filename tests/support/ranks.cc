@@ -88,9 +88,12 @@ class RankProcess {
   std::optional<int> status_;
 };
 
+// Enough for a sanitizer's build on a busy host.
+constexpr auto kRanksTime = 10min;
+
 // Once one rank has failed, the others get a moment to say what they saw.
 void wait_for_all(const std::vector<std::unique_ptr<RankProcess>>& ranks) {
-  Deadline deadline = after(2min);
+  Deadline deadline = after(kRanksTime);
   for (bool running = true; running && Clock::now() < deadline;) {
     std::this_thread::sleep_for(5ms);
     running = false;
