@@ -237,7 +237,9 @@ def test_init_then_run_on_adult(lockstep, data_dir, tmp_path):
     train.write_text(ADULT_HEADER + (data_dir / "adult/adult.data").read_text())
     test.write_text(ADULT_HEADER + (data_dir / "adult/adult.test").read_text().split("\n", 1)[1])
     job = draft(lockstep, tmp_path, train, "--label", "income", "--eval", test)
-    assert lockstep.train(job, tmp_path / "out", timeout=600)["eval"]["auc"] > 0.927 - 0.01
+    # AddressSanitizer slows this job down about 40 times.
+    patience = {"timeout": 600} if lockstep.is_sanitized else {}
+    assert lockstep.train(job, tmp_path / "out", **patience)["eval"]["auc"] > 0.927 - 0.01
 
 
 def test_init_then_run_on_criteo(lockstep, data_dir, tmp_path):

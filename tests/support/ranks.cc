@@ -1,5 +1,6 @@
 #include "tests/support/ranks.h"
 
+#include <absl/base/config.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/prctl.h>
@@ -88,8 +89,11 @@ class RankProcess {
   std::optional<int> status_;
 };
 
-// Enough for a sanitizer's build on a busy host.
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
 constexpr auto kRanksTime = 10min;
+#else
+constexpr auto kRanksTime = 2min;
+#endif
 
 // Once one rank has failed, the others get a moment to say what they saw.
 void wait_for_all(const std::vector<std::unique_ptr<RankProcess>>& ranks) {
